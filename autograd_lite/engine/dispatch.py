@@ -1,0 +1,249 @@
+"""The NumPy front end: turns operators, methods and NumPy's functions into calls of ops.
+
+Every kind of box inherits it, so each only has to say how it applies an op.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ops import activations, indexing
+from ..ops.arithmetic import cast, stop_gradient
+from ..ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
+from ..ops.op import UFUNCS, Array, Box, Params, innermost
+
+Method = Callable[..., Any]
+
+_FOLDS: dict[tuple[np.ufunc, str], Method] = {
+    (np.add, "reduce"): np.sum,
+    (np.multiply, "reduce"): np.prod,
+    (np.maximum, "reduce"): np.max,
+    (np.minimum, "reduce"): np.min,
+    (np.logical_or, "reduce"): np.any,
+    (np.logical_and, "reduce"): np.all,
+    (np.add, "accumulate"): np.cumsum,
+    (np.multiply, "accumulate"): np.cumprod,
+}
+
+
+def _unsupported(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{name} does not work on Values. Write it with functions that do, declare it with ag.primitive, "
+        "or pass v.data if no gradient should flow through it."
+    )
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Method:
+    op = UFUNCS[ufunc]
+
+    def method(self: Box, other: Any) -> Any:
+        kind = type(other)
+        if kind is not float and kind is not type(self):
+            if other is None or kind is str:
+                return NotImplemented
+            other = as_operand(other)
+        return op(other, self) if reflected else op(self, other)
+
+    return method
+
+
+def _unary(op: Method) -> Method:
+    def method(self: Box) -> Any:
+        return op(self)
+
+    return method
+
+
+def _method(function: Method) -> Method:
+    def method(self: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(function, (), (self, *args), kwargs)
+
+    method.__doc__ = f"The same as `np.{function.__name__}(self, ...)`."
+    return method
+
+
+class ArrayLike(Box):
+    """A Box that behaves like an ndarray."""
+
+    __slots__ = ()
+
+    def __array_function__(self, function: Method, types: Any, args: Sequence[Any], kwargs: Params) -> Any:
+        lowering = FUNCTIONS.get(function)
+        if lowering is None:
+            raise _unsupported(numpy_name(function))
+        return lowering(args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        op = UFUNCS.get(ufunc)
+        if op is not None and method == "__call__" and not kwargs:
+            return op(*map(as_operand, inputs))
+        name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+        if "out" in kwargs or method == "at":
+            raise UnsupportedError(
+                f"{name} cannot write a Value into an existing array, as `array += v` and `out=` ask: the "
+                "gradient would be lost. Write `a = a + v`, or start from ag.zeros(shape)."
+            )
+        if (ufunc, method) in _FOLDS:
+            return _FOLDS[ufunc, method](*inputs, **{"axis": 0, **kwargs})
+        if op is None or method not in ("__call__", "outer"):
+            raise _unsupported(name)
+        operands = [as_operand(each) for each in inputs]
+        if (dtype := kwargs.pop("dtype", None)) is not None:
+            operands = [cast(each, dtype, copy=False) for each in operands]
+        if kwargs:
+            raise UnsupportedError(
+                f"{name} on a Value does not support {', '.join(kwargs)}. It takes only dtype."
+            )
+        if method == "outer":
+            operands[0] = np.reshape(operands[0], np.shape(operands[0]) + (1,) * np.ndim(operands[1]))
+        return op(*operands)
+
+    # fmt: off
+    __add__,      __radd__      = _operator(np.add),          _operator(np.add, True)
+    __sub__,      __rsub__      = _operator(np.subtract),     _operator(np.subtract, True)
+    __mul__,      __rmul__      = _operator(np.multiply),     _operator(np.multiply, True)
+    __truediv__,  __rtruediv__  = _operator(np.divide),       _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__,      __rmod__      = _operator(np.remainder),    _operator(np.remainder, True)
+    __divmod__,   __rdivmod__   = _operator(np.divmod),       _operator(np.divmod, True)
+    __pow__,      __rpow__      = _operator(np.power),        _operator(np.power, True)
+    __matmul__,   __rmatmul__   = _operator(np.matmul),       _operator(np.matmul, True)
+    __and__,      __rand__      = _operator(np.bitwise_and),  _operator(np.bitwise_and, True)
+    __or__,       __ror__       = _operator(np.bitwise_or),   _operator(np.bitwise_or, True)
+    __xor__,      __rxor__      = _operator(np.bitwise_xor),  _operator(np.bitwise_xor, True)
+    __lt__,       __le__        = _operator(np.less),         _operator(np.less_equal)
+    __gt__,       __ge__        = _operator(np.greater),      _operator(np.greater_equal)
+    __eq__,       __ne__        = _operator(np.equal),        _operator(np.not_equal)
+    __neg__,      __pos__       = _unary(UFUNCS[np.negative]), _unary(UFUNCS[np.positive])
+    __abs__,      __invert__    = _unary(UFUNCS[np.absolute]), _unary(UFUNCS[np.invert])
+    __hash__ = object.__hash__
+
+    exp,     log,      tanh    = _unary(np.exp),     _unary(np.log),       _unary(np.tanh)
+    sqrt,    sin,      cos     = _unary(np.sqrt),    _unary(np.sin),       _unary(np.cos)
+    relu,    sigmoid,  abs     = _unary(activations.relu), _unary(activations.sigmoid), __abs__
+
+    sum,     mean,     prod    = _method(np.sum),     _method(np.mean),     _method(np.prod)
+    max,     min,      clip    = _method(np.max),     _method(np.min),      _method(np.clip)
+    var,     std,      round   = _method(np.var),     _method(np.std),      _method(np.round)
+    argmax,  argmin,   argsort = _method(np.argmax),  _method(np.argmin),   _method(np.argsort)
+    any,     all,      nonzero = _method(np.any),     _method(np.all),      _method(np.nonzero)
+    cumsum,  cumprod,  dot     = _method(np.cumsum),  _method(np.cumprod),  _method(np.dot)
+    ravel,   squeeze,  repeat  = _method(np.ravel),   _method(np.squeeze),  _method(np.repeat)
+    take,    diagonal, trace   = _method(np.take),    _method(np.diagonal), _method(np.trace)
+    copy,    swapaxes, astype  = _method(np.copy),    _method(np.swapaxes), _method(np.astype)
+    # fmt: on
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        """The same elements in a new shape, given as a tuple or as separate lengths."""
+        return self.__array_function__(np.reshape, (), (self, shape[0] if len(shape) == 1 else shape), kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        """The axes reversed, or in the given order."""
+        return self.__array_function__(
+            np.transpose, (), (self, axes[0] if len(axes) == 1 else axes or None), {}
+        )
+
+    def flatten(self, order: str = "C") -> Any:
+        """A copy with one axis."""
+        return self.ravel(order).copy()
+
+    def detach(self) -> Any:
+        """The same numbers, with no gradient flowing back through them."""
+        return stop_gradient(self)
+
+    @property
+    def T(self) -> Any:
+        """The axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        """The last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.getitem(self, key)
+
+    def _check_not_view(self) -> None:
+        if hasattr(self, "_view"):
+            raise ValueError(
+                "This is a slice or a reshaping of another Value, which the assignment would not reach. "
+                "Index the original once, as in z[i, j] = v, or assign into a .copy()."
+            )
+
+    def _numbers(self) -> Array:
+        """The plain numbers inside, for looking at."""
+        return innermost(self)
+
+    def item(self, *index: int) -> float:
+        """The only element, or the one at `index`, as a Python float."""
+        numbers = self._numbers()
+        element: float = np.asarray(numbers).item(*index)
+        return element
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python floats."""
+        return np.asarray(self._numbers()).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._numbers())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._numbers(), spec) if spec else str(self)
+
+    def _may_leave(self) -> bool:
+        """Whether turning this into plain numbers is known to lose nothing."""
+        return False
+
+    def _leave(self) -> Array:
+        if not self._may_leave():
+            raise TypeError(
+                "Turning a tracked Value into plain numbers would cut its gradient. To keep the gradient, use "
+                "NumPy's functions on it (np.exp, not math.exp), join Values with np.stack or ag.array, and "
+                "assign into ag.zeros. To drop it, use .item(), .data or .detach()."
+            )
+        return self._data
+
+    def __float__(self) -> float:
+        return float(self._leave())
+
+    def __int__(self) -> int:
+        return int(self._leave())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if not self.shape and (dtype is None or dtype == np.object_) and not self._may_leave():
+            wrapper = np.empty((), object)  # lets np.array([x, y]) keep its gradients
+            wrapper[()] = self
+            return wrapper
+        return np.array(self._leave(), dtype)
+
+
+# NumPy applies np.arctan to an object array by calling .arctan() on each element.
+for _ufunc in UFUNCS:
+    if (_ufunc.nin == 1 or _ufunc in (np.arctan2, np.hypot)) and not hasattr(ArrayLike, _ufunc.__name__):
+        setattr(ArrayLike, _ufunc.__name__, lambda *args, ufunc=_ufunc: ufunc(*args))

@@ -1,0 +1,98 @@
+"""The record of a forward pass: nodes that point to their arguments, and never the other way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ops.op import Array, Op, Params
+from .modes import Scope
+
+
+class Marker(Op):
+    """Stands in the place of an op, on a node that computes nothing."""
+
+    def __reduce_ex__(self, protocol: Any) -> str:
+        return self.name.upper()
+
+
+LEAF = Marker("leaf", np.positive)  # a Value that the user made; gradients accumulate here
+CONSTANT = Marker("constant", np.positive)  # the same, with requires_grad=False
+INPUT = Marker("input", np.positive)  # an argument of a transform
+VERSION = Marker("version", np.positive)  # what a Value holds since the last write to its data
+RELEASED = Marker("released", np.positive)  # a result whose history has been freed
+
+next_order = count().__next__
+
+
+@dataclass(slots=True)
+class Notes:
+    """What few nodes have, kept apart so that the others stay small."""
+
+    label: str | None = None
+    constant_labels: dict[int, str] = field(default_factory=dict)
+    scopes: tuple[Scope, ...] = ()
+    line: str | None = None
+    hooks: tuple[Callable[[Array], Array], ...] = ()
+    differentiated: bool = False
+
+
+class Unreached(NamedTuple):
+    """The zeros handed out for a gradient that no pass has reached, in case the user writes to them."""
+
+    zeros: Array
+
+
+class Node:
+    """One application of an op. Each of `args` is a Node, or a constant as it was at the time."""
+
+    __slots__ = ("__weakref__", "args", "data", "grad", "notes", "op", "order", "params")
+
+    def __init__(self, op: Op, args: tuple[Any, ...], params: Params | None, data: Array) -> None:
+        self.op = op
+        self.args = args
+        self.params = params
+        self.data = data
+        self.grad: Array = None
+        self.notes: Notes | None = None
+        self.order = next_order()  # a node is younger than its arguments, so this is a topological order
+
+    def annotate(self) -> Notes:
+        if self.notes is None:
+            self.notes = Notes()
+        return self.notes
+
+    def gradient(self) -> Array:
+        """The gradient, or None if nothing has reached this node."""
+        if type(self.grad) is Unreached:
+            if not self.grad.zeros.any():
+                return None
+            self.grad = self.grad.zeros
+        return self.grad
+
+    def release(self) -> None:
+        """Forget how this node was computed."""
+        if self.args and self.op is not VERSION:
+            self.op, self.args, self.params = RELEASED, (), None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"grad": self.grad, "notes": self.notes}
+        return Node, (self.op, self.args, self.params, self.data), (None, state)
+
+
+def ancestry(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they were computed from, youngest first."""
+    seen = set(roots)
+    nodes = list(seen)
+    for node in nodes:
+        for arg in node.args:
+            if type(arg) is Node and arg not in seen:
+                seen.add(arg)
+                nodes.append(arg)
+    nodes.sort(key=attrgetter("order"), reverse=True)
+    return nodes

@@ -1,0 +1,54 @@
+"""Lets an optimizer free the graphs of its earlier steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import ref
+
+from .graph import Node
+
+if TYPE_CHECKING:
+    from .value import Value
+
+
+class _Pass(NamedTuple):
+    leaves: list[Node]
+    stepped: set[Node | None]
+
+
+_passes: dict[ref[Node], _Pass] = {}
+
+
+def _forget(output: ref[Node]) -> None:
+    _passes.pop(output, None)
+
+
+def remember_pass(output: Node, leaves: list[Node]) -> None:
+    if output.args:
+        _passes[ref(output, _forget)] = _Pass(leaves, set())
+
+
+def release_earlier_graphs(parameters: Iterable[Value]) -> None:
+    """Free the graph of each output that was differentiated before the last call with these parameters.
+
+    An optimizer calls this once a step. The latest loss can then still be drawn, while a list of
+    old losses holds only their numbers.
+
+    >>> w = Value(1.0)
+    >>> loss = w * w
+    >>> loss.backward()
+    >>> ag.release_earlier_graphs([w])  # the step that uses this gradient
+    >>> ag.release_earlier_graphs([w])  # the next step
+    >>> loss.backward()
+    Traceback (most recent call last):
+    RuntimeError: This graph was released...
+    """
+    homes = {parameter._home for parameter in parameters}
+    for weak_output, (leaves, stepped) in _passes.copy().items():
+        reached = homes.intersection(leaves)
+        if stepped.isdisjoint(reached):
+            stepped.update(reached)
+        elif (output := weak_output()) is not None:
+            output.release()
+            _forget(weak_output)

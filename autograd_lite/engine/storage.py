@@ -1,0 +1,82 @@
+"""What a Value may hold, and how a graph keeps arrays safe from later writes."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ..ops.arithmetic import astype, copy
+from ..ops.op import FLOAT32, FLOAT64, Array, Box, dtype_of
+
+_ALWAYS_COPY_BYTES = 2048
+_snapshots: WeakValueDictionary[tuple[Any, ...], np.ndarray] = WeakValueDictionary()
+
+
+def as_data(x: Array) -> Array:
+    """The result of an op as a Value holds it: scalars are immutable, and float64 ones are Python floats."""
+    if type(x) is np.ndarray and x.ndim:
+        return x
+    if isinstance(x, Box):
+        return x._as_scalar() if not x.shape and x.dtype == FLOAT64 else x
+    return np.float32(x) if getattr(x, "dtype", None) == FLOAT32 else float(x)
+
+
+def float_dtype(x: Array, requested: Any = None) -> np.dtype[Any]:
+    """The dtype in which a Value holds `x`."""
+    dtype = dtype_of(x) if requested is None else np.dtype(requested)
+    if requested is None and dtype.itemsize <= 8:
+        return FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else FLOAT64
+    if dtype not in (FLOAT32, FLOAT64):
+        raise TypeError(f"A Value cannot hold {dtype}. Pass dtype=np.float32 or dtype=np.float64.")
+    return dtype
+
+
+def private_copy(x: Array, dtype: np.dtype[Any]) -> Array:
+    """`x` in `dtype`, sharing no memory with the original."""
+    if isinstance(x, Box):
+        return as_data(copy(x) if x.dtype == dtype else astype(x, dtype=dtype))
+    return as_data(np.array(x, dtype, order="C"))
+
+
+def snapshot(x: Array) -> Array:
+    """`x` as it is now, whatever is written to it later."""
+    if type(x) is not np.ndarray:
+        return x._snapshot() if isinstance(x, Box) else x
+    owner = x if x.base is None else x.base
+    if type(owner) is np.ndarray and owner.flags.owndata and not owner.flags.writeable:
+        return x
+    if x.nbytes <= _ALWAYS_COPY_BYTES:
+        return x.copy()
+    # A matrix used in every step of a loop is stored once, for as long as it stays the same.
+    key = (id(owner), x.shape, x.strides, x.dtype)
+    saved = _snapshots.get(key)
+    if saved is None or not same_bits(saved, x):
+        saved = _snapshots[key] = x.copy(order="K")
+    return saved
+
+
+def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    """Equality of two arrays of one shape and dtype, in which NaN equals NaN and 0.0 differs from -0.0."""
+    bits = f"u{a.itemsize}" if a.itemsize <= 8 else f"V{a.itemsize}"
+    a, b = a.view(bits), b.view(bits)
+    return bool((a.flat[:4] == b.flat[:4]).all() and (a == b).all())
+
+
+def _references(holder: Any, attribute: str) -> int:
+    return sys.getrefcount(getattr(holder, attribute))
+
+
+class _Probe:
+    def __init__(self) -> None:
+        self.held = object()
+
+
+_ONE_HOLDER = _references(_Probe(), "held")  # what "one" reads as differs between Python versions
+
+
+def is_only_holder(holder: Any, attribute: str) -> bool:
+    """Whether nothing else refers to the array in that attribute, not even a view of it."""
+    return _references(holder, attribute) == _ONE_HOLDER and getattr(holder, attribute).base is None

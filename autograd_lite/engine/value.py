@@ -1,0 +1,509 @@
+"""Value: a number or an array that records what is computed from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ops import activations, arithmetic, indexing, transcendental
+from ..ops.functions import as_operand
+from ..ops.op import FLOAT64, Array, Box, Op, Params, innermost, shape_of
+from ..ops.shapes import broadcast_to
+from . import debugging
+from .backward import cotangents
+from .dispatch import ArrayLike, Method
+from .graph import CONSTANT, LEAF, VERSION, Node, Unreached, ancestry
+from .lifetime import remember_pass
+from .modes import DEFAULT, Mode, current_mode
+from .storage import as_data, float_dtype, is_only_holder, private_copy, snapshot
+
+_allocate = object.__new__
+
+
+def _binary_shortcut(op: Op, general: Method, reflected: bool = False) -> Method:
+    """An operator that does for two floats what `Value._apply` would, in a fraction of the time."""
+    compute: Any = op.scalar
+
+    def method(self: Value, other: Any) -> Any:
+        x, left, kind = self._data, self._node, type(other)
+        if type(x) is not float or left is None or current_mode() is not DEFAULT:
+            return general(self, other)
+        try:
+            if kind is float or kind is int:
+                y = right = float(other)
+            elif isinstance(other, Value) and other._level == self._level:
+                y, right = other._data, other._node
+                if type(y) is not float or right is None:
+                    return general(self, other)
+            else:
+                return general(self, other)
+            if reflected:
+                return from_node(Node(op, (right, left), None, compute(y, x)), self._level)
+            return from_node(Node(op, (left, right), None, compute(x, y)), self._level)
+        except (ArithmeticError, ValueError):
+            return general(self, other)
+
+    return method
+
+
+def _unary_shortcut(op: Op) -> Method:
+    compute: Any = op.scalar
+
+    def method(self: Value) -> Any:
+        if type(self._data) is float and self._node is not None and current_mode() is DEFAULT:
+            try:
+                return from_node(Node(op, (self._node,), None, compute(self._data)), self._level)
+            except (ArithmeticError, ValueError):
+                pass
+        return self._apply(op, (self,), {})
+
+    method.__doc__ = f"The {op.name} of each element."
+    return method
+
+
+class HookHandle(NamedTuple):
+    """What `register_hook` returns."""
+
+    node: Node
+    hook: Callable[[Array], Array]
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        notes = self.node.annotate()
+        notes.hooks = tuple(hook for hook in notes.hooks if hook is not self.hook)
+
+
+class Value(ArrayLike):
+    """A scalar or an array whose uses are recorded, so that gradients can flow back to it.
+
+    Operators, ndarray's methods and NumPy's functions all work on it. `data` is copied; integers
+    become float64, and float32 stays float32.
+
+    >>> a, b = Value(-4.0, "a"), Value(2.0, "b")
+    >>> y = a * b + b**3
+    >>> y.backward()
+    >>> a.grad, b.grad
+    (2.0, 8.0)
+    >>> x = Value([1, 2, 3])
+    >>> np.sum(x * x).backward()
+    >>> x.grad
+    array([2., 4., 6.])
+    """
+
+    __slots__ = ("__weakref__", "_data", "_home", "_lent", "_node")
+    _home: Node | None  # where its gradient, label and hooks live
+    _node: Node | None  # the node that holds its present data; None until the next use after a write
+    _lent: bool  # `_data` was handed out through `.data`, so it may be written to at any time
+
+    def __init__(
+        self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None
+    ) -> None:
+        self._level, self._lent, self._node = 0, False, None
+        if type(data) is not float or dtype is not None:
+            data = as_operand(data)
+            if isinstance(data, Box) and data._level >= 0:
+                data = snapshot(data if requires_grad else arithmetic.stop_gradient(data))
+            data = private_copy(data, float_dtype(data, dtype))
+        if isinstance(data, Box) and data._level >= 0:  # made from tracked Values, so their gradient flows on
+            self._become(data)
+        else:
+            self._data = data
+            self._home = Node(
+                LEAF if requires_grad else CONSTANT, (), None, data if type(data) is float else None
+            )
+            if requires_grad and type(data) is float:
+                self._node = self._home
+        if label is not None:
+            self.label = label
+        if (watcher := current_mode().watcher) is not None:
+            watcher.made(self)
+
+    # Recording
+
+    def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
+        mode, level = current_mode(), self._level
+        recording = op.differentiable and level >= mode.lowest_tracked_level
+        inputs, edges, tracked = [], [], False
+        for arg in args:
+            edge = arg
+            if type(arg) is not np.ndarray and isinstance(arg, Value) and arg._level == level:
+                if mode.watcher is not None:
+                    mode.watcher.touches(arg)
+                edge = (arg._node or arg._new_version()) if recording else None
+                if edge is not None:
+                    arg, tracked = edge.data, True
+                else:
+                    # The result of a linear op may be a view, so it must not see later writes either.
+                    edge = arg = arg._frozen() if recording or op.linear or op is _DETACH else arg._data
+            inputs.append(arg)
+            edges.append(edge)
+
+        result = _compute(op, inputs, params)
+        if not op.differentiable and op is not _DETACH:
+            return result
+        if mode.debug:
+            debugging.check_forward(op, inputs, result)
+        if tracked:
+            for position, edge in enumerate(edges):
+                if (
+                    edge is args[position]
+                    and type(edge) is not float
+                    and not (op.linear and op.has_rule(position))
+                ):
+                    edges[position] = snapshot(edge)  # a rule will read it
+            node = Node(op, tuple(edges), params or None, as_data(result))
+            if mode is not DEFAULT or len(args) > 1:
+                _annotate(node, args, mode)
+            value = from_node(node, level)
+        elif isinstance(result, Box) and result._level >= 0:
+            return result
+        else:
+            value = constant(as_data(result))
+        if mode.watcher is not None:
+            mode.watcher.made(value)
+        return value
+
+    def _frozen(self) -> Array:
+        """The data, in a form that will not change."""
+        if self._lent:
+            if type(self._data) is not np.ndarray or not is_only_holder(self, "_data"):
+                return snapshot(self._data)
+            self._lent = False  # whoever had the array has let go of it
+        return self._data
+
+    def _new_version(self) -> Node | None:
+        """A node for the present data, or None if this Value is not tracked."""
+        if not self.requires_grad:
+            return None
+        node = Node(VERSION, (self._home,), None, self._frozen())
+        if not self._lent:
+            self._node = node
+        return node
+
+    def _snapshot(self) -> Array:
+        node = self._touched()._node or self._new_version()
+        return self._frozen() if node is None else from_node(node, self._level)
+
+    def _constant(self, array: Array) -> Array:
+        return Value(array, requires_grad=False) if array.dtype.kind == "f" else array
+
+    def _become(self, other: Box) -> None:
+        self._lent = False
+        if isinstance(other, Value):
+            self._data, self._level, self._node, self._home = (
+                other._data,
+                other._level,
+                other._node,
+                other._home,
+            )
+        else:  # an untracked wrapper, just outside the box of a transform
+            self._data, self._level, self._node, self._home = other, other._level + 0.5, None, None
+
+    def _touched(self) -> Value:
+        if (watcher := current_mode().watcher) is not None:
+            watcher.touches(self)
+        return self
+
+    def _homed(self) -> Node:
+        if self._home is None:
+            self._home = Node(CONSTANT, (), None, None)
+        return self._home
+
+    # Differentiating
+
+    def backward(self, gradient: Any = None, retain_graph: bool = True) -> None:
+        """Add this Value's gradient to `.grad` of every leaf that it depends on.
+
+        An output with several elements needs `gradient`, the weight of each. With
+        `retain_graph=False`, the graph is freed and intermediate Values get no `.grad`.
+        """
+        if self._level:
+            raise RuntimeError("backward() does not work inside a transform. Use ag.grad or ag.vjp there.")
+        root = self._touched()._node or self._new_version()
+        if root is None:
+            raise RuntimeError(
+                "This Value is not tracked, so it has no gradient: it was computed under no_grad, or only from "
+                "constants. Compute it from a Value that has requires_grad=True."
+            )
+        nodes = ancestry([root])
+        found = cotangents(nodes, {root: as_seed(gradient, root.data)}, keep_all=retain_graph)
+
+        watcher, leaves = current_mode().watcher, []
+        for node, g in found.items():
+            if node.args:
+                node.grad = g
+            elif node.op is LEAF:
+                if watcher is not None:
+                    watcher.touches_grad(node, reading=True)
+                before = node.gradient()
+                node.grad = before + g if before is not None else g if type(g) is float else as_data(g.copy())
+                leaves.append(node)
+        self._homed().annotate().differentiated = self._homed().op is not LEAF
+        if retain_graph:
+            remember_pass(self._homed(), leaves)
+        else:
+            for node in nodes:
+                node.release()
+
+    def register_hook(self, hook: Callable[[Array], Array]) -> HookHandle:
+        """Call `hook(gradient)` once in each backward pass. If it returns an array, that flows on instead.
+
+        >>> x = Value(3.0)
+        >>> handle = x.register_hook(lambda g: min(g, 1.0))
+        >>> (x * x).backward()
+        >>> x.grad
+        1.0
+        """
+        if not self._touched().requires_grad:
+            raise RuntimeError("No gradient reaches an untracked Value. Make it with requires_grad=True.")
+        self._homed().annotate().hooks += (hook,)
+        return HookHandle(self._homed(), hook)
+
+    # Attributes
+
+    @property
+    def data(self) -> Any:
+        """The numbers: a float, or an array that may be written to. Graphs recorded earlier keep the old ones."""
+        data = self._touched()._data
+        if self._lent or type(data) is float:
+            return data
+        if isinstance(data, Box) and data._level >= 0:
+            return snapshot(arithmetic.stop_gradient(data))
+        if data.shape:
+            self._data = data = data.copy()
+            if hasattr(self, "_view") and type(data) is np.ndarray:
+                data.flags.writeable = False  # a write would not reach the Value that this is a slice of
+            self._lent, self._node = True, None
+        return data
+
+    @data.setter
+    def data(self, new: Any) -> None:
+        old = self._touched()._data
+        if new is old:
+            return
+        if type(new) is not float or type(old) is not float:
+            new = _plain(new)
+            if shape_of(new) != self.shape:
+                raise ValueError(
+                    f"Cannot put data of shape {shape_of(new)} into a Value of shape {self.shape}. "
+                    "Make a new Value, or fill this one with v.data[...] = x."
+                )
+            new = private_copy(new, self.dtype)
+        self._data, self._lent, self._node = new, False, None
+
+    @property
+    def grad(self) -> Any:
+        """The gradient, with the shape and dtype of `data`; zero before a backward pass. None resets it."""
+        home = self._grad_home(reading=True)
+        if home.grad is None:
+            zeros = np.zeros(self.shape, self.dtype)
+            if not self.shape:
+                return as_data(zeros)
+            home.grad = Unreached(self._data._constant(zeros) if isinstance(self._data, Box) else zeros)
+        if type(home.grad) is Unreached:
+            return home.grad.zeros
+        if home.args and type(home.grad) is np.ndarray and not is_only_holder(home, "grad"):
+            home.grad = home.grad.copy()  # intermediates share arrays until someone looks
+        return home.grad
+
+    @grad.setter
+    def grad(self, new: Any) -> None:
+        home = self._grad_home(reading=False)
+        if new is None or new is home.grad:
+            home.grad = new
+        elif type(self._data) is float and type(new) in (int, float):
+            home.grad = float(new)
+        else:
+            new = _plain(new)
+            if shape_of(new) not in ((), self.shape):
+                raise ValueError(
+                    f"A gradient of shape {shape_of(new)} does not fit a Value of shape {self.shape}."
+                )
+            home.grad = private_copy(broadcast_to(new, shape=self.shape), self.dtype)
+
+    def _grad_home(self, reading: bool) -> Node:
+        home = self._homed()
+        if (watcher := current_mode().watcher) is not None:
+            watcher.touches(self)
+            watcher.touches_grad(home, reading)
+        return home
+
+    @property
+    def has_grad(self) -> bool:
+        """Whether a backward pass or an assignment has given it a gradient, be that zero."""
+        return self._grad_home(reading=True).gradient() is not None
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this Value. Set it on a leaf to freeze or thaw it."""
+        return self._home is not None and self._home.op is not CONSTANT
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        home = self._touched()._homed()
+        if wanted != self.requires_grad:
+            if not self.is_leaf or self._level:
+                raise RuntimeError("requires_grad can be changed only on a leaf. Use .detach() to get one.")
+            home.op, self._node = LEAF if wanted else CONSTANT, None
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it starts a graph, and is not the result of a recorded op."""
+        return self._home is None or self._home.op is LEAF or self._home.op is CONSTANT
+
+    @property
+    def label(self) -> str | None:
+        """The name shown in pictures."""
+        return None if self._home is None or self._home.notes is None else self._home.notes.label
+
+    @label.setter
+    def label(self, label: str | None) -> None:
+        if not (label is None or isinstance(label, str)):
+            raise TypeError(
+                f"A label must be a string, not {type(label).__name__}. For an array, write Value([a, b])."
+            )
+        self._homed().annotate().label = label
+
+    def __setitem__(self, key: Any, part: Any) -> None:
+        self._check_not_view()
+        lowest = current_mode().lowest_tracked_level
+        part = as_operand(part)
+        if isinstance(part, Value):
+            part = snapshot(part if part._level >= lowest else part.detach())
+        recorded = self.requires_grad and self._level >= lowest
+        if not recorded and self.shape and innermost(part) is part and innermost(self._data) is self._data:
+            self.data[key] = part
+        elif self._home is not None and self._home.op is LEAF:
+            raise RuntimeError(
+                "Assigning into a leaf would lose its gradient. Assign into v.copy(), start from ag.zeros, "
+                "or change the numbers alone with v.data[i] = x."
+            )
+        else:
+            label = self.label
+            self._become(indexing.setitem(self, key, part))
+            if label is not None:
+                self.label = label
+
+    def _numbers(self) -> Array:
+        data = self._touched()._data
+        return data._numbers() if isinstance(data, ArrayLike) and data._level >= 0 else data
+
+    def _may_leave(self) -> bool:
+        self._touched()
+        if not self.requires_grad or self._level < current_mode().lowest_tracked_level:
+            return True
+        notes = self._homed().notes
+        return notes is not None and notes.differentiated
+
+    def __repr__(self) -> str:
+        numbers = np.asarray(self._numbers())
+        grad = None if self._home is None else self._grad_home(reading=True).gradient()
+        fields = [
+            f"data={numbers}" if not numbers.ndim else f"data={np.array2string(numbers, separator=', ')}"
+        ]
+        if not self.requires_grad:
+            fields.append("requires_grad=False")
+        elif not numbers.ndim:
+            fields.append(f"grad={0.0 if grad is None else grad}")
+        if self.dtype != FLOAT64:
+            fields.append(f"dtype={self.dtype}")
+        if self.label is not None:
+            fields.append(f"label={self.label!r}")
+        name = type(self).__name__
+        return f"{name}({', '.join(fields)})".replace("\n", "\n" + " " * len(f"{name}(data="))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the oldest nodes listed first, pickle and deepcopy never have to recurse through the graph.
+        nodes = ancestry([self._home])[::-1] if self._home is not None else []
+        slots = {
+            "_data": self._frozen(),
+            "_level": self._level,
+            "_home": self._home,
+            "_node": None,
+            "_lent": False,
+        }
+        return _restore, (type(self), nodes), (getattr(self, "__dict__", None), slots)
+
+    # fmt: off
+    __add__      = _binary_shortcut(arithmetic.add,      ArrayLike.__add__)
+    __radd__     = _binary_shortcut(arithmetic.add,      ArrayLike.__radd__, reflected=True)
+    __sub__      = _binary_shortcut(arithmetic.subtract, ArrayLike.__sub__)
+    __rsub__     = _binary_shortcut(arithmetic.subtract, ArrayLike.__rsub__, reflected=True)
+    __mul__      = _binary_shortcut(arithmetic.multiply, ArrayLike.__mul__)
+    __rmul__     = _binary_shortcut(arithmetic.multiply, ArrayLike.__rmul__, reflected=True)
+    __truediv__  = _binary_shortcut(arithmetic.divide,   ArrayLike.__truediv__)
+    __rtruediv__ = _binary_shortcut(arithmetic.divide,   ArrayLike.__rtruediv__, reflected=True)
+    __pow__      = _binary_shortcut(arithmetic.power,    ArrayLike.__pow__)
+    __neg__      = _unary_shortcut(arithmetic.negative)
+    exp          = _unary_shortcut(transcendental.exp)
+    log          = _unary_shortcut(transcendental.log)
+    tanh         = _unary_shortcut(transcendental.tanh)
+    relu         = _unary_shortcut(activations.relu)
+    sigmoid      = _unary_shortcut(activations.sigmoid)
+    # fmt: on
+
+
+_DETACH = arithmetic.stop_gradient
+
+
+def from_node(node: Node, level: float) -> Value:
+    value = _allocate(Value)
+    value._data = node.data
+    value._node = value._home = node
+    value._level = level
+    value._lent = False
+    return value
+
+
+def constant(data: Array) -> Value:
+    """An untracked Value that takes over `data`."""
+    value = _allocate(Value)
+    value._data, value._node, value._home, value._level, value._lent = data, None, None, 0, False
+    return value
+
+
+def _restore(kind: type[Value], nodes: list[Node]) -> Value:
+    return _allocate(kind)
+
+
+def _compute(op: Op, inputs: list[Array], params: Params) -> Array:
+    if op.elementwise and type(inputs[0]) is float and type(inputs[-1]) in (float, int):
+        with np.errstate(all="ignore"):
+            return op(*inputs, **params)
+    return op(*inputs, **params)
+
+
+def _annotate(node: Node, args: Sequence[Array], mode: Mode) -> None:
+    for position, edge in enumerate(node.args):
+        arg = args[position]
+        if edge is not arg and type(edge) is not Node and isinstance(arg, Value) and arg.label is not None:
+            node.annotate().constant_labels[position] = arg.label
+    if mode.scopes:
+        node.annotate().scopes = mode.scopes
+    if mode.debug:
+        node.annotate().line = debugging.users_line()
+
+
+def _plain(x: Any) -> Array:
+    x = as_operand(x)
+    return snapshot(arithmetic.stop_gradient(x)) if isinstance(x, Box) and x._level >= 0 else x
+
+
+def as_seed(gradient: Any, output: Array) -> Array:
+    """The cotangent that starts a backward pass."""
+    if gradient is None and type(output) is float:
+        return 1.0
+    shape = shape_of(output)
+    if gradient is None:
+        if np.size(output) != 1:
+            raise ValueError(
+                f"backward() needs a single number, but this Value has shape {shape}. Reduce it first, "
+                "as in y.sum().backward(), or pass a gradient of that shape."
+            )
+        return np.ones(shape, output.dtype) if shape else as_data(output.dtype.type(1))
+    gradient = _plain(gradient)
+    if shape_of(gradient) != shape:
+        raise ValueError(f"The gradient has shape {shape_of(gradient)}, but the output has shape {shape}.")
+    return private_copy(gradient, float_dtype(output))

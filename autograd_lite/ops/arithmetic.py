@@ -1,0 +1,170 @@
+"""Arithmetic, comparison and selection, element by element."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .functions import as_operand, implements
+from .op import UFUNCS, Array, Box, define, dtype_of, ufunc
+
+
+def zero(*_: Array) -> None:
+    """The rule of a piecewise constant function."""
+
+
+# fmt: off
+add        = ufunc(np.add,        lambda g, out, x, y: g,      lambda g, out, x, y: g,
+                   linear=True, scalar=operator.add, symbol="+")
+subtract   = ufunc(np.subtract,   lambda g, out, x, y: g,      lambda g, out, x, y: -g,
+                   linear=True, scalar=operator.sub, symbol="−")
+multiply   = ufunc(np.multiply,   lambda g, out, x, y: g * y,  lambda g, out, x, y: g * x,
+                   scalar=operator.mul, symbol="×")
+divide     = ufunc(np.divide,     lambda g, out, x, y: g / y,  lambda g, out, x, y: g * (-out / y),
+                   scalar=operator.truediv, symbol="÷")
+remainder  = ufunc(np.remainder,  lambda g, out, x, y: g,      lambda g, out, x, y: g * -(x // y))
+fmod       = ufunc(np.fmod,       lambda g, out, x, y: g,      lambda g, out, x, y: g * np.rint((out - x) / y))
+negative   = ufunc(np.negative,   lambda g, out, x: -g,        linear=True, scalar=operator.neg, symbol="−")
+positive   = ufunc(np.positive,   lambda g, out, x: g,         linear=True, scalar=operator.pos)
+square     = ufunc(np.square,     lambda g, out, x: g * (2 * x))
+reciprocal = ufunc(np.reciprocal, lambda g, out, x: g * (-out * out))
+sqrt       = ufunc(np.sqrt,       lambda g, out, x: g / (2 * out), scalar=math.sqrt)
+cbrt       = ufunc(np.cbrt,       lambda g, out, x: g / (3 * out * out))
+absolute   = ufunc(np.absolute,   lambda g, out, x: g * np.sign(x), scalar=abs, symbol="abs")
+copysign   = ufunc(np.copysign,   lambda g, out, x, y: g * (np.sign(x) * np.sign(out)), zero)
+nextafter  = ufunc(np.nextafter,  lambda g, out, x, y: g,      zero)
+ldexp      = ufunc(np.ldexp,      lambda g, out, x, n: np.ldexp(g, n))
+heaviside  = ufunc(np.heaviside,  zero,                        lambda g, out, x, y: g * (x == 0))
+floor_divide = ufunc(np.floor_divide, zero, zero)
+# fmt: on
+for _steps in (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing):
+    ufunc(_steps, zero)
+
+for _test in (
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+):
+    ufunc(_test)
+
+
+def _power_base_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
+    if type(y) in (int, float):
+        if y == 0:
+            return None
+        return (
+            g * (y * x)
+            if y == 2
+            else g * (y * x ** (y - 1) if type(x) is not float else y * math.pow(x, y - 1))
+        )
+    # x ** 0 is constant, so its slope is 0 even where x ** -1 overflows. Where the exponent is
+    # itself being differentiated, only those points may be changed.
+    flat = np.equal(y, 0)
+    if isinstance(y, Box) and y._level >= 0:
+        flat = flat & (np.abs(x) < np.sqrt(np.finfo(dtype_of(out)).tiny))
+    y = astype(y, dtype=dtype_of(out))
+    return g * (y * np.power(x, where(flat, 0, y - 1)))
+
+
+def _power_exponent_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
+    # A result that is 0 for all nearby exponents has slope 0, although log(x) is infinite.
+    vanishes = np.equal(out, 0) & ((x == 0) | np.isinf(x))
+    return g * (out * np.log(where(vanishes, 1, astype(x, dtype=dtype_of(out)))))
+
+
+power = ufunc(np.power, _power_base_rule, _power_exponent_rule, scalar=math.pow, symbol="pow")
+
+
+def _share(g: Array, x: Array, y: Array, loses: Array) -> Array:
+    """The cotangent of one side of a maximum or minimum. A tie splits it equally."""
+    return where(x == y, g * 0.5, g) * np.logical_not(loses)
+
+
+maximum = ufunc(
+    np.maximum,
+    lambda g, out, x, y: _share(g, x, y, loses=x < y),
+    lambda g, out, x, y: _share(g, x, y, loses=y < x),
+)
+minimum = ufunc(
+    np.minimum,
+    lambda g, out, x, y: _share(g, x, y, loses=x > y),
+    lambda g, out, x, y: _share(g, x, y, loses=y > x),
+)
+for _skipping_nan in (np.fmax, np.fmin):
+    ufunc(
+        _skipping_nan,
+        lambda g, out, x, y: _share(g, x, y, loses=x != out),
+        lambda g, out, x, y: _share(g, x, y, loses=y != out),
+    )
+
+where = define(
+    "where",
+    np.where,
+    None,
+    lambda g, out, condition, x, y: where(condition, g, 0.0),
+    lambda g, out, condition, x, y: where(condition, 0.0, g),
+    elementwise=True,
+    linear=True,
+)
+
+# The engine casts every cotangent to its primal's dtype, so the rule has nothing to do.
+astype = define(
+    "astype",
+    lambda x, dtype: np.asarray(x, dtype)[()],
+    lambda g, out, x, dtype: g,
+    elementwise=True,
+    linear=True,
+)
+to_integer = define("to_integer", lambda x, dtype: np.asarray(x).astype(dtype)[()], elementwise=True)
+copy = define(
+    "copy", lambda x: np.array(x, order="C")[()], lambda g, out, x: g, elementwise=True, linear=True
+)
+stop_gradient = define("stop_gradient", lambda x: x, elementwise=True)
+
+
+@implements(np.astype)
+def cast(x: Array, dtype: Any, *, copy: bool = True) -> Array:
+    dtype = np.dtype(dtype)
+    as_operand(np.empty(0, dtype))
+    if dtype.kind != "f":
+        return to_integer(x, dtype=dtype)
+    return _copy(x) if dtype == dtype_of(x) and copy else astype(x, dtype=dtype)
+
+
+@implements(np.copy)
+def _copy(a: Array) -> Array:
+    return copy(a)
+
+
+@implements(np.where)
+def _where(condition: Array, x: Array = None, y: Array = None) -> Array:
+    condition = condition if dtype_of(condition) == bool else condition != 0
+    return np.nonzero(condition) if x is None and y is None else where(condition, x, y)
+
+
+@implements(np.clip)
+def _clip(
+    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+) -> Array:
+    lowest, highest = min if a_min is None else a_min, max if a_max is None else a_max
+    a = positive(a) if lowest is None else maximum(a, lowest)
+    return a if highest is None else minimum(a, highest)
+
+
+UFUNCS.update(
+    {
+        np.fabs: absolute,
+        np.conjugate: positive,
+        np.float_power: lambda x, y: power(cast(x, np.float64, copy=False), cast(y, np.float64, copy=False)),
+        np.divmod: lambda x, y: (floor_divide(x, y), remainder(x, y)),
+        np.modf: lambda x: (x - np.trunc(x), np.trunc(x)),
+        np.deg2rad: lambda x: x * (math.pi / 180),
+        np.radians: lambda x: x * (math.pi / 180),
+        np.rad2deg: lambda x: x * (180 / math.pi),
+        np.degrees: lambda x: x * (180 / math.pi),
+    }
+)

@@ -1,0 +1,165 @@
+"""Sums, extremes and tests over axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from . import arithmetic
+from .arithmetic import astype, cast
+from .functions import implements
+from .op import Array, Op, Rule, Shape, define, dtype_of, shape_of, shift_axis
+from .shapes import broadcast_to, ndim_of, ravel, reshape
+
+
+def axes_of(x: Array, axis: Any) -> Shape:
+    """NumPy's `axis` argument as a sorted tuple of non-negative axes."""
+    if axis is None:
+        return tuple(range(ndim_of(x)))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim_of(x)),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim_of(x))))
+
+
+def count_of(x: Array, axes: Shape) -> int:
+    return math.prod([x.shape[axis] for axis in axes])
+
+
+def unreduce(reduced: Array, x: Array, axis: Shape) -> Array:
+    """A reduction of x, shaped to broadcast against x."""
+    if ndim_of(reduced) in (0, ndim_of(x)):
+        return reduced
+    return reshape(
+        reduced, shape=tuple([1 if each in axis else length for each, length in enumerate(x.shape)])
+    )
+
+
+def reduction(name: str, combine: np.ufunc, *rules: Rule, **traits: Any) -> Op:
+    """Declare an op that folds a ufunc over a tuple of axes."""
+
+    def forward(x: Array, axis: Shape, keepdims: bool) -> Array:
+        return combine.reduce(x, axis, None, None, keepdims)
+
+    return define(name, forward, *rules, batch=shift_axis, **traits)
+
+
+def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
+    winners = np.equal(x, unreduce(out, x, axis)) | np.isnan(x)
+    ties = astype(total(winners, axis=axis, keepdims=True), dtype=dtype_of(x))
+    return unreduce(g, x, axis) / ties * winners
+
+
+total = reduction(
+    "sum",
+    np.add,
+    lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)),
+    linear=True,
+)
+largest = reduction("max", np.maximum, _extreme_rule)
+smallest = reduction("min", np.minimum, _extreme_rule)
+any_true = reduction("any", np.logical_or)
+all_true = reduction("all", np.logical_and)
+
+
+def sum_to(g: Array, shape: Shape) -> Array:
+    """Undo broadcasting: sum `g` down to `shape`."""
+    given = shape_of(g)
+    extra = len(given) - len(shape)
+    if given[extra:] == shape:
+        return total(g, axis=tuple(range(extra)), keepdims=False)
+    stretched = [extra + axis for axis, length in enumerate(shape) if length == 1]
+    summed = total(g, axis=(*range(extra), *stretched), keepdims=True)
+    return reshape(summed, shape=shape) if extra else summed
+
+
+def reduce_with(
+    op: Op, combine: np.ufunc, a: Array, axis: Any, dtype: Any, keepdims: bool, initial: Array, where: Array
+) -> Array:
+    """A reduction with all of NumPy's keywords."""
+    if dtype is not None:
+        a = cast(a, dtype, copy=False)
+    if where is not True and where is not None:
+        neutral = initial if combine.identity is None else combine.identity
+        if neutral is None:
+            raise ValueError(f"np.{op.name} needs `initial` when it is given `where`")
+        a = arithmetic.where(where, a, neutral)
+    axes = axes_of(a, axis)
+    if initial is None:
+        return op(a, axis=axes, keepdims=keepdims)
+    if not count_of(a, axes):
+        return total(a, axis=axes, keepdims=keepdims) + initial
+    return combine(op(a, axis=axes, keepdims=keepdims), initial)
+
+
+@implements(np.sum)
+def _sum(
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = None,
+) -> Array:
+    return reduce_with(total, np.add, a, axis, dtype, keepdims, initial, where)
+
+
+@implements(np.max, np.amax)
+def _max(
+    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
+) -> Array:
+    return reduce_with(largest, np.maximum, a, axis, None, keepdims, initial, where)
+
+
+@implements(np.min, np.amin)
+def _min(
+    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
+) -> Array:
+    return reduce_with(smallest, np.minimum, a, axis, None, keepdims, initial, where)
+
+
+@implements(np.any)
+def _any(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return any_true(cast(a, bool), axis=axes_of(a, axis), keepdims=keepdims)
+
+
+@implements(np.all)
+def _all(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return all_true(cast(a, bool), axis=axes_of(a, axis), keepdims=keepdims)
+
+
+def count_where(a: Array, axes: Shape, keepdims: bool, where: Array) -> Array:
+    """How many elements a reduction with this `where` takes in."""
+    if where is None:
+        return count_of(a, axes)
+    counts = total(broadcast_to(where, shape=shape_of(a)), axis=axes, keepdims=keepdims)
+    return astype(counts, dtype=np.result_type(dtype_of(a), 1.0))
+
+
+@implements(np.mean)
+def mean(
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = None
+) -> Array:
+    if dtype is None and dtype_of(a).kind != "f":
+        dtype = np.float64
+    summed = reduce_with(total, np.add, a, axis, dtype, keepdims, None, where)
+    return np.divide(summed, count_where(a, axes_of(a, axis), keepdims, where))
+
+
+def _position_of_extreme(function: Callable[..., Any]) -> None:
+    op = define(function.__name__, function, batch=shift_axis)
+
+    @implements(function)
+    def lowered(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        if axis is not None:
+            return op(a, axis=normalize_axis_index(axis, ndim_of(a)), keepdims=keepdims)
+        position = op(ravel(a), axis=0, keepdims=False)
+        return reshape(position, shape=(1,) * ndim_of(a)) if keepdims else position
+
+
+_position_of_extreme(np.argmax)
+_position_of_extreme(np.argmin)

@@ -1,0 +1,94 @@
+"""What crosses the edge of a transformed function: its arguments on the way in, its results on the way out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine.storage import as_data, float_dtype, private_copy, snapshot
+from ..engine.trees import put_together, take_apart
+from ..ops.functions import as_operand
+from ..ops.op import Array, Box, dtype_of, shape_of
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def settled(x: Any) -> Array:
+    """`x` as an operand, with any untracked Value opened."""
+    x = as_operand(x)
+    return snapshot(x) if isinstance(x, Box) and x._level >= 0 else x
+
+
+def as_primal(x: Any) -> Array:
+    """An argument to differentiate by: real, and out of reach of the caller's writes."""
+    if type(x) is float:
+        return x
+    x = settled(x)
+    dtype = float_dtype(x)
+    return as_data(snapshot(x)) if dtype_of(x) == dtype else private_copy(x, dtype)
+
+
+def like(given: Any, primal: Array, what: str) -> Array:
+    """A tangent or cotangent, checked against its primal."""
+    given = settled(given)
+    if shape_of(given) != shape_of(primal):
+        raise ValueError(
+            f"A {what} has shape {shape_of(given)}, but belongs to an array of shape {shape_of(primal)}."
+        )
+    dtype = float_dtype(primal)
+    return as_data(given) if dtype_of(given) == dtype else private_copy(given, dtype)
+
+
+def leaves_like(tree: Any, structure: Any, what: str) -> list[Any]:
+    """The parts of `tree` that stand where `structure` has its leaves."""
+    if structure is ...:
+        return [tree]
+    if structure is None:
+        return []
+    keys = range(len(structure.children)) if structure.keys is None else structure.keys
+    kinds = (list, tuple) if structure.keys is None else dict
+    if not isinstance(tree, kinds) or len(tree) != len(keys) or (kinds is dict and set(tree) != set(keys)):
+        raise ValueError(
+            f"The {what} must be nested in the same lists, tuples and dicts as what they belong to."
+        )
+    return [
+        leaf for key, child in zip(keys, structure.children) for leaf in leaves_like(tree[key], child, what)
+    ]
+
+
+def zeros_like(primal: Array) -> Array:
+    return as_data(np.zeros(shape_of(primal), float_dtype(primal)))
+
+
+def exported(x: Array) -> Array:
+    """A result that the caller may write to without disturbing anything else."""
+    return x.copy() if type(x) is np.ndarray else x
+
+
+def of_chosen(
+    f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Function, Any]:
+    """`f` as a function of the chosen arguments alone, and their values."""
+    single = not isinstance(argnums, (tuple, list))
+    places: Any = [argnums] if single else argnums
+    if not all(-len(args) <= place < len(args) for place in places):
+        raise TypeError(f"argnums={argnums} is out of range: the call has {len(args)} positional arguments.")
+    if len({place % len(args) for place in places}) < len(places):
+        raise ValueError(f"argnums={argnums} names an argument twice. Name each once.")
+
+    def partial(chosen: Any) -> Any:
+        merged = list(args)
+        for place, arg in zip(places, [chosen] if single else chosen):
+            merged[place] = arg
+        return f(*merged, **kwargs)
+
+    return partial, args[places[0]] if single else tuple(args[place] for place in places)
+
+
+def call_on_leaves(f: Function, structure: Any, leaves: Sequence[Array]) -> tuple[list[Array], Any]:
+    """Call `f` on a tree, and take its result apart."""
+    results, result_structure = take_apart(f(put_together(structure, leaves)))
+    return [settled(result) for result in results], result_structure

@@ -1,0 +1,121 @@
+"""Reverse mode as functions: grad, value_and_grad and vjp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ..engine.backward import Cotangents, cotangents
+from ..engine.graph import INPUT, Node, ancestry
+from ..engine.modes import new_level
+from ..engine.storage import as_data, float_dtype
+from ..engine.trees import put_together, take_apart
+from ..engine.value import Value, from_node
+from ..ops.op import Array, shape_of
+from .boundary import (
+    Argnums,
+    Function,
+    as_primal,
+    call_on_leaves,
+    exported,
+    leaves_like,
+    like,
+    of_chosen,
+    zeros_like,
+)
+
+
+class Tape:
+    """One call of `f` on a tree, recorded in a graph of its own."""
+
+    def __init__(self, f: Function, tree: Any) -> None:
+        leaves, self.input_structure = take_apart(tree)
+        level = new_level()
+        self.inputs = [Node(INPUT, (), None, as_primal(leaf)) for leaf in leaves]
+        results, self.output_structure = call_on_leaves(
+            f, self.input_structure, [from_node(node, level) for node in self.inputs]
+        )
+        self.roots = [
+            each._node if isinstance(each, Value) and each._level == level else None for each in results
+        ]
+        self.outputs = [each if root is None else root.data for each, root in zip(results, self.roots)]
+        self.nodes = ancestry(root for root in self.roots if root is not None)
+
+    def pull_back(self, seeds: Sequence[Array]) -> list[Array]:
+        """The cotangent of each input, given one for each output, or None for zero."""
+        starts: Cotangents = {}
+        for root, seed in zip(self.roots, seeds):
+            if root is not None and seed is not None:
+                starts[root] = starts[root] + seed if root in starts else seed
+        found = cotangents(self.nodes, starts, keep_all=False)
+        return [found[node] if node in found else zeros_like(node.data) for node in self.inputs]
+
+    def release(self) -> None:
+        for node in self.nodes:
+            node.release()
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
+    """Turn `f`, which returns one number, into a function that returns it with its gradient.
+
+    The result fits `scipy.optimize.minimize(..., jac=True)`.
+
+    >>> ag.value_and_grad(lambda x, y: x * y, argnums=(0, 1))(2.0, 3.0)
+    (6.0, (3.0, 2.0))
+    """
+
+    @wraps(f)
+    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        tape = Tape(*of_chosen(f, argnums, args, kwargs))
+        if tape.output_structure is not ... or shape_of(tape.outputs[0]):
+            found = (
+                f"shape {tape.outputs[0].shape}" if tape.output_structure is ... else "a container or None"
+            )
+            raise ValueError(
+                f"A gradient needs a function that returns one number, but this one returned {found}. "
+                "Reduce the result with np.sum, or use ag.jacobian."
+            )
+        (output,) = tape.outputs
+        gradients = tape.pull_back(
+            [as_data(np.ones((), float_dtype(output))) if type(output) is not float else 1.0]
+        )
+        tape.release()
+        return output, put_together(tape.input_structure, map(exported, gradients))
+
+    return evaluate
+
+
+def grad(f: Function, argnums: Argnums = 0) -> Function:
+    """Turn `f`, which returns one number, into its gradient with respect to the arguments at `argnums`.
+
+    Those may be nested lists, tuples and dicts; the gradient is nested in the same way.
+
+    >>> ag.grad(lambda x: np.sum(x**3))(np.array([1.0, 2.0]))
+    array([ 3., 12.])
+    >>> ag.grad(ag.grad(lambda x: x**3))(2.0)
+    12.0
+    """
+    both = value_and_grad(f, argnums)
+    return wraps(f)(lambda *args, **kwargs: both(*args, **kwargs)[1])
+
+
+def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+    """`f(*primals)`, and a function that maps a cotangent of it to one cotangent for each primal.
+
+    >>> y, pull_back = ag.vjp(np.square, np.array([1.0, 2.0]))
+    >>> pull_back(np.array([1.0, 10.0]))
+    (array([ 2., 40.]),)
+    """
+    tape = Tape(lambda args: f(*args), primals)
+
+    def pull_back(cotangent: Any) -> Any:
+        given = leaves_like(cotangent, tape.output_structure, "cotangents")
+        gradients = tape.pull_back(
+            [like(seed, output, "cotangent") for seed, output in zip(given, tape.outputs)]
+        )
+        return put_together(tape.input_structure, map(exported, gradients))
+
+    return put_together(tape.output_structure, map(exported, tape.outputs)), pull_back
