@@ -85,11 +85,13 @@ class Node:
         return Node, (self.op, self.args, self.params, self.data), (None, state)
 
 
-def ancestry(roots: Iterable[Node]) -> list[Node]:
+def ancestry(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and all that they were computed from, youngest first."""
     seen = set(roots)
     nodes = list(seen)
     for node in nodes:
+        if stop_at is not None and stop_at(node):
+            continue
         for arg in node.args:
             if type(arg) is Node and arg not in seen:
                 seen.add(arg)

@@ -1,0 +1,292 @@
+"""What a recording assumes about the world outside the function, as Python conditions.
+
+It follows names: from the function's globals, closures, defaults and arguments, through each
+attribute whose name occurs in code met on the way, and through all entries of lists and dicts.
+"""
+
+from __future__ import annotations
+
+import copy
+import dis
+import inspect
+import io
+import os
+import random
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.storage import same_bits
+from ..engine.value import Value
+from ..ops.op import OPS, Op
+from .traced import concrete
+from .tracing import hooks_of
+
+MAX_CONDITIONS = 20_000
+MAX_ARRAY_BYTES = 1 << 20
+
+_PLAIN = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
+_LIBRARIES = {"autograd_lite", "numpy", "scipy", *sys.stdlib_module_names} - {"__main__"}
+_LOOKUPS_BY_STRING = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+_NOT_CALLED_BY_USE = {"__init__", "__new__", "__repr__", "__str__", "__init_subclass__", "__post_init__"}
+_CLOCKS = [getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
+_UNREPEATABLE = {id(each) for each in (*_CLOCKS, os.urandom, input, np.random.default_rng, np.random.RandomState)}
+_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+
+
+class Namespace(dict[str, Any]):
+    """The objects that generated code refers to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._names: dict[int, str] = {}
+
+    def name(self, item: Any) -> str:
+        if id(item) not in self._names:
+            self._names[id(item)] = f"_{len(self._names)}"
+            self[self._names[id(item)]] = item
+        return self._names[id(item)]
+
+
+class Condition(NamedTuple):
+    source: str
+    name: str  # the variable or attribute that led here
+
+
+def same_value(now: Any, before: Any) -> bool:
+    return type(now) is type(before) and repr(now) == repr(before) and bool(now == before or now != now)
+
+
+def _same_array(now: np.ndarray, before: np.ndarray) -> bool:
+    if now.shape != before.shape or now.dtype != before.dtype:
+        return False
+    return now.tobytes() == before.tobytes() if now.nbytes <= 1 << 16 else same_bits(now, before)
+
+
+def _random_state(generator: Any) -> str:
+    if isinstance(generator, random.Random):
+        return repr(os.urandom(8) if isinstance(generator, random.SystemRandom) else generator.getstate())
+    if isinstance(generator, np.random.RandomState):
+        _, key, *rest = generator.get_state()
+        return repr((np.asarray(key).tobytes(), rest))
+    return repr(getattr(generator, "bit_generator", generator).state)
+
+
+def _in_library(module_name: Any) -> bool:
+    return str(module_name).partition(".")[0] in _LIBRARIES
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _nested_code(each)
+
+
+class Guards:
+    """Taken before the call, so that what the call itself changes shows afterwards."""
+
+    def __init__(self, function: Callable[..., Any], arguments: list[Any]) -> None:
+        self.namespace = Namespace()
+        self.conditions: list[Condition] = []
+        self.obstacle: str | None = None
+        self.values: set[int] = set()
+        self._code: list[CodeType] = []
+        self._names: dict[str, None] = {}
+        self._looks_up_by_string: set[type | None] = set()
+        self._generators: list[tuple[Any, str, str]] = []
+        self._seen: dict[int, Any] = {}
+        self._owners: list[tuple[Any, set[str]]] = []
+        self._waiting: deque[tuple[Any, str, type | None]] = deque((each, "", None) for each in (function, *arguments))
+        while self._waiting and len(self.conditions) <= MAX_CONDITIONS:
+            while self._waiting and len(self.conditions) <= MAX_CONDITIONS:
+                self._visit(*self._waiting.popleft())
+            for owner, done in self._owners:
+                self._follow_attributes(owner, done)
+        if len(self.conditions) > MAX_CONDITIONS:
+            self._refuse(f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", "")
+
+    def line_of(self, name: str) -> str:
+        """The line that writes to `name`, or else the first that mentions it."""
+        mentions = [
+            (not each.opname.startswith("STORE"), f"{code.co_filename}:{each.positions.lineno}")
+            for code in self._code
+            for each in dis.get_instructions(code)
+            if each.argval == name and each.positions and each.positions.lineno
+        ]
+        if mentions:
+            return min(mentions, key=lambda mention: mention[0])[1]
+        return f"{self._code[0].co_filename}:{self._code[0].co_firstlineno}" if self._code else "in a library"
+
+    def drew_random_numbers(self) -> str | None:
+        for generator, before, name in self._generators:
+            if _random_state(generator) != before:
+                return f"it draws random numbers; draw them outside and pass them in ({self.line_of(name)})"
+        return None
+
+    def first_broken(self) -> Condition | None:
+        for condition in self.conditions:
+            try:
+                if not eval(condition.source, self.namespace):
+                    return condition
+            except (LookupError, AttributeError, ValueError):
+                return condition
+        return None
+
+    def _refuse(self, reason: str, name: str) -> None:
+        self.obstacle = self.obstacle or f"{reason} ({self.line_of(name)})"
+
+    def _require(self, source: str, name: str) -> None:
+        self.conditions.append(Condition(source, name))
+
+    def _pin(self, place: str, item: Any, name: str, method_of: type | None = None) -> None:
+        """Require that the expression `place` still gives `item`, and look into that."""
+        known = self.namespace.name(item)
+        if item is not None and issubclass(type(item), _PLAIN):
+            self._require(f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name)
+        else:
+            self._require(f"{place} is {known}", name)
+            self._waiting.append((item, name, method_of))
+
+    def _also(self, name: str, *items: Any, method_of: type | None = None) -> None:
+        self._waiting.extend((item, name, method_of) for item in items)
+
+    def _visit(self, item: Any, name: str, method_of: type | None) -> None:
+        item = concrete(item)
+        if isinstance(item, _PLAIN) or id(item) in self._seen:
+            return
+        self._seen[id(item)] = item
+        known = self.namespace.name
+        if isinstance(item, Value):
+            self.values.add(id(item))
+            self._also(name, *hooks_of(item._homed()))
+        elif isinstance(item, np.ndarray):
+            self._visit_array(item, name)
+        elif isinstance(item, FunctionType):
+            self._visit_function(item, name, method_of)
+        elif isinstance(item, _GENERATORS):
+            self._generators.append((item, _random_state(item), name))
+        elif id(item) in _UNREPEATABLE or (isinstance(item, Iterator) and not isinstance(item, io.IOBase)):
+            self._refuse(f"`{name}` gives something new each time; use it outside and pass the result in", name)
+        elif isinstance(item, (set, bytearray)):
+            self._require(f"{known(item)} == {known(copy.copy(item))}", name)
+        elif isinstance(item, partial):
+            self._also(name, item.func, item.args, item.keywords)
+        elif isinstance(item, property):
+            self._also(name, item.fget, item.fset, method_of=method_of)
+        elif isinstance(item, (MethodType, staticmethod, classmethod)):
+            self._also(name, item.__func__, getattr(item, "__self__", None), method_of=method_of)
+        elif isinstance(item, Op):
+            if OPS.get(item.name) is not item:
+                self._also(name, item.forward, item.rules, item.joint_rule)
+        elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
+            if not isinstance(owner := getattr(item, "__self__", None), ModuleType):
+                self._also(name, owner)
+        else:
+            if isinstance(item, (list, tuple, deque, Mapping)):
+                self._visit_entries(item, name)
+            if type(item) not in (list, tuple, dict):
+                self._also(name, getattr(item, "__dict__", {}).get("__wrapped__"))
+                self._owners.append((item, set()))
+
+    def _visit_array(self, array: np.ndarray, name: str) -> None:
+        owner = array if array.base is None else array.base
+        known = self.namespace.name
+        if type(owner) is np.ndarray and owner.flags.owndata and not owner.flags.writeable:
+            self._require(f"not {known(owner)}.flags.writeable", name)
+        elif array.dtype == object:
+            self._visit_entries(array.flat, name)
+        elif array.nbytes > MAX_ARRAY_BYTES:
+            self._refuse(f"`{name}` is too large to check on each call; pass it as an argument", name)
+        else:
+            self._require(f"{known(_same_array)}({known(array)}, {known(array.copy())})", name)
+
+    def _visit_entries(self, container: Any, name: str) -> None:
+        known = self.namespace.name
+        if isinstance(container, tuple):
+            self._also(name, *container)
+        elif type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}:
+            self._require(f"{known(container)} == {known(container.copy())}", name)
+        else:
+            self._require(f"len({known(container)}) == {len(container)}", name)
+            for key in list(container) if isinstance(container, Mapping) else range(len(container)):
+                self._pin(f"{known(container)}[{known(key)}]", container[key], name)
+                self._also(name, key)
+
+    def _visit_function(self, function: FunctionType, name: str, method_of: type | None) -> None:
+        known = self.namespace.name
+        in_library = _in_library(function.__globals__.get("__name__"))
+        for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            try:
+                contents = cell.cell_contents
+            except ValueError:  # not yet assigned
+                continue
+            if in_library:  # a wrapper, such as the one that ag.grad returns
+                self._also(name, contents)
+            else:
+                self._pin(f"{known(cell)}.cell_contents", contents, variable)
+        if in_library:
+            return
+        self._also(name, function.__defaults__, function.__kwdefaults__)
+        if vars(function):
+            self._owners.append((function, set()))
+        names: dict[str, None] = {}
+        for code in _nested_code(function.__code__):
+            self._code.append(code)
+            names |= dict.fromkeys(code.co_names)
+        self._names |= names
+        if names.keys() & _LOOKUPS_BY_STRING:
+            self._looks_up_by_string.add(method_of)
+        for each in names:
+            if each in function.__globals__:
+                self._pin(f"{known(function.__globals__)}[{each!r}]", function.__globals__[each], each)
+            elif each in sys.modules:  # imported inside the function
+                self._also(each, sys.modules[each])
+
+    def _follow_attributes(self, owner: Any, done: set[str]) -> None:
+        known = self.namespace.name
+        if isinstance(owner, ModuleType) and _in_library(owner.__name__):
+            for name in (self._names.keys() & vars(owner).keys()) - done:
+                done.add(name)
+                if owner in (np.random, random, time) or name in ("random", "urandom"):
+                    self._also(name, vars(owner)[name])
+            return
+
+        is_class = isinstance(owner, type)
+        classes = [c for c in (owner if is_class else type(owner)).__mro__ if not _in_library(c.__module__)]
+        own = {} if is_class else getattr(owner, "__dict__", {})
+        wanted = set(self._names)
+        if not isinstance(owner, ModuleType) and not self._looks_up_by_string.isdisjoint([None, *classes]):
+            wanted.update(own)
+            if "" not in done and own:
+                self._require(f"len({known(own)}) == {len(own)}", "")
+            done.add("")
+        for cls in classes:  # operators, calls and indexing use these without naming them
+            wanted.update(name for name, item in vars(cls).items() if name.startswith("__") and callable(item))
+        if not is_class:
+            wanted -= _NOT_CALLED_BY_USE
+
+        for name in wanted - done:
+            cls = next((cls for cls in classes if name in vars(cls)), None)
+            if name in own:
+                self._pin(f"{known(own)}[{name!r}]", own[name], name)
+            elif cls is None:
+                continue
+            elif type(member := vars(cls)[name]) is MemberDescriptorType:
+                if not is_class and hasattr(owner, name):
+                    self._pin(f"{known(owner)}.{name}", getattr(owner, name), name)
+            else:
+                if own and not name.startswith("__"):
+                    self._require(f"{name!r} not in {known(own)}", name)
+                self._pin(f"{known(self._class_dict(cls))}[{name!r}]", member, name, method_of=cls)
+            done.add(name)
+
+    def _class_dict(self, cls: type) -> Mapping[str, Any]:
+        found: Mapping[str, Any] = self._seen.setdefault(-id(cls), vars(cls))
+        return found

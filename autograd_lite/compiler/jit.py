@@ -1,0 +1,175 @@
+"""The compiled function: which recording serves a call, when to record again, and when to run plain."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from functools import update_wrapper
+from types import MethodType
+from typing import Any
+
+from ..engine.modes import current_mode
+from ..engine.trees import take_apart
+from ..engine.value import Value
+from ..ops.op import Box
+from .guards import Guards
+from .replay import MISS, Replay
+from .traced import is_real
+from .tracing import Trace
+
+MAX_RECORDINGS = 32
+# Once the cache is full, a call that fits no recording runs plain, and only one in this many records.
+CALLS_BETWEEN_EVICTIONS = 1000
+
+_recording = threading.RLock()  # a recording puts stand-ins into Values that other threads may share
+
+
+def _renew_lock() -> None:
+    global _recording
+    _recording = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class JitWarning(UserWarning):
+    """A function given to `ag.jit` runs uncompiled. Its results are right, but no faster.
+
+    >>> issubclass(ag.JitWarning, UserWarning)
+    True
+    """
+
+
+class Compiled:
+    """What `ag.jit` returns."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it.")
+        update_wrapper(self, function, updated=())
+        self._replays: list[Replay] = []  # the most recently used comes first
+        self._obstacle: str | None = None
+        self._changed_outside = False
+        self._misses = 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        mode = current_mode()
+        if self._obstacle is not None or mode.watcher is not None or mode.debug:
+            return self.__wrapped__(*args, **kwargs)
+        replays = self._replays
+        for replay in replays:
+            result = replay.call(args, kwargs)
+            if result is not MISS:
+                if replay is not replays[0]:
+                    self._replays = [replay, *(other for other in replays if other is not replay)]
+                return result
+        return self._miss(args, kwargs, tried=replays)
+
+    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay]) -> Any:
+        leaves, _ = take_apart((args, kwargs))
+        if any(isinstance(leaf, Box) and leaf._level > 0 for leaf in leaves):  # inside grad, vmap or the like
+            return self.__wrapped__(*args, **kwargs)
+        if len(tried) >= MAX_RECORDINGS:
+            self._misses += 1
+            if self._misses == 1:
+                self._warn(
+                    f"it has met more than {MAX_RECORDINGS} combinations of shapes, integers, branches and outside "
+                    "values, and only those stay compiled; pass what changes as an array or a float"
+                )
+            if self._misses % CALLS_BETWEEN_EVICTIONS:
+                return self.__wrapped__(*args, **kwargs)
+        with _recording:
+            for replay in self._replays:  # another thread may have been recording
+                if (result := replay.call(args, kwargs)) is not MISS:
+                    return result
+            if self._obstacle is None:
+                return self._record(args, kwargs, leaves)
+        return self.__wrapped__(*args, **kwargs)
+
+    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Any:
+        function = self.__wrapped__
+        guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
+        where = guards.line_of("")
+        trace = Trace(where)
+        trace.obstacle = guards.obstacle
+        result = trace.run(function, args, kwargs)
+
+        obstacle = trace.obstacle or guards.drew_random_numbers()
+        if obstacle is None:
+            broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
+            changed_before, self._changed_outside = self._changed_outside, trace.leaked or broken is not None
+            if self._changed_outside and not changed_before:
+                return result  # it may only have been setting something up on its first call
+            if self._changed_outside:
+                what = f"`{broken.name}`" if broken and broken.name else "something"
+                line = guards.line_of(broken.name) if broken else where
+                obstacle = f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
+            elif any(id(state.value) not in reached for state in trace.states.values()):
+                obstacle = f"it uses a Value that no name leads to; pass it as an argument ({where})"
+        if obstacle is None:
+            self._replays = [Replay(trace, guards), *self._replays[: MAX_RECORDINGS - 1]]
+        else:
+            self._obstacle, self._replays = obstacle, []
+            self._warn(obstacle)
+        return result
+
+    def _warn(self, reason: str) -> None:
+        frame, depth = inspect.currentframe(), 1
+        while frame is not None and frame.f_code.co_filename == __file__:
+            frame, depth = frame.f_back, depth + 1
+        warnings.warn(f"{self._name} runs uncompiled: {reason}", JitWarning, stacklevel=depth)
+
+    @property
+    def _name(self) -> str:
+        return str(getattr(self, "__name__", type(self.__wrapped__).__name__))
+
+    def report(self) -> str:
+        """What was compiled, what was not, and why."""
+        if self._obstacle is not None:
+            return f"{self._name} runs uncompiled: {self._obstacle}"
+        if not self._replays:
+            return f"{self._name} has not been recorded yet"
+        lines = [f"{self._name} is compiled"]
+        for number, replay in enumerate(self._replays, 1):
+            plan, calls = replay.executable.schedule, replay.executable.numpy_calls
+            names = Counter(call.step.op.name for call in calls if call.step.op)
+            in_numpy = ", ".join(f"{name} ({count})" for name, count in names.items()) or "none"
+            lines.append(
+                f"recording {number}: operations: {len(plan.program.steps)}, "
+                f"native kernels: {len(plan.kernels) - len(calls)}, NumPy calls: {in_numpy}"
+            )
+        return "\n".join(lines)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.__wrapped__,)  # machine code does not travel; the copy records again
+
+
+def jit(function: Callable[..., Any]) -> Compiled:
+    """Record what `function` does, backward pass and optimizer included, and replay it as machine code.
+
+    The compiled function returns what the plain one would, and leaves Values and their gradients as
+    it would. It records again when a shape, a branch or an outside value changes. What cannot be
+    replayed runs plain, with a `JitWarning`.
+
+    >>> w = Value([1.0, 2.0])
+    >>> @ag.jit
+    ... def step(x):
+    ...     w.grad = None
+    ...     loss = (w @ x) ** 2
+    ...     loss.backward()
+    ...     w.data -= 0.125 * w.grad
+    ...     return loss
+    >>> [step(np.ones(2)).item() for _ in range(3)]
+    [9.0, 2.25, 0.5625]
+    """
+    return Compiled(function)

@@ -1,0 +1,202 @@
+"""Writes the Python function that replays a recording: check, call the machine code, commit, return.
+
+It is generated, with no loops and no lookups, because for a small step it would otherwise cost more
+than the arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..engine.graph import RELEASED, Node, Notes
+from ..engine.modes import is_grad_enabled
+from ..engine.value import Value, constant, from_node
+from .executable import Executable
+from .guards import Guards, same_value
+from .program import Variable
+from .schedule import schedule
+from .simplify import simplify
+from .tracing import Spent, State, Trace, Tracked, Untracked, hooks_of
+
+MISS = object()
+"""What a replay returns, having changed nothing, if the recording does not fit this call."""
+
+_CONDITIONS_IN_A_LINE = 200
+
+
+def _spent(data: Any, label: str | None) -> Value:
+    node = Node(RELEASED, (), None, data)
+    node.notes = Notes(label, differentiated=True)
+    return from_node(node, 0)
+
+
+class Replay:
+    """`call(args, kwargs)` gives the function's result, or MISS."""
+
+    def __init__(self, trace: Trace, guards: Guards) -> None:
+        self._trace, self._known = trace, guards.namespace.name
+        self._conditions: list[str] = []
+        self._inputs: dict[Variable, str] = {}
+        self._value_names: dict[int, str] = {}
+        self._before: list[str] = []
+
+        self._require(f"{self._known(is_grad_enabled)}() is {is_grad_enabled()}")
+        self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments))
+        self._unpack(trace.argument_structure.children[1], "kwargs", arguments)
+        array_arguments = set(self._inputs)
+        self._conditions += dict.fromkeys(condition.source for condition in guards.conditions)
+        self._check_aliases(guards)
+        result = self._build(trace.result_structure, iter(trace.results))
+        commits = [line for state in trace.states.values() for line in self._follow(state)]
+
+        self.executable = Executable(schedule(simplify(trace.program)), array_arguments)
+        self.source = self._source(commits, result)
+        scope: dict[str, Any] = {}
+        exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace, scope)
+        self.call: Callable[[tuple[Any, ...], dict[str, Any]], Any] = scope["replay"]
+        del self._trace, self._inputs
+
+    def _require(self, condition: str) -> None:
+        self._conditions.append(condition)
+
+    def _unpack(self, structure: Any, place: str, leaves: Any) -> None:
+        """Require that the expression `place` has this structure, and give its leaves names."""
+        known, name = self._known, f"a{len(self._conditions)}"
+        if structure is None:
+            self._require(f"{place} is None")
+        elif structure is not ...:
+            self._require(f"type({name} := {place}) is {known(structure.kind)}")
+            keys = structure.keys
+            self._require(f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}")
+            for index, child in enumerate(structure.children):
+                self._unpack(child, f"{name}[{known(keys[index]) if keys else index}]", leaves)
+        elif type(leaf := next(leaves)) is Variable:
+            self._require(f"type({name} := {place}) is {known(leaf.kind)}")
+            self._inputs[leaf] = name
+            if leaf.kind is np.ndarray:
+                self._require(f"{name}.shape == {leaf.shape}")
+                if leaf not in self._trace.program.updates:
+                    self._inputs[leaf] = f"{known(np.asarray)}({name}, None, 'C')"
+        elif isinstance(leaf, Value) and id(leaf) in self._value_names:
+            self._require(f"{place} is {self._value_names[id(leaf)]}")
+        elif isinstance(leaf, Value):
+            self._require(f"type({name} := {place}) is {known(type(leaf))} and not {name}._level")
+            self._value_names[id(leaf)] = name
+        elif isinstance(leaf, (int, str, bytes, complex, range, slice)):
+            self._require(f"({place} is {known(leaf)} or {known(same_value)}({place}, {known(leaf)}))")
+        else:
+            self._require(f"{place} is {known(leaf)}")
+
+    def _check_aliases(self, guards: Guards) -> None:
+        """Values that were distinct must be so again, and one that was both argument and outside value too."""
+        for leaf in self._trace.arguments:
+            if isinstance(leaf, Value) and id(leaf) in guards.values:
+                self._require(f"{self._value_names.pop(id(leaf), self._known(leaf))} is {self._known(leaf)}")
+        if self._value_names:
+            given = f"{{{', '.join(f'id({name})' for name in self._value_names.values())}}}"
+            self._require(f"len({given} - {self._known(guards.values)}) == {len(self._value_names)}")
+
+    def _name(self, state: State) -> str:
+        return self._value_names.get(id(state.value)) or self._known(state.value)
+
+    def _output(self, variable: Variable) -> str:
+        self._trace.program.outputs.append(variable)
+        return f"r{len(self._trace.program.outputs) - 1}"
+
+    def _follow(self, state: State) -> list[str]:
+        """Feed a Value to the program. Returns the lines that store what became of it."""
+        known, value = self._known, self._name(state)
+        home = f"{value}._home"
+        if id(state.value) in self._value_names:
+            is_leaf = state.value.is_leaf
+            self._require(f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad")
+            self._require(f"{value}.is_leaf is {is_leaf} and {value}.shape == {state.data.shape}")
+        else:
+            self._require(f"{home} is {known(state.home)} and {known(state.home)}.op is {known(state.op)}")
+            home = known(state.home)
+        if state.hooks:
+            self._require(f"{known(hooks_of)}({home}) is {known(state.hooks)}")
+        elif state.value.requires_grad:
+            self._require(f"({home}.notes is None or not {home}.notes.hooks)")
+
+        lent = f"({value}._data if {value}._lent else {value}.data)"
+        self._inputs.setdefault(state.data, lent if state.data.shape else f"{value}._data")
+        if state.grad_read:
+            self._require(f"{home}.gradient() is {'None' if state.grad is None else 'not None'}")
+        if state.grad is not None:
+            self._inputs[state.grad] = f"{value}.grad"
+
+        commits = []
+        if state.new_data is not None:
+            commits.append(f"{value}._data = {self._output(state.new_data)}; {value}._node = None")
+        if state.grad_written:
+            commits.append(f"{home}.grad = {state.new_grad and self._output(state.new_grad)}")
+        return commits
+
+    def _build(self, structure: Any, leaves: Any) -> str:
+        """The expression for the function's result."""
+        if structure is None:
+            return "None"
+        if structure is ...:
+            return self._result(next(leaves))
+        items, known = [self._build(child, leaves) for child in structure.children], self._known
+        if structure.keys is not None:
+            return f"{known(structure.kind)}({{{', '.join(f'{known(k)}: {v}' for k, v in zip(structure.keys, items))}}})"
+        listed = "".join(f"{item}, " for item in items)
+        return f"[{listed}]" if structure.kind is list else f"{'' if structure.kind is tuple else known(structure.kind)}({listed})"
+
+    def _result(self, leaf: Any) -> str:
+        known = self._known
+        if type(leaf) is Variable:
+            return self._output(leaf)
+        if type(leaf) is State:
+            return self._name(leaf)
+        if type(leaf) is Untracked:
+            return f"{known(constant)}({self._output(leaf.data)})"
+        if type(leaf) is Spent:
+            return f"{known(_spent)}({self._output(leaf.data)}, {leaf.label!r})"
+        if type(leaf) is Tracked:
+            args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
+            return f"{known(from_node)}({known(Node)}({known(leaf.op)}, ({args}), None, {self._output(leaf.data)}), 0)"
+        return known(leaf)
+
+    def _source_of(self, arg: Any) -> str:
+        """What the node of a tracked result points to."""
+        if type(arg) is not State:
+            return self._result(arg)
+        value, node = self._name(arg), f"n{len(self._before)}"
+        self._before.append(f"{node} = {value}._node or {value}._new_version()")
+        data = f"{node}.data"
+        self._inputs[arg.data] = f"{self._known(np.asarray)}({data}, None, 'C')" if arg.data.shape else data
+        return node
+
+    def _source(self, commits: list[str], result: str) -> str:
+        known, executable, conditions = self._known, self.executable, self._conditions
+        plan, miss, spare = executable.schedule, known(MISS), known(executable.spare_scratch)
+        lines = ["try:"]
+        for start in range(0, len(conditions), _CONDITIONS_IN_A_LINE):
+            lines.append(f"    if not ({' and '.join(conditions[start : start + _CONDITIONS_IN_A_LINE])}): return {miss}")
+        lines += [f"except (LookupError, AttributeError, ValueError): return {miss}", *self._before]
+        lines += [f"o{n} = {known(np.empty)}({shape}, {known(dtype)})" for n, (shape, dtype) in enumerate(plan.allocations)]
+        objects = [*map(self._inputs.get, plan.program.inputs), *(f"o{n}" for n in range(len(plan.allocations)))]
+        lines += [
+            f"try: scratch = {spare}.pop()",
+            f"except IndexError: scratch = {known(executable)}.new_scratch()",
+            f"failed = {known(executable.run)}(({''.join(f'{each}, ' for each in objects)}scratch,))",
+            f"{spare}.append(scratch)",
+            f"if failed: return {miss}",
+        ]
+        listed: set[int] = set()
+        for number, (output, (place, index)) in enumerate(zip(self._trace.program.outputs, plan.places)):
+            if index is None:
+                lines.append(f"r{number} = o{place}")
+            elif output.kind in (float, int, bool):
+                lines += [] if place in listed else [f"l{place} = o{place}.tolist()"]
+                listed.add(place)
+                lines.append(f"r{number} = l{place}[{index}]")
+            else:
+                lines.append(f"r{number} = o{place}[{index}{', ...' if output.kind is np.ndarray else ''}]")
+        return "def replay(args, kwargs):\n    " + "\n    ".join([*lines, *commits, f"return {result}"])
