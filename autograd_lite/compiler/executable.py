@@ -82,7 +82,9 @@ class Executable:
             module.functions.clear()
         self._engine.finalize_object()
 
-        entries = [_ENTRY_POINT(self._engine.get_function_address(f"entry{n}")) for n in range(len(stretches))]
+        entries = [
+            _ENTRY_POINT(self._engine.get_function_address(f"entry{n}")) for n in range(len(stretches))
+        ]
         stages: list[Callable[[Objects], int]] = entries[:1]
         for call, entry in zip(self.numpy_calls, entries[1:]):
             stages += [partial(_call_numpy, call), entry]
@@ -97,7 +99,11 @@ def _array(view: View, objects: Objects) -> np.ndarray:
     buffer = view.buffer
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    memory = buffer.constant if buffer.constant is not None else objects[-1 if buffer.slot is None else buffer.slot]
+    memory = (
+        buffer.constant
+        if buffer.constant is not None
+        else objects[-1 if buffer.slot is None else buffer.slot]
+    )
     return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + view.offset, view.strides)
 
 

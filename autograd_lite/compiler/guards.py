@@ -35,8 +35,12 @@ _PLAIN = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, t
 _LIBRARIES = {"autograd_lite", "numpy", "scipy", *sys.stdlib_module_names} - {"__main__"}
 _LOOKUPS_BY_STRING = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _NOT_CALLED_BY_USE = {"__init__", "__new__", "__repr__", "__str__", "__init_subclass__", "__post_init__"}
-_CLOCKS = [getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
-_UNREPEATABLE = {id(each) for each in (*_CLOCKS, os.urandom, input, np.random.default_rng, np.random.RandomState)}
+_CLOCKS = [
+    getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")
+]
+_UNREPEATABLE = {
+    id(each) for each in (*_CLOCKS, os.urandom, input, np.random.default_rng, np.random.RandomState)
+}
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
@@ -103,14 +107,18 @@ class Guards:
         self._generators: list[tuple[Any, str, str]] = []
         self._seen: dict[int, Any] = {}
         self._owners: list[tuple[Any, set[str]]] = []
-        self._waiting: deque[tuple[Any, str, type | None]] = deque((each, "", None) for each in (function, *arguments))
+        self._waiting: deque[tuple[Any, str, type | None]] = deque(
+            (each, "", None) for each in (function, *arguments)
+        )
         while self._waiting and len(self.conditions) <= MAX_CONDITIONS:
             while self._waiting and len(self.conditions) <= MAX_CONDITIONS:
                 self._visit(*self._waiting.popleft())
             for owner, done in self._owners:
                 self._follow_attributes(owner, done)
         if len(self.conditions) > MAX_CONDITIONS:
-            self._refuse(f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", "")
+            self._refuse(
+                f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", ""
+            )
 
     def line_of(self, name: str) -> str:
         """The line that writes to `name`, or else the first that mentions it."""
@@ -149,7 +157,9 @@ class Guards:
         """Require that the expression `place` still gives `item`, and look into that."""
         known = self.namespace.name(item)
         if item is not None and issubclass(type(item), _PLAIN):
-            self._require(f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name)
+            self._require(
+                f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name
+            )
         else:
             self._require(f"{place} is {known}", name)
             self._waiting.append((item, name, method_of))
@@ -173,7 +183,9 @@ class Guards:
         elif isinstance(item, _GENERATORS):
             self._generators.append((item, _random_state(item), name))
         elif id(item) in _UNREPEATABLE or (isinstance(item, Iterator) and not isinstance(item, io.IOBase)):
-            self._refuse(f"`{name}` gives something new each time; use it outside and pass the result in", name)
+            self._refuse(
+                f"`{name}` gives something new each time; use it outside and pass the result in", name
+            )
         elif isinstance(item, (set, bytearray)):
             self._require(f"{known(item)} == {known(copy.copy(item))}", name)
         elif isinstance(item, partial):
@@ -211,7 +223,9 @@ class Guards:
         known = self.namespace.name
         if isinstance(container, tuple):
             self._also(name, *container)
-        elif type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}:
+        elif (
+            type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}
+        ):
             self._require(f"{known(container)} == {known(container.copy())}", name)
         else:
             self._require(f"len({known(container)}) == {len(container)}", name)
@@ -268,7 +282,9 @@ class Guards:
                 self._require(f"len({known(own)}) == {len(own)}", "")
             done.add("")
         for cls in classes:  # operators, calls and indexing use these without naming them
-            wanted.update(name for name, item in vars(cls).items() if name.startswith("__") and callable(item))
+            wanted.update(
+                name for name, item in vars(cls).items() if name.startswith("__") and callable(item)
+            )
         if not is_class:
             wanted -= _NOT_CALLED_BY_USE
 

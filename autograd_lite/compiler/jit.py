@@ -52,7 +52,9 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise TypeError(f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it.")
+            raise TypeError(
+                f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it."
+            )
         update_wrapper(self, function, updated=())
         self._replays: list[Replay] = []  # the most recently used comes first
         self._obstacle: str | None = None

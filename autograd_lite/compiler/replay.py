@@ -70,7 +70,9 @@ class Replay:
         elif structure is not ...:
             self._require(f"type({name} := {place}) is {known(structure.kind)}")
             keys = structure.keys
-            self._require(f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}")
+            self._require(
+                f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}"
+            )
             for index, child in enumerate(structure.children):
                 self._unpack(child, f"{name}[{known(keys[index]) if keys else index}]", leaves)
         elif type(leaf := next(leaves)) is Variable:
@@ -112,7 +114,9 @@ class Replay:
         home = f"{value}._home"
         if id(state.value) in self._value_names:
             is_leaf = state.value.is_leaf
-            self._require(f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad")
+            self._require(
+                f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad"
+            )
             self._require(f"{value}.is_leaf is {is_leaf} and {value}.shape == {state.data.shape}")
         else:
             self._require(f"{home} is {known(state.home)} and {known(state.home)}.op is {known(state.op)}")
@@ -146,7 +150,11 @@ class Replay:
         if structure.keys is not None:
             return f"{known(structure.kind)}({{{', '.join(f'{known(k)}: {v}' for k, v in zip(structure.keys, items))}}})"
         listed = "".join(f"{item}, " for item in items)
-        return f"[{listed}]" if structure.kind is list else f"{'' if structure.kind is tuple else known(structure.kind)}({listed})"
+        return (
+            f"[{listed}]"
+            if structure.kind is list
+            else f"{'' if structure.kind is tuple else known(structure.kind)}({listed})"
+        )
 
     def _result(self, leaf: Any) -> str:
         known = self._known
@@ -178,10 +186,18 @@ class Replay:
         plan, miss, spare = executable.schedule, known(MISS), known(executable.spare_scratch)
         lines = ["try:"]
         for start in range(0, len(conditions), _CONDITIONS_IN_A_LINE):
-            lines.append(f"    if not ({' and '.join(conditions[start : start + _CONDITIONS_IN_A_LINE])}): return {miss}")
+            lines.append(
+                f"    if not ({' and '.join(conditions[start : start + _CONDITIONS_IN_A_LINE])}): return {miss}"
+            )
         lines += [f"except (LookupError, AttributeError, ValueError): return {miss}", *self._before]
-        lines += [f"o{n} = {known(np.empty)}({shape}, {known(dtype)})" for n, (shape, dtype) in enumerate(plan.allocations)]
-        objects = [*map(self._inputs.get, plan.program.inputs), *(f"o{n}" for n in range(len(plan.allocations)))]
+        lines += [
+            f"o{n} = {known(np.empty)}({shape}, {known(dtype)})"
+            for n, (shape, dtype) in enumerate(plan.allocations)
+        ]
+        objects = [
+            *map(self._inputs.get, plan.program.inputs),
+            *(f"o{n}" for n in range(len(plan.allocations))),
+        ]
         lines += [
             f"try: scratch = {spare}.pop()",
             f"except IndexError: scratch = {known(executable)}.new_scratch()",

@@ -52,14 +52,18 @@ class Recorder:
         variable = Variable(shape_of(result), dtype_of(result), op, tuple(args), params, kind=type(result))
         self.program.steps.append(variable)
         if len(self.program.steps) > MAX_STEPS:
-            self.give_up(f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body")
+            self.give_up(
+                f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body"
+            )
         return variable
 
     def variable_of(self, x: Array) -> Variable:
         if type(x) is not Traced or x.recorder is not self:
             return constant(concrete(x))
         if x.writes_seen != self.writes_to(x._data):
-            self.give_up("it reads an array that it changed through another view; assign through the array itself")
+            self.give_up(
+                "it reads an array that it changed through another view; assign through the array itself"
+            )
         return x.variable
 
     def writes_to(self, array: Array, more: int = 0) -> int:
@@ -127,7 +131,9 @@ class Traced(ArrayLike):
         if op is indexing.argwhere:
             recorder.give_up("the shape of an array depends on the data; select with np.where(mask, a, b)")
             return result
-        traced = Traced(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
+        traced = Traced(
+            recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result)
+        )
         if op is indexing.subscript:
             traced.parent = self, params["key"]
         return traced
@@ -165,7 +171,9 @@ class Traced(ArrayLike):
             np.copyto(self._data, concrete(new))
             return
         if self.recorder is not recorder:
-            recorder.give_up("it writes into an array that is not an argument; pass it as one, or keep it in a Value")
+            recorder.give_up(
+                "it writes into an array that is not an argument; pass it as one, or keep it in a Value"
+            )
         if np.can_cast(dtype_of(new), self.dtype, "same_kind"):
             new = broadcast_to(cast(new, self.dtype, copy=False), shape=self.shape)
         variable = recorder.variable_of(new)
@@ -176,7 +184,9 @@ class Traced(ArrayLike):
             if written.parent is None:
                 return
             written, key = written.parent
-            variable = recorder.record(indexing.replace, [written.variable, variable], {"key": key}, written._data)
+            variable = recorder.record(
+                indexing.replace, [written.variable, variable], {"key": key}, written._data
+            )
 
     def __setitem__(self, key: Any, part: Any) -> None:
         part = as_operand(part)
@@ -215,7 +225,9 @@ class Traced(ArrayLike):
             return astype(result, dtype=FLOAT64)  # unlike an operator, a ufunc gives a NumPy scalar
         return result
 
-    def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params) -> Any:
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params
+    ) -> Any:
         if any(issubclass(kind, Box) and kind is not Traced for kind in types):
             return NotImplemented
         if active_recorder() is not None:
@@ -235,7 +247,9 @@ class Traced(ArrayLike):
         return self._data
 
     def __bool__(self) -> bool:
-        return bool((self if self.dtype.kind == "b" else self != 0)._decided() if active_recorder() else self._data)
+        return bool(
+            (self if self.dtype.kind == "b" else self != 0)._decided() if active_recorder() else self._data
+        )
 
     def __index__(self) -> int:
         index = operator.index(self._data)
@@ -302,12 +316,20 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
     result = forward(*arrays)
     if recorder is None:
         return result
-    if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(result):
+    if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(
+        result
+    ):
         return Traced(recorder, result, recorder.record(Op(name, forward), variables, {}, result))
-    recorder.give_up(f"{name} writes into a plain array, or gives no single new one; write `a = a + b`, not `a += b`")
+    recorder.give_up(
+        f"{name} writes into a plain array, or gives no single new one; write `a = a + b`, not `a += b`"
+    )
     return result
 
 
 def is_real(x: Any) -> bool:
     """Whether `x` is an array or a NumPy scalar that compiled code can hold."""
-    return (type(x) is np.ndarray or issubclass(type(x), np.generic)) and x.dtype.kind in "fiub" and x.dtype.isnative
+    return (
+        (type(x) is np.ndarray or issubclass(type(x), np.generic))
+        and x.dtype.kind in "fiub"
+        and x.dtype.isnative
+    )

@@ -103,7 +103,9 @@ class Trace(Recorder):
         state = self.states.get(home)
         if state is None:
             if home.order < self._first_order:
-                self.give_up("its backward pass reaches a graph that was built before the call; build all of it inside")
+                self.give_up(
+                    "its backward pass reaches a graph that was built before the call; build all of it inside"
+                )
         elif not state.grad_touched:
             state.grad_touched, state.grad_read = True, reading
             if reading and (gradient := home.gradient()) is not None:
@@ -115,7 +117,9 @@ class Trace(Recorder):
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""
         leaves, self.argument_structure = take_apart((args, kwargs))
-        stand_ins = [self.new_input(leaf) if type(leaf) is float or is_real(leaf) else leaf for leaf in leaves]
+        stand_ins = [
+            self.new_input(leaf) if type(leaf) is float or is_real(leaf) else leaf for leaf in leaves
+        ]
         self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
         copies = put_together(self.argument_structure, stand_ins)
         pairs = list(zip(_containers((args, kwargs)), _containers(copies)))
@@ -141,7 +145,9 @@ class Trace(Recorder):
         for home, state in self.states.items():
             value = state.value
             if value._home is not home or home.op is not state.op or hooks_of(home) is not state.hooks:
-                self.give_up("it changes what an outside Value is tracked through; do that outside", self._where)
+                self.give_up(
+                    "it changes what an outside Value is tracked through; do that outside", self._where
+                )
             elif value._data is not self._inputs[state.data]:
                 state.new_data = self.variable_of(value._data)
             if state.grad_touched:
@@ -153,11 +159,15 @@ class Trace(Recorder):
             if (final := self.variable_of(traced)) is not variable:
                 self.program.updates[variable] = final
                 if not traced._data.flags.c_contiguous:
-                    self.give_up("it writes into an argument that is not contiguous; pass a copy", self._where)
+                    self.give_up(
+                        "it writes into an argument that is not contiguous; pass a copy", self._where
+                    )
         for description in self.results:
             sources = description.args if type(description) is Tracked else ()
             if any(type(s) is State and (s.new_data or s.data in self.program.updates) for s in sources):
-                self.give_up("it changes a Value that its tracked result depends on; .detach() that", self._where)
+                self.give_up(
+                    "it changes a Value that its tracked result depends on; .detach() that", self._where
+                )
 
     def _describe(self, leaf: Any) -> Any:
         if isinstance(leaf, Value):
@@ -166,7 +176,9 @@ class Trace(Recorder):
         if type(leaf) is Traced or is_real(leaf):
             return self.variable_of(leaf)
         if not isinstance(leaf, (int, float, str, bytes, np.dtype)):
-            self.give_up(f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts", self._where)
+            self.give_up(
+                f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts", self._where
+            )
         return leaf
 
     def _describe_value(self, value: Value) -> Any:
@@ -202,7 +214,9 @@ class Trace(Recorder):
             roots += [node for node in (value._node, value._home) if node is not None]
         for node in ancestry(roots, stop_at=lambda node: node.order < self._first_order):
             node.data, node.args = concrete(node.data), tuple(map(concrete, node.args))
-            node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
+            node.grad = (
+                Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
+            )
         self._inputs.clear()
 
     def _has_leaked(self, result: Any) -> bool:

@@ -35,10 +35,19 @@ def _field(code: Code, pointer: str, offset: int, dtype: np.dtype[np.generic] = 
 
 def input_table(program: Program) -> np.ndarray:
     """A row for each input: its type, and for an array its scalar type, flags, size in bytes, rank and shape."""
-    rows = np.zeros((len(program.inputs), 5 + max((each.ndim for each in program.inputs), default=0)), np.int64)
+    rows = np.zeros(
+        (len(program.inputs), 5 + max((each.ndim for each in program.inputs), default=0)), np.int64
+    )
     for row, each in zip(rows, program.inputs):
         flags = _C_CONTIGUOUS | _WRITEABLE * (each in program.updates)
-        fields = [id(each.kind), id(each.dtype.type), flags, each.size * each.dtype.itemsize, each.ndim, *each.shape]
+        fields = [
+            id(each.kind),
+            id(each.dtype.type),
+            flags,
+            each.size * each.dtype.itemsize,
+            each.ndim,
+            *each.shape,
+        ]
         row[: len(fields)] = fields
     return rows
 
@@ -51,7 +60,11 @@ def emit_input_checks(code: Code, program: Program, table: np.ndarray, arguments
         kind = _field(code, row, 0)
         code.fail_unless(_field(code, item, _TYPE).equals(kind))
         with code.only_if(kind.equals(id(np.ndarray))):
-            description, flags, ndim = code.load_pointer(item, _DESCRIPTION), _field(code, row, 16), _field(code, row, 32)
+            description, flags, ndim = (
+                code.load_pointer(item, _DESCRIPTION),
+                _field(code, row, 16),
+                _field(code, row, 32),
+            )
             code.fail_unless(
                 _field(code, description, _SCALAR_TYPE).equals(_field(code, row, 8))
                 & _field(code, description, _BYTE_ORDER, BYTE).differs(_SWAPPED)
@@ -75,8 +88,13 @@ def emit_input_checks(code: Code, program: Program, table: np.ndarray, arguments
 
 def _check_apart(code: Code, pointers: list[str], slot: int, own_row: np.ndarray) -> None:
     row = pointers[1]
-    is_other = code.value(f"icmp ne ptr {pointers[0]}, {code.offset('%objects', _FIRST_ITEM + 8 * slot)}", np.dtype(bool))
+    is_other = code.value(
+        f"icmp ne ptr {pointers[0]}, {code.offset('%objects', _FIRST_ITEM + 8 * slot)}", np.dtype(bool)
+    )
     either_written = ((_field(code, row, 16) | int(own_row[2])) & _WRITEABLE).differs(0)
     with code.only_if(is_other & either_written & _field(code, row, 0).equals(id(np.ndarray))):
-        mine, theirs = _field(code, _item(code, slot), _DATA), _field(code, code.load_pointer(pointers[0], 0), _DATA)
+        mine, theirs = (
+            _field(code, _item(code, slot), _DATA),
+            _field(code, code.load_pointer(pointers[0], 0), _DATA),
+        )
         code.fail_unless((mine + int(own_row[3]) <= theirs) | (theirs + _field(code, row, 24) <= mine))

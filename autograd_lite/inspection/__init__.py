@@ -1,0 +1,1 @@
+"""Tools for looking at a graph and its gradients."""

@@ -1,0 +1,1 @@
+"""Turns plain data into pictures and tables. Knows no Value."""

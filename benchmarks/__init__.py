@@ -1,0 +1,1 @@
+"""Times autograd_lite beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""What is timed. Each engine is imported inside its builder, so that no process loads two."""

@@ -1,0 +1,110 @@
+"""Runs each engine in a process of its own, checks that they agree, and times them in turns."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+ROUNDS, SECONDS_IN_A_ROUND, CHECKED_CALLS = 7, 0.1, 3
+SECONDS_TO_SETTLE = 0.15  # the last engine's threads spin for a while before they sleep
+
+
+class Work(NamedTuple):
+    call: Callable
+    """Does the work once, and returns its result."""
+    numbers: Callable = np.asarray
+    """Waits for a result, and gives it as an array."""
+
+
+class Case(NamedTuple):
+    """`ours` and `peers` map a name to a function that builds the Work. A peer may have several forms."""
+
+    name: str
+    ours: dict[str, Callable]
+    peers: dict[str, list[Callable]]
+    ratios: list[tuple[str, str]]
+    tolerance: float = 1e-9
+
+
+def _serve(connection):
+    while True:
+        work = connection.recv()()
+        start = time.perf_counter()
+        results = [np.array(work.numbers(work.call()), float).ravel()]
+        first_call = time.perf_counter() - start
+        results += [np.array(work.numbers(work.call()), float).ravel() for _ in range(CHECKED_CALLS - 1)]
+        connection.send((np.concatenate(results), first_call))
+        repeats = 1
+        while connection.recv():
+            seconds = _time(work, repeats)
+            while seconds < SECONDS_IN_A_ROUND / 2:
+                repeats = int(repeats * SECONDS_IN_A_ROUND / seconds)
+                seconds = _time(work, repeats)
+            connection.send(seconds / repeats)
+
+
+def _time(work, repeats):
+    call, start = work.call, time.perf_counter()
+    for _ in range(repeats):
+        result = call()
+    work.numbers(result)
+    return time.perf_counter() - start
+
+
+class Bench(ExitStack):
+    """Keeps one process for each form of each engine."""
+
+    def __init__(self):
+        super().__init__()
+        self._connections = {}
+
+    def _connection(self, key):
+        if key not in self._connections:
+            context = multiprocessing.get_context("spawn")
+            self._connections[key], theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            process.start()
+            theirs.close()
+            self.callback(process.kill)
+        return self._connections[key]
+
+    def measure(self, case):
+        """For each engine, in its fastest form: the median seconds for a call, and those of its first call."""
+        forms = {(name, 0): build for name, build in case.ours.items()}
+        forms |= {
+            (name, form): build for name, builds in case.peers.items() for form, build in enumerate(builds)
+        }
+        first_calls, expected = {}, None
+        for key, build in forms.items():
+            self._connection(key).send(build)
+            numbers, first_calls[key] = self._connection(key).recv()
+            expected = numbers if expected is None else expected
+            message = f"{key[0]} computes other numbers in: {case.name}"
+            atol = case.tolerance * np.abs(expected).max()
+            np.testing.assert_allclose(
+                numbers, expected, case.tolerance, atol, equal_nan=False, err_msg=message
+            )
+
+        times = {key: [] for key in forms}
+        for _ in range(ROUNDS):
+            for key in forms:
+                time.sleep(SECONDS_TO_SETTLE)
+                self._connection(key).send(True)
+                times[key].append(self._connection(key).recv())
+        results = {}
+        for key in forms:
+            self._connection(key).send(False)
+            measured = (statistics.median(times[key]), first_calls[key])
+            results[key[0]] = min(measured, results.get(key[0], measured))
+        return results
+
+
+def forms(build, *args, **choices):
+    """One form of a peer for each value of its one option."""
+    ((option, values),) = choices.items()
+    return [partial(build, *args, **{option: value}) for value in values]
