@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .engine.value import Value
 from .ops import activations, logspace, products
 from .ops.functions import as_operand
-from .ops.op import Array, dtype_of, shape_of
+from .ops.op import Array, Box, dtype_of
 from .ops.reductions import axes_of
 
 
 def _real(x: Any) -> Array:
+    if isinstance(x, Value):
+        return x
     x = as_operand(x)
     return x if dtype_of(x).kind == "f" else x * 1.0
 
@@ -114,14 +117,43 @@ def affine(x: Any, weight: Any, bias: Any) -> Any:
     >>> ag.affine([1.0, 2.0], [[3.0, 4.0]], [5.0])
     array([16.])
     """
-    x, weight, bias = as_operand(x), as_operand(weight), as_operand(bias)
-    shape = shape_of(weight)
-    if len(shape) != 2 or shape_of(x)[-1:] != shape[1:] or shape_of(bias) != shape[:1]:
+    x, weight, bias = asarray(x), asarray(weight), asarray(bias)
+    given, shape = x.shape, weight.shape
+    if len(shape) != 2 or not given or given[-1] != shape[1] or bias.shape != shape[:1]:
         raise ValueError(
-            f"An input of shape {shape_of(x)} does not fit a weight of shape {shape} and a bias of shape "
-            f"{shape_of(bias)}. They must be (..., inputs), (outputs, inputs) and (outputs,)."
+            f"An input of shape {given} does not fit a weight of shape {shape} and a bias of shape "
+            f"{bias.shape}. They must be (..., inputs), (outputs, inputs) and (outputs,)."
         )
     return products.affine(x, weight, bias)
+
+
+def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
+    """-log_softmax(logits)[row, labels[row]] for each row; or, given `scale`, their sum times that.
+
+    `nn.cross_entropy` builds on it, and takes more shapes.
+
+    >>> ag.cross_entropy([[0.0, 0.0], [1e17, 1e17]], [0, 1])
+    array([0.69314718, 0.69314718])
+    """
+    logits, labels = _real(logits), asarray(labels)
+    shape = logits.shape
+    if len(shape) != 2 or labels.shape != shape[:1]:
+        raise ValueError(
+            f"Logits of shape {shape} need one label for each row, not labels of shape {labels.shape}."
+        )
+    numbers = labels
+    if labels.dtype.kind not in "iu":
+        with np.errstate(invalid="ignore"):
+            numbers = labels.astype(np.intp)
+    # As unsigned integers, negative labels are too large as well.
+    if shape[0] and (
+        numbers.astype(np.uintp).max() >= shape[1] or (numbers is not labels and (numbers != labels).any())
+    ):
+        bad = next(label for label in labels.tolist() if label not in range(shape[1]))
+        raise ValueError(
+            f"{bad} is not a class label. With {shape[1]} classes, use whole numbers from 0 to {shape[1] - 1}."
+        )
+    return logspace.cross_entropy(logits, numbers, scale=scale)
 
 
 def asarray(x: Any) -> Any:
@@ -130,5 +162,7 @@ def asarray(x: Any) -> Any:
     >>> ag.asarray([1, 2]), ag.asarray([Value(1.0), 2.0])
     (array([1, 2]), Value(data=[1., 2.]))
     """
+    if type(x) is not ndarray and isinstance(x, Box):
+        return x
     x = as_operand(x)
-    return x if hasattr(x, "shape") else np.asarray(x)
+    return np.asarray(x) if type(x) is float or type(x) is int else x

@@ -9,12 +9,13 @@ import numpy as np
 import autograd_lite as ag
 
 
-def _reduce(losses: Any, reduction: str, sign: int = 1) -> Any:
+def _scale(reduction: str, count: int) -> float | None:
+    """What the sum of the losses is multiplied by, or None if they are not summed."""
     if reduction == "mean":
-        return losses.sum() / (sign * losses.size)
+        return 1 / count if count else np.nan
     if reduction not in ("sum", "none"):
         raise ValueError(f"Unknown reduction {reduction!r}. Use 'mean', 'sum' or 'none'.")
-    return sign * (losses.sum() if reduction == "sum" else losses)
+    return 1.0 if reduction == "sum" else None
 
 
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
@@ -31,7 +32,8 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
         )
     if target.dtype.kind != "f" and input.dtype.kind == "f":
         target = target.astype(input.dtype)
-    return _reduce(np.square(input - target), reduction)
+    losses, scale = np.square(input - target), _scale(reduction, input.size)
+    return losses if scale is None else losses.sum() * scale
 
 
 def cross_entropy(input: Any, target: Any, *, reduction: str = "mean") -> Any:
@@ -44,27 +46,14 @@ def cross_entropy(input: Any, target: Any, *, reduction: str = "mean") -> Any:
     0.6931
     """
     input, target = ag.asarray(input), ag.asarray(target)
-    shape = input.shape
+    shape, scale = input.shape, _scale(reduction, target.size)
+    if len(shape) == 2:
+        return ag.cross_entropy(input, target, scale)
     axis = 0 if len(shape) == 1 else 1
     if not shape or target.shape != shape[:axis] + shape[axis + 1 :]:
         raise ValueError(
             f"cross_entropy got logits of shape {shape} and targets of shape {target.shape}. "
-            "For logits of shape (batch, classes), give one class number for each row."
+            "The targets need the shape of the logits, less the class axis."
         )
-    labels = _class_numbers(target, shape[axis])
-    index = list(np.indices(target.shape, sparse=True)) if len(shape) != 2 else [np.arange(shape[0])]
-    index.insert(axis, labels)
-    return _reduce(ag.log_softmax(input, axis)[tuple(index)], reduction, sign=-1)
-
-
-def _class_numbers(target: Any, classes: int) -> Any:
-    target = target.data if isinstance(target, ag.Value) else target
-    valid = (target >= 0) & (target < classes)
-    if ag.asarray(target).dtype.kind == "f":
-        valid = valid & (target == np.floor(target))
-    if not np.all(valid):
-        bad = np.asarray(target)[~np.asarray(valid)].flat[0]
-        raise ValueError(
-            f"{bad} is not a class label. With {classes} classes, use whole numbers from 0 to {classes - 1}."
-        )
-    return ag.asarray(target).astype(np.intp, copy=False)
+    losses = ag.cross_entropy(np.moveaxis(input, axis, -1).reshape(-1, shape[axis]), target.ravel(), scale)
+    return losses.reshape(target.shape) if scale is None else losses

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
+
+State = tuple[ag.Value, ...]
+
+# On fewer elements than this, a NumPy call costs more than its arithmetic.
+_LARGEST_BUNDLED = 1 << 13
 
 
 def _check_range(name: str, number: float, below: float = np.inf) -> None:
@@ -15,12 +21,36 @@ def _check_range(name: str, number: float, below: float = np.inf) -> None:
         raise ValueError(f"{name} must be at least 0 and less than {below}, but is {number}.")
 
 
+class _Bundle:
+    """Parameters that are updated as one long vector, and their state: scalars, and vectors of that length."""
+
+    def __init__(self, parameters: list[ag.Value], state: State) -> None:
+        edges = pairwise(accumulate((parameter.size for parameter in parameters), initial=0))
+        self.parameters, self.state = tuple(parameters), state
+        self.layout = tuple(
+            (parameter, slice(*ends), parameter.shape) for parameter, ends in zip(parameters, edges)
+        )
+
+    def part(self, parameters: list[ag.Value]) -> _Bundle:
+        """A bundle of some of the parameters, which goes on from their share of the state."""
+        chosen = set(parameters)
+        places = [place for parameter, place, _ in self.layout if parameter in chosen]
+        state = [
+            np.concatenate([each[place] for place in places]) if each.shape else each for each in self.state
+        ]
+        return _Bundle(parameters, tuple(map(ag.array, state)))
+
+
+def _joined(arrays: list[Any]) -> Any:
+    return np.ravel(arrays[0]) if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+
+
 class Optimizer:
-    """The base of all optimizers. A subclass defines `update`.
+    """The base of all optimizers. A subclass defines `descent`, and `new_state` if it needs any.
 
     >>> class SignDescent(nn.Optimizer):
-    ...     def update(self, parameter, gradient, lr):
-    ...         parameter.data -= lr * np.sign(gradient)
+    ...     def descent(self, gradient, state, lr):
+    ...         return lr * np.sign(gradient)
     >>> w = nn.Parameter(3.0)
     >>> (w * w).backward()
     >>> SignDescent([w], lr=0.5).step()
@@ -31,7 +61,7 @@ class Optimizer:
     def __init__(self, params: Iterable[ag.Value], lr: float, weight_decay: float = 0.0) -> None:
         if isinstance(params, ag.Value) or not np.iterable(params):
             raise TypeError("An optimizer needs a list of parameters. Pass model.parameters(), or [w].")
-        self.params = list(dict.fromkeys(self._checked(each) for each in params))
+        self.params = tuple(dict.fromkeys(self._checked(each) for each in params))
         if not self.params:
             raise ValueError(
                 "The optimizer got no parameters. Keep a model's weights in nn.Parameter attributes."
@@ -40,6 +70,15 @@ class Optimizer:
         self.weight_decay = weight_decay
         self._lr = ag.array(0.0)
         self.lr = lr
+        groups: dict[Any, list[ag.Value]] = {}
+        for parameter in self.params:
+            groups.setdefault(
+                parameter.dtype if parameter.size <= _LARGEST_BUNDLED else id(parameter), []
+            ).append(parameter)
+        self._bundles = tuple(
+            _Bundle(group, self.new_state(sum(each.size for each in group), group[0].dtype))
+            for group in groups.values()
+        )
 
     @staticmethod
     def _checked(parameter: Any) -> ag.Value:
@@ -67,19 +106,36 @@ class Optimizer:
             parameter.grad = None
 
     def step(self) -> None:
-        """Update each parameter that the last backward passes reached."""
-        lr = self.lr
-        for parameter in self.params:
-            if parameter.has_grad and parameter.requires_grad:
-                gradient = parameter.grad
-                if self.weight_decay:
-                    gradient = gradient + self.weight_decay * parameter.data
-                self.update(parameter, gradient, lr)
+        """Update each parameter that has a gradient and is not frozen."""
+        lr = self._lr.data
+        for bundle in self._bundles:
+            active = [each for each in bundle.parameters if each.has_grad and each.requires_grad]
+            if not active:
+                continue
+            if len(active) < len(bundle.parameters):
+                bundle = self._split(bundle, active)
+            gradient = _joined([each.grad for each in active])
+            if self.weight_decay:
+                gradient = gradient + self.weight_decay * _joined([each.data for each in active])
+            descent = self.descent(gradient, bundle.state, lr)
+            for parameter, place, shape in bundle.layout:
+                parameter.data -= descent[place].reshape(shape)
         ag.release_earlier_graphs(self.params)
 
-    def update(self, parameter: ag.Value, gradient: Any, lr: float) -> None:
-        """Change `parameter.data` by one step."""
-        raise NotImplementedError(f"{type(self).__name__} has no update method. Define one.")
+    def _split(self, bundle: _Bundle, active: list[ag.Value]) -> _Bundle:
+        """Parameters that miss a step keep their state, so from then on they go their own way."""
+        stepping = set(active)
+        parts = bundle.part(active), bundle.part([each for each in bundle.parameters if each not in stepping])
+        self._bundles = (*(each for each in self._bundles if each is not bundle), *parts)
+        return parts[0]
+
+    def new_state(self, size: int, dtype: Any) -> State:
+        """What is remembered between steps for a vector of parameters: scalars, and vectors of that size."""
+        return ()
+
+    def descent(self, gradient: Any, state: State, lr: float) -> Any:
+        """What to subtract from a vector of parameters. It may change `state`, but not `gradient`."""
+        raise NotImplementedError(f"{type(self).__name__} has no descent method. Define one.")
 
 
 class SGD(Optimizer):
@@ -107,24 +163,18 @@ class SGD(Optimizer):
         if nesterov and (not momentum or dampening):
             raise ValueError("Nesterov's method needs momentum above 0 and no dampening.")
         self.momentum, self.dampening, self.nesterov = momentum, dampening, nesterov
-        self.state: dict[ag.Value, tuple[ag.Value, ag.Value]] = {}
-        if momentum:
-            for parameter in self.params:
-                self._state_of(parameter)
 
-    def _state_of(self, parameter: ag.Value) -> tuple[ag.Value, ag.Value]:
-        if parameter not in self.state:
-            self.state[parameter] = ag.array(0.0), np.zeros_like(parameter)
-        return self.state[parameter]
+    def new_state(self, size: int, dtype: Any) -> State:
+        return ag.array(0.0), ag.zeros(size, dtype)
 
-    def update(self, parameter: ag.Value, gradient: Any, lr: float) -> None:
+    def descent(self, gradient: Any, state: State, lr: float) -> Any:
         if self.momentum:
-            started, velocity = self._state_of(parameter)
+            started, velocity = state
             velocity.data *= self.momentum
             velocity.data += (1 - self.dampening * started.data) * gradient if self.dampening else gradient
             started.data = 1.0
             gradient = gradient + self.momentum * velocity.data if self.nesterov else velocity.data
-        parameter.data -= lr * gradient
+        return lr * gradient
 
 
 class Adam(Optimizer):
@@ -151,16 +201,23 @@ class Adam(Optimizer):
             _check_range("Each beta", beta, below=1)
         _check_range("eps", eps)
         self.betas, self.eps = betas, eps
-        self.state = {p: (ag.array(0.0), np.zeros_like(p), np.zeros_like(p)) for p in self.params}
 
-    def update(self, parameter: ag.Value, gradient: Any, lr: float) -> None:
-        steps, first, second = self.state[parameter]
+    def new_state(self, size: int, dtype: Any) -> State:
+        return ag.array(0.0), ag.zeros(size, dtype), ag.zeros(size, dtype)
+
+    def descent(self, gradient: Any, state: State, lr: float) -> Any:
         beta1, beta2 = self.betas
-        steps.data = count = steps.data + 1
-        mean, mean_square = first.data, second.data
-        mean += (1 - beta1) * (gradient - mean)
-        mean_square += (1 - beta2) * (gradient * gradient - mean_square)
-        first.data, second.data = mean, mean_square
-        # Both means start at zero. Correcting for that in the scalars saves two passes over the arrays.
-        root = (1 - beta2**count) ** 0.5
-        parameter.data -= (lr * root / (1 - beta1**count)) * mean / (np.sqrt(mean_square) + self.eps * root)
+        state[0].data = count = state[0].data + 1
+        # The running means are kept without their factors 1 - beta, and start at zero. Correcting for
+        # both in the scalars saves four passes over the arrays.
+        total, total_square = state[1].data, state[2].data
+        total *= beta1
+        total += gradient
+        total_square *= beta2
+        total_square += gradient * gradient
+        root = ((1 - beta2**count) / (1 - beta2)) ** 0.5
+        descent = np.sqrt(total_square)
+        descent += self.eps * root
+        descent = total / descent
+        descent *= lr * root * (1 - beta1) / (1 - beta1**count)
+        return descent

@@ -56,7 +56,7 @@ class Executable:
 
     def __init__(self, schedule: Schedule, arguments: set[Variable]) -> None:
         self.schedule = schedule
-        self.spare_scratch: list[np.ndarray] = []  # each thread in a call holds one block
+        self.spare_workspaces: list[tuple[np.ndarray, ...]] = []  # each thread in a call holds one
         target = host()
         self._driver = driver = Driver(schedule, target.machine)
 
@@ -90,9 +90,12 @@ class Executable:
             stages += [partial(_call_numpy, call), entry]
         self.run = stages[0] if len(stages) == 1 else lambda objects: any(stage(objects) for stage in stages)
 
-    def new_scratch(self) -> np.ndarray:
-        block = np.empty(self.schedule.scratch_bytes + 2 * ALIGNMENT, np.uint8)
-        return block[-block.ctypes.data % ALIGNMENT :]
+    def new_workspace(self) -> tuple[np.ndarray, ...]:
+        """What a call needs only while it lasts: the scratch block, and the arrays that carry out scalars."""
+        plan = self.schedule
+        block = np.empty(plan.scratch_bytes + 2 * ALIGNMENT, np.uint8)
+        packs = [np.empty(*plan.allocations[place]) for place in plan.scalar_packs.values()]
+        return block[-block.ctypes.data % ALIGNMENT :], *packs
 
 
 def _array(view: View, objects: Objects) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a recording assumes about the world outside the function, as Python conditions.
 
 It follows names: from the function's globals, closures, defaults and arguments, through each
-attribute whose name occurs in code met on the way, and through all entries of lists and dicts.
+attribute whose name occurs in the code that runs, and through all entries of lists and dicts.
 """
 
 from __future__ import annotations
@@ -14,15 +14,16 @@ import os
 import random
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.storage import same_bits
+from ..engine.storage import is_immutable, owner_of, same_bits
 from ..engine.value import Value
 from ..ops.op import OPS, Op
 from .traced import concrete
@@ -33,7 +34,7 @@ MAX_ARRAY_BYTES = 1 << 20
 
 _PLAIN = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
 _LIBRARIES = {"autograd_lite", "numpy", "scipy", *sys.stdlib_module_names} - {"__main__"}
-_LOOKUPS_BY_STRING = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+_LOOKUPS_BY_STRING = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _NOT_CALLED_BY_USE = {"__init__", "__new__", "__repr__", "__str__", "__init_subclass__", "__post_init__"}
 _CLOCKS = [
     getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")
@@ -44,17 +45,17 @@ _UNREPEATABLE = {
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
-class Namespace(dict[str, Any]):
+class Namespace:
     """The objects that generated code refers to."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self.objects: dict[str, Any] = {}
         self._names: dict[int, str] = {}
 
     def name(self, item: Any) -> str:
         if id(item) not in self._names:
             self._names[id(item)] = f"_{len(self._names)}"
-            self[self._names[id(item)]] = item
+            self.objects[self._names[id(item)]] = item
         return self._names[id(item)]
 
 
@@ -83,18 +84,17 @@ def _random_state(generator: Any) -> str:
 
 
 def _in_library(module_name: Any) -> bool:
-    return str(module_name).partition(".")[0] in _LIBRARIES
+    return str(module_name).partition(".")[0] in _LIBRARIES or str(module_name).startswith("namedtuple_")
 
 
-def _nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from _nested_code(each)
+def _closure(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # a cell may still be empty
+            yield name, cell, cell.cell_contents
 
 
 class Guards:
-    """Taken before the call, so that what the call itself changes shows afterwards."""
+    """What a piece of code can reach is noted just before it first runs, so that what it changes shows afterwards."""
 
     def __init__(self, function: Callable[..., Any], arguments: list[Any]) -> None:
         self.namespace = Namespace()
@@ -110,15 +110,46 @@ class Guards:
         self._waiting: deque[tuple[Any, str, type | None]] = deque(
             (each, "", None) for each in (function, *arguments)
         )
-        while self._waiting and len(self.conditions) <= MAX_CONDITIONS:
-            while self._waiting and len(self.conditions) <= MAX_CONDITIONS:
-                self._visit(*self._waiting.popleft())
-            for owner, done in self._owners:
-                self._follow_attributes(owner, done)
-        if len(self.conditions) > MAX_CONDITIONS:
-            self._refuse(
-                f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", ""
-            )
+        self._functions: defaultdict[int, list[tuple[FunctionType, type | None]]] = defaultdict(list)
+        self._ran: dict[int, CodeType] = {}
+        # A debugger or a coverage tool keeps the trace hook. Then all that could run counts as running.
+        self._can_watch = sys.gettrace() is None
+        self._walk()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Follow the names of each function that runs inside the block."""
+        if not self._can_watch:
+            yield
+            return
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(None)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        if id(frame.f_code) not in self._ran:
+            code = self._ran[id(frame.f_code)] = frame.f_code
+            if not _in_library(frame.f_globals.get("__name__")):
+                functions = self._functions.pop(id(code), [])
+                for function, method_of in functions:
+                    self._open(function, method_of)
+                if not functions:
+                    self._read_names(code, frame.f_globals, None)
+                self._walk()
+
+    def _walk(self) -> None:
+        while len(self.conditions) <= MAX_CONDITIONS:
+            if not self._waiting:
+                for owner, done in self._owners:
+                    self._follow_attributes(owner, done)
+                if not self._waiting:
+                    return
+            self._visit(*self._waiting.popleft())
+        self._refuse(
+            f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", ""
+        )
 
     def line_of(self, name: str) -> str:
         """The line that writes to `name`, or else the first that mentions it."""
@@ -141,7 +172,7 @@ class Guards:
     def first_broken(self) -> Condition | None:
         for condition in self.conditions:
             try:
-                if not eval(condition.source, self.namespace):
+                if not eval(condition.source, self.namespace.objects):
                     return condition
             except (LookupError, AttributeError, ValueError):
                 return condition
@@ -208,10 +239,9 @@ class Guards:
                 self._owners.append((item, set()))
 
     def _visit_array(self, array: np.ndarray, name: str) -> None:
-        owner = array if array.base is None else array.base
         known = self.namespace.name
-        if type(owner) is np.ndarray and owner.flags.owndata and not owner.flags.writeable:
-            self._require(f"not {known(owner)}.flags.writeable", name)
+        if is_immutable(array):
+            self._require(f"not {known(owner_of(array))}.flags.writeable", name)
         elif array.dtype == object:
             self._visit_entries(array.flat, name)
         elif array.nbytes > MAX_ARRAY_BYTES:
@@ -234,34 +264,38 @@ class Guards:
                 self._also(name, key)
 
     def _visit_function(self, function: FunctionType, name: str, method_of: type | None) -> None:
-        known = self.namespace.name
-        in_library = _in_library(function.__globals__.get("__name__"))
-        for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            try:
-                contents = cell.cell_contents
-            except ValueError:  # not yet assigned
-                continue
-            if in_library:  # a wrapper, such as the one that ag.grad returns
-                self._also(name, contents)
-            else:
-                self._pin(f"{known(cell)}.cell_contents", contents, variable)
-        if in_library:
+        if _in_library(function.__globals__.get("__name__")):  # perhaps a wrapper, such as ag.grad returns
+            self._also(name, *(contents for _, _, contents in _closure(function)))
             return
-        self._also(name, function.__defaults__, function.__kwdefaults__)
         if vars(function):
             self._owners.append((function, set()))
-        names: dict[str, None] = {}
-        for code in _nested_code(function.__code__):
-            self._code.append(code)
-            names |= dict.fromkeys(code.co_names)
-        self._names |= names
-        if names.keys() & _LOOKUPS_BY_STRING:
+        if self._can_watch and id(function.__code__) not in self._ran:
+            self._functions[id(function.__code__)].append((function, method_of))
+        else:
+            self._open(function, method_of)
+
+    def _open(self, function: FunctionType, method_of: type | None) -> None:
+        self._read_names(function.__code__, function.__globals__, method_of)
+        for name, cell, contents in _closure(function):
+            self._pin(f"{self.namespace.name(cell)}.cell_contents", contents, name)
+        self._also(function.__name__, function.__defaults__, function.__kwdefaults__)
+
+    def _read_names(self, code: CodeType, variables: dict[str, Any], method_of: type | None) -> None:
+        self._code.append(code)
+        self._names |= dict.fromkeys(code.co_names)
+        if _LOOKUPS_BY_STRING.intersection(code.co_names):
             self._looks_up_by_string.add(method_of)
-        for each in names:
-            if each in function.__globals__:
-                self._pin(f"{known(function.__globals__)}[{each!r}]", function.__globals__[each], each)
-            elif each in sys.modules:  # imported inside the function
-                self._also(each, sys.modules[each])
+        for name in code.co_names:
+            if isinstance(variables.get(name), ModuleType):
+                self._also(name, variables[name])
+            elif name in variables:
+                self._pin(f"{self.namespace.name(variables)}[{name!r}]", variables[name], name)
+            elif name in sys.modules:  # imported inside the function
+                self._also(name, sys.modules[name])
+        for inner in code.co_consts:
+            if isinstance(inner, CodeType):
+                self._ran[id(inner)] = inner
+                self._read_names(inner, variables, method_of)
 
     def _follow_attributes(self, owner: Any, done: set[str]) -> None:
         known = self.namespace.name
@@ -281,27 +315,30 @@ class Guards:
             if "" not in done and own:
                 self._require(f"len({known(own)}) == {len(own)}", "")
             done.add("")
-        for cls in classes:  # operators, calls and indexing use these without naming them
-            wanted.update(
-                name for name, item in vars(cls).items() if name.startswith("__") and callable(item)
-            )
         if not is_class:
             wanted -= _NOT_CALLED_BY_USE
+        for cls in (
+            classes if "__" not in done else ()
+        ):  # operators, calls and indexing use these without naming them
+            special = {name for name in vars(cls) if name.startswith("__")} - (
+                set() if is_class else _NOT_CALLED_BY_USE
+            )
+            self._also("", *(vars(cls)[name] for name in special if callable(vars(cls)[name])), method_of=cls)
+        done.add("__")
 
         for name in wanted - done:
-            cls = next((cls for cls in classes if name in vars(cls)), None)
             if name in own:
                 self._pin(f"{known(own)}[{name!r}]", own[name], name)
-            elif cls is None:
+                done.add(name)
                 continue
-            elif type(member := vars(cls)[name]) is MemberDescriptorType:
-                if not is_class and hasattr(owner, name):
+            for cls in (cls for cls in classes if name in vars(cls)):  # super() may reach any of them
+                done.add(name)
+                if type(member := vars(cls)[name]) is not MemberDescriptorType:
+                    if hasattr(owner, "__dict__") and not is_class and not isinstance(member, property):
+                        self._require(f"len({known(own)}) == {len(own)}", name)  # an attribute could hide it
+                    self._pin(f"{known(self._class_dict(cls))}[{name!r}]", member, name, method_of=cls)
+                elif not is_class and hasattr(owner, name):
                     self._pin(f"{known(owner)}.{name}", getattr(owner, name), name)
-            else:
-                if own and not name.startswith("__"):
-                    self._require(f"{name!r} not in {known(own)}", name)
-                self._pin(f"{known(self._class_dict(cls))}[{name!r}]", member, name, method_of=cls)
-            done.add(name)
 
     def _class_dict(self, cls: type) -> Mapping[str, Any]:
         found: Mapping[str, Any] = self._seen.setdefault(-id(cls), vars(cls))

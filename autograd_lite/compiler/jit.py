@@ -67,7 +67,7 @@ class Compiled:
             return self.__wrapped__(*args, **kwargs)
         replays = self._replays
         for replay in replays:
-            result = replay.call(args, kwargs)
+            result = replay.call(args, kwargs, mode.lowest_tracked_level)
             if result is not MISS:
                 if replay is not replays[0]:
                     self._replays = [replay, *(other for other in replays if other is not replay)]
@@ -89,7 +89,7 @@ class Compiled:
                 return self.__wrapped__(*args, **kwargs)
         with _recording:
             for replay in self._replays:  # another thread may have been recording
-                if (result := replay.call(args, kwargs)) is not MISS:
+                if (result := replay.call(args, kwargs, current_mode().lowest_tracked_level)) is not MISS:
                     return result
             if self._obstacle is None:
                 return self._record(args, kwargs, leaves)
@@ -98,12 +98,14 @@ class Compiled:
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Any:
         function = self.__wrapped__
         guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
-        where = guards.line_of("")
-        trace = Trace(where)
-        trace.obstacle = guards.obstacle
-        result = trace.run(function, args, kwargs)
+        trace = Trace()
+        with guards.watching():
+            result = trace.run(function, args, kwargs)
 
-        obstacle = trace.obstacle or guards.drew_random_numbers()
+        where = guards.line_of("")
+        obstacle = guards.obstacle or trace.obstacle or guards.drew_random_numbers()
+        if obstacle is None and trace.objection is not None:
+            obstacle = f"{trace.objection} ({where})"
         if obstacle is None:
             broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
             changed_before, self._changed_outside = self._changed_outside, trace.leaked or broken is not None

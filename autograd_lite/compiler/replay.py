@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graph import RELEASED, Node, Notes
+from ..engine.graph import RELEASED, Node
 from ..engine.modes import is_grad_enabled
 from ..engine.value import Value, constant, from_node
 from .executable import Executable
@@ -28,13 +28,14 @@ _CONDITIONS_IN_A_LINE = 200
 
 
 def _spent(data: Any, label: str | None) -> Value:
-    node = Node(RELEASED, (), None, data)
-    node.notes = Notes(label, differentiated=True)
-    return from_node(node, 0)
+    value = from_node(Node(RELEASED, (), None, data), 0)
+    if label is not None:
+        value.label = label
+    return value
 
 
 class Replay:
-    """`call(args, kwargs)` gives the function's result, or MISS."""
+    """`call(args, kwargs, no_grad)` gives the function's result, or MISS."""
 
     def __init__(self, trace: Trace, guards: Guards) -> None:
         self._trace, self._known = trace, guards.namespace.name
@@ -43,7 +44,7 @@ class Replay:
         self._value_names: dict[int, str] = {}
         self._before: list[str] = []
 
-        self._require(f"{self._known(is_grad_enabled)}() is {is_grad_enabled()}")
+        self._require("not no_grad" if is_grad_enabled() else "no_grad")
         self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments))
         self._unpack(trace.argument_structure.children[1], "kwargs", arguments)
         array_arguments = set(self._inputs)
@@ -55,8 +56,8 @@ class Replay:
         self.executable = Executable(schedule(simplify(trace.program)), array_arguments)
         self.source = self._source(commits, result)
         scope: dict[str, Any] = {}
-        exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace, scope)
-        self.call: Callable[[tuple[Any, ...], dict[str, Any]], Any] = scope["replay"]
+        exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace.objects, scope)
+        self.call: Callable[..., Any] = scope["replay"]
         del self._trace, self._inputs
 
     def _require(self, condition: str) -> None:
@@ -68,7 +69,10 @@ class Replay:
         if structure is None:
             self._require(f"{place} is None")
         elif structure is not ...:
-            self._require(f"type({name} := {place}) is {known(structure.kind)}")
+            if place in ("args", "kwargs"):
+                name = place
+            else:
+                self._require(f"type({name} := {place}) is {known(structure.kind)}")
             keys = structure.keys
             self._require(
                 f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}"
@@ -183,36 +187,32 @@ class Replay:
 
     def _source(self, commits: list[str], result: str) -> str:
         known, executable, conditions = self._known, self.executable, self._conditions
-        plan, miss, spare = executable.schedule, known(MISS), known(executable.spare_scratch)
+        plan, miss, spare = executable.schedule, known(MISS), known(executable.spare_workspaces)
         lines = ["try:"]
         for start in range(0, len(conditions), _CONDITIONS_IN_A_LINE):
             lines.append(
                 f"    if not ({' and '.join(conditions[start : start + _CONDITIONS_IN_A_LINE])}): return {miss}"
             )
         lines += [f"except (LookupError, AttributeError, ValueError): return {miss}", *self._before]
+
+        allocated = [f"o{place}" for place in range(len(plan.allocations))]
+        packs = [allocated[place] for place in plan.scalar_packs.values()]
+        for name, (shape, dtype) in zip(allocated, plan.allocations):
+            if name not in packs:
+                lines.append(f"{name} = {known(np.empty)}({shape}, {known(dtype)})")
+        objects = [*(self._inputs[each] for each in plan.program.inputs), *allocated, "scratch"]
         lines += [
-            f"o{n} = {known(np.empty)}({shape}, {known(dtype)})"
-            for n, (shape, dtype) in enumerate(plan.allocations)
+            f"try: workspace = {spare}.pop()",
+            f"except IndexError: workspace = {known(executable)}.new_workspace()",
+            f"{', '.join(['scratch', *packs])}, = workspace",
+            f"if {known(executable.run)}(({', '.join(objects)},)): {spare}.append(workspace); return {miss}",
         ]
-        objects = [
-            *map(self._inputs.get, plan.program.inputs),
-            *(f"o{n}" for n in range(len(plan.allocations))),
-        ]
-        lines += [
-            f"try: scratch = {spare}.pop()",
-            f"except IndexError: scratch = {known(executable)}.new_scratch()",
-            f"failed = {known(executable.run)}(({''.join(f'{each}, ' for each in objects)}scratch,))",
-            f"{spare}.append(scratch)",
-            f"if failed: return {miss}",
-        ]
-        listed: set[int] = set()
         for number, (output, (place, index)) in enumerate(zip(self._trace.program.outputs, plan.places)):
-            if index is None:
-                lines.append(f"r{number} = o{place}")
-            elif output.kind in (float, int, bool):
-                lines += [] if place in listed else [f"l{place} = o{place}.tolist()"]
-                listed.add(place)
-                lines.append(f"r{number} = l{place}[{index}]")
-            else:
-                lines.append(f"r{number} = o{place}[{index}{', ...' if output.kind is np.ndarray else ''}]")
-        return "def replay(args, kwargs):\n    " + "\n    ".join([*lines, *commits, f"return {result}"])
+            read = f"o{place}" if index is None else f"o{place}[{index}]"
+            if output.kind in (float, int, bool):
+                read = f"o{place}.item({index})"
+            elif index is not None and output.kind is np.ndarray:
+                read = f"{known(np.array)}({read})"
+            lines.append(f"r{number} = {read}")
+        lines += [f"{spare}.append(workspace)", *commits, f"return {result}"]
+        return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join(lines)

@@ -52,13 +52,15 @@ Kernel = Loop | Call
 
 @dataclass(slots=True)
 class Schedule:
-    """A call is given the inputs, then one new array for each entry of `allocations`, then the scratch block."""
+    """A call is given the inputs, then one array for each entry of `allocations`, then the scratch block."""
 
     program: Program
     kernels: list[Kernel] = field(default_factory=list)
     allocations: list[tuple[Shape, np.dtype[Any]]] = field(default_factory=list)
     places: list[tuple[int, int | None]] = field(default_factory=list)
     """For each output, its allocation and, for a scalar, its index there."""
+    scalar_packs: dict[np.dtype[Any], int] = field(default_factory=dict)
+    """The allocation that holds the scalar outputs of each dtype."""
     scratch_bytes: int = 0
 
 
@@ -209,13 +211,13 @@ class _Scheduler:
         return buffer if in_order and buffer.nbytes == variable.size * view.dtype.itemsize else None
 
     def _deliver_outputs(self, program: Program) -> None:
-        allocations, packs = self.schedule.allocations, dict[Any, int]()
+        allocations, packs = self.schedule.allocations, self.schedule.scalar_packs
         for output in program.outputs:
             index = None
             if output.shape:
                 place = len(allocations)
                 allocations.append((output.shape, output.dtype))
-            else:  # scalars share one array for each dtype
+            else:
                 place = packs.setdefault(output.dtype, len(allocations))
                 if place == len(allocations):
                     allocations.append(((0,), output.dtype))

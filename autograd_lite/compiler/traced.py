@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.debugging import users_line
 from ..engine.dispatch import ArrayLike
 from ..engine.modes import current_mode
-from ..engine.storage import snapshot
+from ..engine.storage import owner_of, snapshot
 from ..engine.trees import map_leaves, put_together, take_apart
 from ..ops import indexing
 from ..ops.arithmetic import astype, cast, stop_gradient
@@ -33,10 +33,10 @@ class Recorder:
         self.alive = 0
         self._writes: dict[int, int] = {}
 
-    def give_up(self, reason: str, line: str | None = None) -> None:
+    def give_up(self, reason: str) -> None:
         """From here on the call just computes."""
         if self.obstacle is None:
-            self.obstacle = f"{reason} ({line or users_line()})"
+            self.obstacle = f"{reason} ({users_line()})"
 
     def new_input(self, concrete: Array) -> Traced:
         variable = Variable(shape_of(concrete), dtype_of(concrete), kind=type(concrete))
@@ -70,7 +70,7 @@ class Recorder:
         """How often the memory under `array` has been written to."""
         if type(array) is not np.ndarray:
             return 0
-        owner = id(array if array.base is None else array.base)
+        owner = id(owner_of(array))
         if more:
             self._writes[owner] = self._writes.get(owner, 0) + more
         return self._writes.get(owner, 0)

@@ -61,13 +61,13 @@ class Tracked(NamedTuple):
 class Trace(Recorder):
     """Also the engine's Watcher: it slips a Traced into each Value just before the call uses it."""
 
-    def __init__(self, where: str) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
         self.results: list[Any] = []
         self.leaked = False
-        self._where = where
+        self.objection: str | None = None  # an obstacle that belongs to no single line
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Traced] = {}
         self._met: dict[int, Value] = {}
@@ -131,7 +131,7 @@ class Trace(Recorder):
         finally:
             now, structure = take_apart(copies)
             if structure != self.argument_structure or any(a is not b for a, b in zip(now, stand_ins)):
-                self.give_up("it changes a list or dict that it was given; return the new one", self._where)
+                self.objection = "it changes a list or dict that it was given; return the new one"
                 _write_back(pairs)
             result = _settle(result, {id(copy): original for original, copy in pairs})
             self._settle_values([*self._met.values(), *self._made.values()])
@@ -145,9 +145,7 @@ class Trace(Recorder):
         for home, state in self.states.items():
             value = state.value
             if value._home is not home or home.op is not state.op or hooks_of(home) is not state.hooks:
-                self.give_up(
-                    "it changes what an outside Value is tracked through; do that outside", self._where
-                )
+                self.objection = "it changes what an outside Value is tracked through; do that outside"
             elif value._data is not self._inputs[state.data]:
                 state.new_data = self.variable_of(value._data)
             if state.grad_touched:
@@ -159,15 +157,11 @@ class Trace(Recorder):
             if (final := self.variable_of(traced)) is not variable:
                 self.program.updates[variable] = final
                 if not traced._data.flags.c_contiguous:
-                    self.give_up(
-                        "it writes into an argument that is not contiguous; pass a copy", self._where
-                    )
+                    self.objection = "it writes into an argument that is not contiguous; pass a copy"
         for description in self.results:
             sources = description.args if type(description) is Tracked else ()
             if any(type(s) is State and (s.new_data or s.data in self.program.updates) for s in sources):
-                self.give_up(
-                    "it changes a Value that its tracked result depends on; .detach() that", self._where
-                )
+                self.objection = "it changes a Value that its tracked result depends on; .detach() that"
 
     def _describe(self, leaf: Any) -> Any:
         if isinstance(leaf, Value):
@@ -176,9 +170,7 @@ class Trace(Recorder):
         if type(leaf) is Traced or is_real(leaf):
             return self.variable_of(leaf)
         if not isinstance(leaf, (int, float, str, bytes, np.dtype)):
-            self.give_up(
-                f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts", self._where
-            )
+            self.objection = f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
         return leaf
 
     def _describe_value(self, value: Value) -> Any:
@@ -186,7 +178,7 @@ class Trace(Recorder):
         if home.op is CONSTANT:
             return Untracked(data)
         if home.op is LEAF:
-            self.give_up("it returns a leaf that it made; return the leaf's .data and .grad", self._where)
+            self.objection = "it returns a leaf that it made; return the leaf's .data and .grad"
             return None
         if home.op is RELEASED or home.grad is not None:
             return Spent(data, value.label)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..ops.arithmetic import astype
 from ..ops.functions import as_operand
-from ..ops.op import Array, Sparse, dtype_of, shape_of
+from ..ops.op import PLAIN, Array, Sparse, dtype_of, shape_of
 from ..ops.reductions import sum_to
 from . import debugging
-from .graph import RELEASED, VERSION, Node
+from .graph import ON_FLOATS, RELEASED, VERSION, Node
 from .masked import Masked, has_nan, is_differentiated, mask, mask_zeros, unmask
 from .modes import current_mode
 from .storage import as_data, private_copy
@@ -23,29 +24,35 @@ Cotangents = dict[Node, Array]
 @np.errstate(all="ignore")
 def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cotangents:
     """The cotangents of the leaves among `nodes`, or of all of them. Changes nothing in the graph."""
-    masked_seed = nested = False
+    masked_seed = nested = selects = False
+    masking = current_mode().debug
     for root, seed in seeds.items():
         masked_seed |= type(seed) is Masked
-        nested |= type(root.data) is not float and is_differentiated(root.data)
-    leaves, hooked = [], False
+        selects |= type(seed) not in (float, np.float32) or not seed
+        nested |= type(root.data) not in PLAIN and is_differentiated(root.data)
     for node in nodes:
-        if not node.args:
-            leaves.append(node)
-        if node.notes is not None and node.notes.hooks:
-            hooked = True
+        if node.op.selects:
+            selects = True
+        if node.notes is not None:
+            selects |= node.notes.has_mask
+            masking |= bool(node.notes.hooks)
 
-    # The masked pass is slower and differs only where this one gives NaN. It is needed at once when
-    # the NaN would appear in an enclosing derivative, or when a hook must not run twice.
-    if not (masked_seed or nested or hooked or current_mode().debug):
-        found = _sweep(nodes, dict(seeds), keep_all, masking=False)
-        if not has_nan([found[leaf] for leaf in leaves if leaf in found]):
+    # The masked pass is slower, and differs only where a selection makes the ordinary one give NaN. It is
+    # needed at once when that NaN would appear in an enclosing derivative, or a hook must not run twice.
+    if not (masking or masked_seed or (selects and nested)):
+        found = dict(seeds)
+        at_leaves = _sweep(nodes, found, keep_all, masking=False)
+        if not (selects and has_nan(at_leaves)):
             return found
-    found = _sweep(nodes, {root: mask_zeros(seed) for root, seed in seeds.items()}, keep_all, masking=True)
+    found = {root: mask_zeros(seed) for root, seed in seeds.items()}
+    _sweep(nodes, found, keep_all, masking=True)
     return found if masked_seed else {node: as_data(unmask(g)) for node, g in found.items()}
 
 
-def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> Cotangents:
+def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> list[Array]:
+    """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves."""
     sparse: dict[Node, list[Sparse]] = {}
+    at_leaves = []
     for node in nodes:
         if sparse and node in sparse:
             _add_sparse(found, node, sparse.pop(node))
@@ -53,6 +60,10 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
         if g is None:
             continue
         op, args = node.op, node.args
+        if node.params is ON_FLOATS and type(g) is float and _scalar_step(found, node, g):
+            if not keep_all:
+                del found[node]
+            continue
         if masking and node.notes is not None:
             g = found[node] = _run_hooks(node, g)
         if not args:
@@ -61,41 +72,48 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
                     "This graph was released: by backward(retain_graph=False), by a transform, by a compiled "
                     "function or by a later optimizer step. Compute the output again, or .detach() the old Value."
                 )
+            at_leaves.append(g)
             continue
-        if not keep_all or op is VERSION:
+        if op is VERSION:
+            del found[node]
+            found[args[0]] = found[args[0]] + g if args[0] in found else g
+            continue
+        if not keep_all:
             del found[node]
 
-        if op is VERSION:
-            found[args[0]] = found[args[0]] + g if args[0] in found else g
-        elif type(g) is not float or len(args) != 2 or not _scalar_step(found, node, g):
-            for parent, share in _shares(node, g):
+        for parent, share in zip(args, _shares(node, g)):
+            if share is None:
+                continue
+            primal = parent.data
+            fits = type(share) is type(primal) is ndarray and share.shape == primal.shape
+            if not (fits and share.dtype is primal.dtype):
                 if type(share) is Sparse:
                     sparse.setdefault(parent, []).append(share)
-                elif share is not None:
-                    share = fit(share, parent.data, op.name)
-                    if masking:
-                        share = mask(share)
-                        debugging.check_backward(node, g, share)
-                    found[parent] = found[parent] + share if parent in found else share
-    return found
+                    continue
+                share = fit(share, primal, op.name)
+            if masking:
+                share = mask(share)
+                debugging.check_backward(node, g, share)
+            found[parent] = found[parent] + share if parent in found else share
+    return at_leaves
 
 
-def _shares(node: Node, g: Array, as_numpy: bool = False) -> list[tuple[Node, Array]]:
-    """What the node's rules give each of its tracked arguments."""
-    op, args, out, params = node.op, node.args, node.data, node.params or {}
-    inputs = [arg.data if type(arg) is Node else arg for arg in args]
+def _shares(node: Node, g: Array, as_numpy: bool = False) -> list[Array]:
+    """What the node's rules give each of its arguments, or None."""
+    op, args, params = node.op, node.args, node.params or {}
+    operands = (g, node.data, *[arg.data if type(arg) is Node else arg for arg in args])
     if as_numpy:
-        g, out, *inputs = [np.float64(x) if type(x) is float else x for x in (g, out, *inputs)]
+        operands = tuple([np.float64(x) if type(x) is float else x for x in operands])
     try:
         if op.joint_rule is not None:
             return [
-                pair for pair in zip(args, op.joint_rule(g, out, *inputs, **params)) if type(pair[0]) is Node
+                share if type(arg) is Node else None
+                for arg, share in zip(args, op.joint_rule(*operands, **params))
             ]
-        shares = []
-        for arg, rule in zip(args, op.rules):
-            if type(arg) is Node and rule is not None:
-                shares.append((arg, rule(g, out, *inputs, **params)))
-        return shares
+        return [
+            rule(*operands, **params) if type(arg) is Node and rule else None
+            for arg, rule in zip(args, op.rules)
+        ]
     except (ArithmeticError, ValueError):
         if as_numpy:
             raise
@@ -103,25 +121,25 @@ def _shares(node: Node, g: Array, as_numpy: bool = False) -> list[tuple[Node, Ar
 
 
 def _scalar_step(found: Cotangents, node: Node, g: float) -> bool:
-    """The usual step of a scalar graph, in which two floats meet. Says whether this was one."""
-    left, right = node.args
-    x = left.data if type(left) is Node else left
-    y = right.data if type(right) is Node else right
-    if type(x) is not float or type(y) is not float or node.op.scalar is None:
-        return False
-    left_rule: Any
-    right_rule: Any
-    left_rule, right_rule = node.op.rules
+    """The rest of `_sweep`'s loop, for an op on Python floats. Gives False if it needs NumPy after all."""
+    rules: Any = node.op.rules
     try:
-        to_left = left_rule(g, node.data, x, y) if x is not left else 0.0
-        to_right = right_rule(g, node.data, x, y) if y is not right else 0.0
-    except (ArithmeticError, ValueError):
+        if len(rules) == 1:
+            (left,), right = node.args, None
+            to_left = float(rules[0](g, node.data, left.data))
+        else:
+            left, right = node.args
+            if type(right) is float:
+                to_left, right = float(rules[0](g, node.data, left.data, right)), None
+            elif type(left) is float:
+                to_left, left, right = float(rules[1](g, node.data, left, right.data)), right, None
+            else:
+                out, x, y = node.data, left.data, right.data
+                to_left, to_right = float(rules[0](g, out, x, y)), float(rules[1](g, out, x, y))
+    except (ArithmeticError, ValueError, TypeError):
         return False
-    if type(to_left) is not float or type(to_right) is not float:
-        return False
-    if x is not left:
-        found[left] = found[left] + to_left if left in found else to_left
-    if y is not right:
+    found[left] = found[left] + to_left if left in found else to_left
+    if right is not None:
         found[right] = found[right] + to_right if right in found else to_right
     return True
 

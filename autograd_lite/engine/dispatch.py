@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import activations, indexing
+from ..ops import indexing
 from ..ops.arithmetic import cast, stop_gradient
 from ..ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
-from ..ops.op import UFUNCS, Array, Box, Params, innermost
+from ..ops.op import OPS, UFUNCS, Array, Box, Op, Params, innermost
 
 Method = Callable[..., Any]
 
@@ -42,19 +42,24 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Method:
 
     def method(self: Box, other: Any) -> Any:
         kind = type(other)
-        if kind is not float and kind is not type(self):
-            if other is None or kind is str:
-                return NotImplemented
-            other = as_operand(other)
+        if kind is float or kind is int or (kind is type(self) and other._level == self._level):
+            if type(op) is Op:
+                return self._apply(op, (other, self) if reflected else (self, other), {})
+        elif other is None or kind is str:
+            return NotImplemented
+        other = as_operand(other)
         return op(other, self) if reflected else op(self, other)
 
     return method
 
 
-def _unary(op: Method) -> Method:
-    def method(self: Box) -> Any:
-        return op(self)
+def _unary(name: str) -> Method:
+    op = OPS[name]
 
+    def method(self: Box) -> Any:
+        return self._apply(op, (self,), {})
+
+    method.__doc__ = f"The {op.name} of each element."
     return method
 
 
@@ -80,6 +85,8 @@ class ArrayLike(Box):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         op = UFUNCS.get(ufunc)
         if op is not None and method == "__call__" and not kwargs:
+            if len(inputs) == 1 and type(op) is Op:
+                return self._apply(op, inputs, {})
             return op(*map(as_operand, inputs))
         name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
         if "out" in kwargs or method == "at":
@@ -118,13 +125,13 @@ class ArrayLike(Box):
     __lt__,       __le__        = _operator(np.less),         _operator(np.less_equal)
     __gt__,       __ge__        = _operator(np.greater),      _operator(np.greater_equal)
     __eq__,       __ne__        = _operator(np.equal),        _operator(np.not_equal)
-    __neg__,      __pos__       = _unary(UFUNCS[np.negative]), _unary(UFUNCS[np.positive])
-    __abs__,      __invert__    = _unary(UFUNCS[np.absolute]), _unary(UFUNCS[np.invert])
+    __neg__,      __pos__       = _unary("negative"), _unary("positive")
+    __abs__,      __invert__    = _unary("absolute"), _unary("invert")
     __hash__ = object.__hash__
 
-    exp,     log,      tanh    = _unary(np.exp),     _unary(np.log),       _unary(np.tanh)
-    sqrt,    sin,      cos     = _unary(np.sqrt),    _unary(np.sin),       _unary(np.cos)
-    relu,    sigmoid,  abs     = _unary(activations.relu), _unary(activations.sigmoid), __abs__
+    exp,     log,      tanh    = _unary("exp"),     _unary("log"),       _unary("tanh")
+    sqrt,    sin,      cos     = _unary("sqrt"),    _unary("sin"),       _unary("cos")
+    relu,    sigmoid,  abs     = _unary("relu"), _unary("sigmoid"), __abs__
 
     sum,     mean,     prod    = _method(np.sum),     _method(np.mean),     _method(np.prod)
     max,     min,      clip    = _method(np.max),     _method(np.min),      _method(np.clip)

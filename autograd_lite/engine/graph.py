@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -21,13 +21,16 @@ class Marker(Op):
         return self.name.upper()
 
 
-LEAF = Marker("leaf", np.positive)  # a Value that the user made; gradients accumulate here
-CONSTANT = Marker("constant", np.positive)  # the same, with requires_grad=False
-INPUT = Marker("input", np.positive)  # an argument of a transform
-VERSION = Marker("version", np.positive)  # what a Value holds since the last write to its data
-RELEASED = Marker("released", np.positive)  # a result whose history has been freed
+LEAF = Marker("leaf", np.positive, selects=False)  # a Value that the user made; gradients accumulate here
+CONSTANT = Marker("constant", np.positive, selects=False)  # the same, with requires_grad=False
+INPUT = Marker("input", np.positive, selects=False)  # an argument of a transform
+VERSION = Marker("version", np.positive, selects=False)  # what a Value holds since the last write to its data
+RELEASED = Marker("released", np.positive, selects=False)  # a result whose history has been freed
+
+ON_FLOATS: Params = {}  # the params of a node whose arguments are all known to be Python floats
 
 next_order = count().__next__
+_ORDER = attrgetter("order")
 
 
 @dataclass(slots=True)
@@ -35,10 +38,11 @@ class Notes:
     """What few nodes have, kept apart so that the others stay small."""
 
     label: str | None = None
-    constant_labels: dict[int, str] = field(default_factory=dict)
+    constant_labels: tuple[tuple[int, str], ...] = ()  # by the position of the argument
     scopes: tuple[Scope, ...] = ()
     line: str | None = None
     hooks: tuple[Callable[[Array], Array], ...] = ()
+    has_mask: bool = False  # one of its constants is boolean, so it may leave elements out
     differentiated: bool = False
 
 
@@ -96,5 +100,5 @@ def ancestry(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = Non
             if type(arg) is Node and arg not in seen:
                 seen.add(arg)
                 nodes.append(arg)
-    nodes.sort(key=attrgetter("order"), reverse=True)
+    nodes.sort(key=_ORDER, reverse=True)
     return nodes

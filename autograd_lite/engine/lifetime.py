@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 from weakref import ref
 
 from .graph import Node
@@ -12,12 +12,9 @@ if TYPE_CHECKING:
     from .value import Value
 
 
-class _Pass(NamedTuple):
-    leaves: list[Node]
-    stepped: set[Node | None]
-
-
-_passes: dict[ref[Node], _Pass] = {}
+# For each live output that has been differentiated: the leaves that its pass reached, and those of
+# them that an optimizer has stepped since.
+_passes: dict[ref[Node], tuple[list[Node], set[Node | None]]] = {}
 
 
 def _forget(output: ref[Node]) -> None:
@@ -26,7 +23,7 @@ def _forget(output: ref[Node]) -> None:
 
 def remember_pass(output: Node, leaves: list[Node]) -> None:
     if output.args:
-        _passes[ref(output, _forget)] = _Pass(leaves, set())
+        _passes[ref(output, _forget)] = leaves, set()
 
 
 def release_earlier_graphs(parameters: Iterable[Value]) -> None:

@@ -12,9 +12,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy import ndarray
 
 from ..ops.arithmetic import astype, multiply, where
-from ..ops.op import BOOL, FLOAT32, Array, Box, Op, Params, dtype_of, innermost, shape_of
+from ..ops.op import BOOL, FLOAT32, PLAIN, Array, Box, Op, Params, dtype_of, innermost, shape_of
 from ..ops.reductions import sum_to
 from ..ops.shapes import broadcast_to, ndim_of
 from .dispatch import ArrayLike
@@ -26,7 +27,7 @@ class Masked(ArrayLike):
     __slots__ = ("_data", "kept")
 
     def __init__(self, data: Array, kept: Array = True) -> None:
-        if type(kept) in (np.ndarray, np.bool_) and kept.all():
+        if type(kept) in (ndarray, np.bool_) and kept.all():
             kept = True
         elif kept is not True and shape_of(kept) != shape_of(data):
             kept = broadcast_to(kept, shape=shape_of(data))
@@ -71,7 +72,7 @@ def mask_zeros(seed: Array) -> Masked:
 
 def is_differentiated(x: Array) -> bool:
     """Whether some enclosing derivative depends on `x`."""
-    while isinstance(x, Box):
+    while type(x) not in PLAIN and isinstance(x, Box):
         if getattr(x, "requires_grad", False):
             return True
         x = x._data if x._level >= 0 else None
@@ -81,8 +82,12 @@ def is_differentiated(x: Array) -> bool:
 def has_nan(arrays: Sequence[Array]) -> bool:
     squares = 0.0
     for array in arrays:
-        array = innermost(array)
-        squares = squares + (array * array if type(array) is float else np.vdot(array, array))
+        if type(array) is ndarray:
+            flat = array.ravel("K")
+            squares = squares + float(flat.dot(flat))
+        else:
+            array = innermost(array)
+            squares = squares + (array * array if type(array) is float else np.vdot(array, array))
     return bool(squares != squares)
 
 

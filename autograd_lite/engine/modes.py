@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -32,7 +33,8 @@ class Scope(NamedTuple):
     serial: int
 
 
-class Mode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Mode:
     lowest_tracked_level: int = 0
     scopes: tuple[Scope, ...] = ()
     debug: bool = False
@@ -46,7 +48,7 @@ current_mode = _mode.get
 
 @contextmanager
 def changed_mode(**changes: Any) -> Iterator[None]:
-    token = _mode.set(current_mode()._replace(**changes))
+    token = _mode.set(replace(current_mode(), **changes))
     try:
         yield
     finally:

@@ -7,18 +7,22 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy import ndarray
 
 from ..ops.arithmetic import astype, copy
 from ..ops.op import FLOAT32, FLOAT64, Array, Box, dtype_of
 
-_ALWAYS_COPY_BYTES = 2048
-_snapshots: WeakValueDictionary[tuple[Any, ...], np.ndarray] = WeakValueDictionary()
+_ALWAYS_COPY_BYTES = 1 << 14
+_snapshots: WeakValueDictionary[tuple[Any, ...], ndarray] = WeakValueDictionary()
 
 
 def as_data(x: Array) -> Array:
     """The result of an op as a Value holds it: scalars are immutable, and float64 ones are Python floats."""
-    if type(x) is np.ndarray and x.ndim:
+    kind = type(x)
+    if (kind is ndarray and x.ndim) or kind is np.float32:
         return x
+    if kind is np.float64:
+        return float(x)
     if isinstance(x, Box):
         return x._as_scalar() if not x.shape and x.dtype == FLOAT64 else x
     return np.float32(x) if getattr(x, "dtype", None) == FLOAT32 else float(x)
@@ -43,40 +47,40 @@ def private_copy(x: Array, dtype: np.dtype[Any]) -> Array:
 
 def snapshot(x: Array) -> Array:
     """`x` as it is now, whatever is written to it later."""
-    if type(x) is not np.ndarray:
+    if type(x) is not ndarray:
         return x._snapshot() if isinstance(x, Box) else x
-    owner = x if x.base is None else x.base
-    if type(owner) is np.ndarray and owner.flags.owndata and not owner.flags.writeable:
-        return x
     if x.nbytes <= _ALWAYS_COPY_BYTES:
         return x.copy()
+    if is_immutable(x):
+        return x
     # A matrix used in every step of a loop is stored once, for as long as it stays the same.
-    key = (id(owner), x.shape, x.strides, x.dtype)
+    key = (id(owner_of(x)), x.shape, x.strides, x.dtype)
     saved = _snapshots.get(key)
     if saved is None or not same_bits(saved, x):
         saved = _snapshots[key] = x.copy(order="K")
     return saved
 
 
-def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+def owner_of(x: ndarray) -> Any:
+    return x if x.base is None else x.base
+
+
+def is_immutable(x: ndarray) -> bool:
+    """Whether `x` is read-only, and not merely a read-only view of something writable."""
+    owner = owner_of(x)
+    return type(owner) is ndarray and owner.flags.owndata and not owner.flags.writeable
+
+
+def same_bits(a: ndarray, b: ndarray) -> bool:
     """Equality of two arrays of one shape and dtype, in which NaN equals NaN and 0.0 differs from -0.0."""
     bits = f"u{a.itemsize}" if a.itemsize <= 8 else f"V{a.itemsize}"
     a, b = a.view(bits), b.view(bits)
     return bool((a.flat[:4] == b.flat[:4]).all() and (a == b).all())
 
 
-def _references(holder: Any, attribute: str) -> int:
-    return sys.getrefcount(getattr(holder, attribute))
-
-
 class _Probe:
-    def __init__(self) -> None:
-        self.held = object()
+    held = object()
 
 
-_ONE_HOLDER = _references(_Probe(), "held")  # what "one" reads as differs between Python versions
-
-
-def is_only_holder(holder: Any, attribute: str) -> bool:
-    """Whether nothing else refers to the array in that attribute, not even a view of it."""
-    return _references(holder, attribute) == _ONE_HOLDER and getattr(holder, attribute).base is None
+ONE_HOLDER = sys.getrefcount(_Probe.held)
+"""What `sys.getrefcount(holder.attribute)` gives if nothing else refers to the object, not even a view."""

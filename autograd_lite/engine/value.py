@@ -3,64 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from sys import getrefcount
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
-from ..ops import activations, arithmetic, indexing, transcendental
+from ..ops import indexing
+from ..ops.arithmetic import stop_gradient
 from ..ops.functions import as_operand
-from ..ops.op import FLOAT64, Array, Box, Op, Params, innermost, shape_of
+from ..ops.op import FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, innermost, shape_of
 from ..ops.shapes import broadcast_to
 from . import debugging
 from .backward import cotangents
-from .dispatch import ArrayLike, Method
-from .graph import CONSTANT, LEAF, VERSION, Node, Unreached, ancestry
+from .dispatch import ArrayLike
+from .graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Notes, Unreached, ancestry
 from .lifetime import remember_pass
-from .modes import DEFAULT, Mode, current_mode
-from .storage import as_data, float_dtype, is_only_holder, private_copy, snapshot
+from .modes import DEFAULT, current_mode
+from .shortcuts import add_scalar_shortcuts
+from .storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
 
 _allocate = object.__new__
-
-
-def _binary_shortcut(op: Op, general: Method, reflected: bool = False) -> Method:
-    """An operator that does for two floats what `Value._apply` would, in a fraction of the time."""
-    compute: Any = op.scalar
-
-    def method(self: Value, other: Any) -> Any:
-        x, left, kind = self._data, self._node, type(other)
-        if type(x) is not float or left is None or current_mode() is not DEFAULT:
-            return general(self, other)
-        try:
-            if kind is float or kind is int:
-                y = right = float(other)
-            elif isinstance(other, Value) and other._level == self._level:
-                y, right = other._data, other._node
-                if type(y) is not float or right is None:
-                    return general(self, other)
-            else:
-                return general(self, other)
-            if reflected:
-                return from_node(Node(op, (right, left), None, compute(y, x)), self._level)
-            return from_node(Node(op, (left, right), None, compute(x, y)), self._level)
-        except (ArithmeticError, ValueError):
-            return general(self, other)
-
-    return method
-
-
-def _unary_shortcut(op: Op) -> Method:
-    compute: Any = op.scalar
-
-    def method(self: Value) -> Any:
-        if type(self._data) is float and self._node is not None and current_mode() is DEFAULT:
-            try:
-                return from_node(Node(op, (self._node,), None, compute(self._data)), self._level)
-            except (ArithmeticError, ValueError):
-                pass
-        return self._apply(op, (self,), {})
-
-    method.__doc__ = f"The {op.name} of each element."
-    return method
+_ONE = np.float32(1)
 
 
 class HookHandle(NamedTuple):
@@ -104,7 +69,7 @@ class Value(ArrayLike):
         if type(data) is not float or dtype is not None:
             data = as_operand(data)
             if isinstance(data, Box) and data._level >= 0:
-                data = snapshot(data if requires_grad else arithmetic.stop_gradient(data))
+                data = snapshot(data if requires_grad else stop_gradient(data))
             data = private_copy(data, float_dtype(data, dtype))
         if isinstance(data, Box) and data._level >= 0:  # made from tracked Values, so their gradient flows on
             self._become(data)
@@ -125,59 +90,69 @@ class Value(ArrayLike):
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         mode, level = current_mode(), self._level
         recording = op.differentiable and level >= mode.lowest_tracked_level
-        inputs, edges, tracked = [], [], False
+        inputs, edges = [], []
+        tracked = constants = nested = False
         for arg in args:
-            edge = arg
-            if type(arg) is not np.ndarray and isinstance(arg, Value) and arg._level == level:
-                if mode.watcher is not None:
-                    mode.watcher.touches(arg)
-                edge = (arg._node or arg._new_version()) if recording else None
-                if edge is not None:
-                    arg, tracked = edge.data, True
-                else:
+            kind = type(arg)
+            if kind is Value or (kind not in PLAIN and isinstance(arg, Value)):
+                if arg._level == level:
+                    if mode.watcher is not None:
+                        mode.watcher.touches(arg)
+                    if recording and (node := arg._node or arg._new_version()) is not None:
+                        tracked, data = True, node.data
+                        edges.append(node)
+                        inputs.append(data)
+                        if type(data) not in PLAIN:
+                            nested = True
+                        continue
                     # The result of a linear op may be a view, so it must not see later writes either.
-                    edge = arg = arg._frozen() if recording or op.linear or op is _DETACH else arg._data
+                    arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
+            if kind is not float and kind is not int:
+                constants, nested = True, nested or type(arg) not in PLAIN
+            edges.append(arg)
             inputs.append(arg)
-            edges.append(edge)
 
-        result = _compute(op, inputs, params)
-        if not op.differentiable and op is not _DETACH:
+        if op.elementwise and type(inputs[0]) in (float, int) and type(inputs[-1]) in (float, int):
+            result = _without_warnings(op, inputs, params)
+        else:
+            result = op(*inputs, **params) if nested else op.forward(*inputs, **params)
+        if not op.differentiable and op is not stop_gradient:
             return result
-        if mode.debug:
-            debugging.check_forward(op, inputs, result)
+        if type(result) is not ndarray or not result.ndim:
+            result = as_data(result)
         if tracked:
-            for position, edge in enumerate(edges):
-                if (
-                    edge is args[position]
-                    and type(edge) is not float
-                    and not (op.linear and op.has_rule(position))
-                ):
-                    edges[position] = snapshot(edge)  # a rule will read it
-            node = Node(op, tuple(edges), params or None, as_data(result))
-            if mode is not DEFAULT or len(args) > 1:
-                _annotate(node, args, mode)
+            notes = _protect_constants(op, args, edges) if constants else None
+            node = Node(op, tuple(edges), params or None, result)
+            node.notes = notes
             value = from_node(node, level)
-        elif isinstance(result, Box) and result._level >= 0:
+        elif nested and isinstance(result, Box) and result._level >= 0:
             return result
         else:
-            value = constant(as_data(result))
-        if mode.watcher is not None:
-            mode.watcher.made(value)
+            value = constant(result)
+        if mode is not DEFAULT:
+            if tracked and (mode.scopes or mode.debug):
+                node.annotate().scopes = mode.scopes
+                node.annotate().line = debugging.users_line() if mode.debug else None
+            if mode.debug:
+                debugging.check_forward(op, inputs, result)
+            if mode.watcher is not None:
+                mode.watcher.made(value)
         return value
 
     def _frozen(self) -> Array:
         """The data, in a form that will not change."""
         if self._lent:
-            if type(self._data) is not np.ndarray or not is_only_holder(self, "_data"):
+            if type(self._data) is not ndarray or getrefcount(self._data) > ONE_HOLDER:
                 return snapshot(self._data)
             self._lent = False  # whoever had the array has let go of it
         return self._data
 
     def _new_version(self) -> Node | None:
         """A node for the present data, or None if this Value is not tracked."""
-        if not self.requires_grad:
+        home = self._home
+        if home is None or home.op is CONSTANT:
             return None
-        node = Node(VERSION, (self._home,), None, self._frozen())
+        node = Node(VERSION, (home,), None, self._frozen() if self._lent else self._data)
         if not self._lent:
             self._node = node
         return node
@@ -221,7 +196,8 @@ class Value(ArrayLike):
         """
         if self._level:
             raise RuntimeError("backward() does not work inside a transform. Use ag.grad or ag.vjp there.")
-        root = self._touched()._node or self._new_version()
+        watcher = current_mode().watcher
+        root = (self if watcher is None else self._touched())._node or self._new_version()
         if root is None:
             raise RuntimeError(
                 "This Value is not tracked, so it has no gradient: it was computed under no_grad, or only from "
@@ -230,19 +206,23 @@ class Value(ArrayLike):
         nodes = ancestry([root])
         found = cotangents(nodes, {root: as_seed(gradient, root.data)}, keep_all=retain_graph)
 
-        watcher, leaves = current_mode().watcher, []
+        leaves = []
         for node, g in found.items():
             if node.args:
                 node.grad = g
             elif node.op is LEAF:
                 if watcher is not None:
                     watcher.touches_grad(node, reading=True)
-                before = node.gradient()
-                node.grad = before + g if before is not None else g if type(g) is float else as_data(g.copy())
+                if node.grad is not None and (before := node.gradient()) is not None:
+                    node.grad = before + g
+                else:  # one array may have reached several nodes
+                    node.grad = g if type(g) is float or not g.shape else g.copy()
                 leaves.append(node)
-        self._homed().annotate().differentiated = self._homed().op is not LEAF
+        home = self._homed()
+        if home.args:
+            home.annotate().differentiated = True
         if retain_graph:
-            remember_pass(self._homed(), leaves)
+            remember_pass(home, leaves)
         else:
             for node in nodes:
                 node.release()
@@ -266,21 +246,25 @@ class Value(ArrayLike):
     @property
     def data(self) -> Any:
         """The numbers: a float, or an array that may be written to. Graphs recorded earlier keep the old ones."""
-        data = self._touched()._data
+        if current_mode() is not DEFAULT:
+            self._touched()
+        data = self._data
         if self._lent or type(data) is float:
             return data
-        if isinstance(data, Box) and data._level >= 0:
-            return snapshot(arithmetic.stop_gradient(data))
+        if type(data) is not ndarray and isinstance(data, Box) and data._level >= 0:
+            return snapshot(stop_gradient(data))
         if data.shape:
             self._data = data = data.copy()
-            if hasattr(self, "_view") and type(data) is np.ndarray:
+            if type(self) is Value and hasattr(self, "_view") and type(data) is ndarray:
                 data.flags.writeable = False  # a write would not reach the Value that this is a slice of
             self._lent, self._node = True, None
         return data
 
     @data.setter
     def data(self, new: Any) -> None:
-        old = self._touched()._data
+        if current_mode() is not DEFAULT:
+            self._touched()
+        old = self._data
         if new is old:
             return
         if type(new) is not float or type(old) is not float:
@@ -296,7 +280,7 @@ class Value(ArrayLike):
     @property
     def grad(self) -> Any:
         """The gradient, with the shape and dtype of `data`; zero before a backward pass. None resets it."""
-        home = self._grad_home(reading=True)
+        home = self._home if current_mode() is DEFAULT and self._home else self._grad_home(reading=True)
         if home.grad is None:
             zeros = np.zeros(self.shape, self.dtype)
             if not self.shape:
@@ -304,13 +288,14 @@ class Value(ArrayLike):
             home.grad = Unreached(self._data._constant(zeros) if isinstance(self._data, Box) else zeros)
         if type(home.grad) is Unreached:
             return home.grad.zeros
-        if home.args and type(home.grad) is np.ndarray and not is_only_holder(home, "grad"):
-            home.grad = home.grad.copy()  # intermediates share arrays until someone looks
+        if home.args and type(home.grad) is ndarray:
+            if home.grad.base is not None or getrefcount(home.grad) > ONE_HOLDER:
+                home.grad = home.grad.copy()  # intermediates share arrays until someone looks
         return home.grad
 
     @grad.setter
     def grad(self, new: Any) -> None:
-        home = self._grad_home(reading=False)
+        home = self._home if current_mode() is DEFAULT and self._home else self._grad_home(reading=False)
         if new is None or new is home.grad:
             home.grad = new
         elif type(self._data) is float and type(new) in (int, float):
@@ -333,7 +318,8 @@ class Value(ArrayLike):
     @property
     def has_grad(self) -> bool:
         """Whether a backward pass or an assignment has given it a gradient, be that zero."""
-        return self._grad_home(reading=True).gradient() is not None
+        home = self._home if current_mode() is DEFAULT and self._home else self._grad_home(reading=True)
+        return home.grad is not None and home.gradient() is not None
 
     @property
     def requires_grad(self) -> bool:
@@ -394,8 +380,8 @@ class Value(ArrayLike):
         self._touched()
         if not self.requires_grad or self._level < current_mode().lowest_tracked_level:
             return True
-        notes = self._homed().notes
-        return notes is not None and notes.differentiated
+        home = self._homed()
+        return home.op is RELEASED or (home.notes is not None and home.notes.differentiated)
 
     def __repr__(self) -> str:
         numbers = np.asarray(self._numbers())
@@ -426,26 +412,8 @@ class Value(ArrayLike):
         }
         return _restore, (type(self), nodes), (getattr(self, "__dict__", None), slots)
 
-    # fmt: off
-    __add__      = _binary_shortcut(arithmetic.add,      ArrayLike.__add__)
-    __radd__     = _binary_shortcut(arithmetic.add,      ArrayLike.__radd__, reflected=True)
-    __sub__      = _binary_shortcut(arithmetic.subtract, ArrayLike.__sub__)
-    __rsub__     = _binary_shortcut(arithmetic.subtract, ArrayLike.__rsub__, reflected=True)
-    __mul__      = _binary_shortcut(arithmetic.multiply, ArrayLike.__mul__)
-    __rmul__     = _binary_shortcut(arithmetic.multiply, ArrayLike.__rmul__, reflected=True)
-    __truediv__  = _binary_shortcut(arithmetic.divide,   ArrayLike.__truediv__)
-    __rtruediv__ = _binary_shortcut(arithmetic.divide,   ArrayLike.__rtruediv__, reflected=True)
-    __pow__      = _binary_shortcut(arithmetic.power,    ArrayLike.__pow__)
-    __neg__      = _unary_shortcut(arithmetic.negative)
-    exp          = _unary_shortcut(transcendental.exp)
-    log          = _unary_shortcut(transcendental.log)
-    tanh         = _unary_shortcut(transcendental.tanh)
-    relu         = _unary_shortcut(activations.relu)
-    sigmoid      = _unary_shortcut(activations.sigmoid)
-    # fmt: on
 
-
-_DETACH = arithmetic.stop_gradient
+add_scalar_shortcuts(Value)
 
 
 def from_node(node: Node, level: float) -> Value:
@@ -468,41 +436,46 @@ def _restore(kind: type[Value], nodes: list[Node]) -> Value:
     return _allocate(kind)
 
 
-def _compute(op: Op, inputs: list[Array], params: Params) -> Array:
-    if op.elementwise and type(inputs[0]) is float and type(inputs[-1]) in (float, int):
-        with np.errstate(all="ignore"):
-            return op(*inputs, **params)
-    return op(*inputs, **params)
+def _without_warnings(op: Op, numbers: list[Array], params: Params) -> Array:
+    """Scalars give inf and NaN as arrays do, and silently."""
+    if op.scalar is not None:
+        with suppress(ArithmeticError, ValueError):
+            return op.scalar(*numbers)
+    with np.errstate(all="ignore"):
+        return op(*numbers, **params)
 
 
-def _annotate(node: Node, args: Sequence[Array], mode: Mode) -> None:
-    for position, edge in enumerate(node.args):
-        arg = args[position]
-        if edge is not arg and type(edge) is not Node and isinstance(arg, Value) and arg.label is not None:
-            node.annotate().constant_labels[position] = arg.label
-    if mode.scopes:
-        node.annotate().scopes = mode.scopes
-    if mode.debug:
-        node.annotate().line = debugging.users_line()
+def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array]) -> Notes | None:
+    """Copy each constant that a rule will read. Returns what else is worth keeping about the constants."""
+    labels: tuple[tuple[int, str], ...] = ()
+    has_mask = False
+    for position, edge in enumerate(edges):
+        if edge is args[position]:
+            has_mask |= type(edge) is not float and dtype_of(edge).kind == "b"
+            if not (op.linear and op.has_rule(position)):
+                edges[position] = snapshot(edge)
+        elif type(edge) is not Node and (label := args[position].label) is not None:
+            labels += ((position, label),)
+    return Notes(constant_labels=labels, has_mask=has_mask) if labels or has_mask else None
 
 
 def _plain(x: Any) -> Array:
     x = as_operand(x)
-    return snapshot(arithmetic.stop_gradient(x)) if isinstance(x, Box) and x._level >= 0 else x
+    return snapshot(stop_gradient(x)) if isinstance(x, Box) and x._level >= 0 else x
 
 
 def as_seed(gradient: Any, output: Array) -> Array:
     """The cotangent that starts a backward pass."""
-    if gradient is None and type(output) is float:
-        return 1.0
     shape = shape_of(output)
+    if gradient is None and not shape:
+        return 1.0 if type(output) is float or output.dtype == FLOAT64 else _ONE
     if gradient is None:
         if np.size(output) != 1:
             raise ValueError(
                 f"backward() needs a single number, but this Value has shape {shape}. Reduce it first, "
                 "as in y.sum().backward(), or pass a gradient of that shape."
             )
-        return np.ones(shape, output.dtype) if shape else as_data(output.dtype.type(1))
+        return np.ones(shape, output.dtype)
     gradient = _plain(gradient)
     if shape_of(gradient) != shape:
         raise ValueError(f"The gradient has shape {shape_of(gradient)}, but the output has shape {shape}.")

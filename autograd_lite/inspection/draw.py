@@ -70,7 +70,7 @@ def draw(*outputs: Value, max_boxes: int = 200) -> Picture:
             if type(arg) is Node:
                 arrows.append((places[_home(arg)], places[node], side))
             elif position in _constants(node):
-                label = node.notes.constant_labels.get(position) if node.notes else None
+                label = dict(node.notes.constant_labels).get(position) if node.notes else None
                 place = (
                     len(boxes) if label is None else named_constants.setdefault((label, id(arg)), len(boxes))
                 )

@@ -14,7 +14,8 @@ from .transcendental import LN2, sech_squared
 relu = define(
     "relu",
     lambda x: np.maximum(x, 0.0),
-    lambda g, out, x: g * (out != 0),
+    lambda g, out, x: g * (out != 0.0),
+    selects=True,
     elementwise=True,
     composite=True,
     scalar=lambda x: 0.0 if x <= 0 else x,
@@ -28,7 +29,7 @@ def _sigmoid(x: Array) -> Array:
 
 def _sigmoid_rule(g: Array, out: Array, x: Array) -> Array:
     # out * (1 - out) is cheaper, but rounds to 0 in the upper tail.
-    if getattr(out, "dtype", None) == FLOAT32:
+    if type(out) is not float and out.dtype == FLOAT32:
         return g * (out * (1 - out))
     return g * (0.25 * sech_squared(0.5 * x))
 

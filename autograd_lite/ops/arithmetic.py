@@ -37,7 +37,7 @@ absolute   = ufunc(np.absolute,   lambda g, out, x: g * np.sign(x), scalar=abs, 
 copysign   = ufunc(np.copysign,   lambda g, out, x, y: g * (np.sign(x) * np.sign(out)), zero)
 nextafter  = ufunc(np.nextafter,  lambda g, out, x, y: g,      zero)
 ldexp      = ufunc(np.ldexp,      lambda g, out, x, n: np.ldexp(g, n))
-heaviside  = ufunc(np.heaviside,  zero,                        lambda g, out, x, y: g * (x == 0))
+heaviside  = ufunc(np.heaviside,  zero,                        lambda g, out, x, y: g * (x == 0), selects=True)
 floor_divide = ufunc(np.floor_divide, zero, zero)
 # fmt: on
 for _steps in (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing):
@@ -88,17 +88,20 @@ maximum = ufunc(
     np.maximum,
     lambda g, out, x, y: _share(g, x, y, loses=x < y),
     lambda g, out, x, y: _share(g, x, y, loses=y < x),
+    selects=True,
 )
 minimum = ufunc(
     np.minimum,
     lambda g, out, x, y: _share(g, x, y, loses=x > y),
     lambda g, out, x, y: _share(g, x, y, loses=y > x),
+    selects=True,
 )
 for _skipping_nan in (np.fmax, np.fmin):
     ufunc(
         _skipping_nan,
         lambda g, out, x, y: _share(g, x, y, loses=x != out),
         lambda g, out, x, y: _share(g, x, y, loses=y != out),
+        selects=True,
     )
 
 where = define(
@@ -107,6 +110,7 @@ where = define(
     None,
     lambda g, out, condition, x, y: where(condition, g, 0.0),
     lambda g, out, condition, x, y: where(condition, 0.0, g),
+    selects=True,
     elementwise=True,
     linear=True,
 )

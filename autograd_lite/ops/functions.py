@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy import ndarray
 
-from .op import OPS, Array, Box, Params, Shape, shape_of
+from .op import OPS, PLAIN, Array, Box, Params, Shape, shape_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -86,9 +87,9 @@ def require(function: str, keyword: str, given: object, *supported: object) -> N
 def as_operand(x: Any) -> Array:
     """`x` as a number, a real array or a Box. Lists and object arrays that hold boxes are stacked."""
     kind = type(x)
-    if kind is float or kind is int or isinstance(x, Box):
-        return x
-    if kind is not np.ndarray:
+    if kind is not ndarray:
+        if kind in PLAIN or isinstance(x, Box):
+            return x
         if isinstance(x, (list, tuple)) and _holds_box(x):
             return _stack([as_operand(item) for item in x])
         if isinstance(x, np.ma.MaskedArray):
@@ -135,7 +136,7 @@ def _from_objects(array: Any) -> Array:
         raise TypeError(f"Data of dtype {array.dtype} is not supported. Convert it to real numbers first.")
     items = array.ravel().tolist()
     for position, item in enumerate(items):
-        if isinstance(item, (Box, list, tuple, np.ndarray, str, complex)):
+        if isinstance(item, (Box, list, tuple, ndarray, str, complex)):
             items[position] = as_operand(item)
         elif hasattr(item, "__float__"):
             items[position] = float(item)

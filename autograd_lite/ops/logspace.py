@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy import ndarray
 
 from .arithmetic import where
+from .indexing import gather
 from .op import Array, Shape, define, dtype_of, shift_axis
-from .reductions import largest, total, unreduce
+from .reductions import largest, sums_along, total, unreduce
 
 
-@np.errstate(invalid="ignore", over="ignore")
 def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
     """x - max(x), and max(x). Logits that tie at infinity share the weight."""
-    peak = largest(x, axis=axis, keepdims=True)
-    return where(x == peak, 0.0, x - peak), peak
+    if type(x) is ndarray and axis == (1,) and x.ndim == 2 and x.shape[1] < 32:
+        peak = np.maximum.reduce(x.T.copy())[:, None]  # NumPy is slow over short rows
+    else:
+        peak = largest(x, axis=axis, keepdims=True)
+    if type(peak) is ndarray and np.vdot(peak, peak) < 1e30:
+        return x - peak, peak
+    with np.errstate(invalid="ignore", over="ignore"):
+        return where(x == peak, 0.0, x - peak), peak
 
 
 def _softmax(x: Array, axis: Shape) -> Array:
     weights = np.exp(_below_peak(x, axis)[0])
-    return weights / total(weights, axis=axis, keepdims=True)
+    return weights / sums_along(weights, axis)
 
 
 def _log_softmax(x: Array, axis: Shape) -> Array:
     shifted, _ = _below_peak(x, axis)
-    return shifted - np.log(total(np.exp(shifted), axis=axis, keepdims=True))
+    return shifted - np.log(sums_along(np.exp(shifted), axis))
 
 
 def _logsumexp(x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -37,14 +44,14 @@ def _logsumexp(x: Array, axis: Shape, keepdims: bool) -> Array:
 softmax = define(
     "softmax",
     lambda x, axis: x if 0 in np.shape(x) else _softmax(x, axis),
-    lambda g, out, x, axis: (g - total(g * out, axis=axis, keepdims=True)) * out,
+    lambda g, out, x, axis: (g - sums_along(g * out, axis)) * out,
     composite=True,
     batch=shift_axis,
 )
 log_softmax = define(
     "log_softmax",
     lambda x, axis: x if 0 in np.shape(x) else _log_softmax(x, axis),
-    lambda g, out, x, axis: g - total(g, axis=axis, keepdims=True) * np.exp(out),
+    lambda g, out, x, axis: g - sums_along(g, axis) * np.exp(out),
     composite=True,
     batch=shift_axis,
 )
@@ -56,3 +63,22 @@ logsumexp = define(
     composite=True,
     batch=shift_axis,
 )
+
+
+def _cross_entropy(logits: Array, labels: Array, scale: float | None) -> Array:
+    log_probabilities, rows = _log_softmax(logits, (1,)), np.arange(len(labels))
+    picked = (
+        log_probabilities[rows, labels]
+        if type(labels) is ndarray
+        else gather(log_probabilities, rows, labels)
+    )
+    return -picked if scale is None else np.add.reduce(picked) * -scale
+
+
+def _cross_entropy_rule(g: Array, out: Array, logits: Array, labels: Array, scale: float | None) -> Array:
+    errors = softmax(logits, axis=(1,)) - (labels[:, None] == np.arange(logits.shape[1]))
+    return (g[:, None] if scale is None else g * scale) * errors
+
+
+# -log_softmax(logits)[row, labels[row]] for each row; or, with a scale, their sum times that.
+cross_entropy = define("cross_entropy", _cross_entropy, _cross_entropy_rule, composite=True)

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 Array: TypeAlias = Any
 """A Python number, a NumPy array or a `Box`: whatever NumPy code can run on."""
@@ -15,6 +16,9 @@ Params: TypeAlias = dict[str, Any]
 Rule: TypeAlias = Callable[..., Array]
 
 FLOAT32, FLOAT64, BOOL = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.bool_)
+
+PLAIN = frozenset({ndarray, float, int, np.float32, np.float64})
+"""The commonest types that are not boxes. Looking one up here is quicker than a failing isinstance."""
 
 OPS: dict[str, Op] = {}
 """Every built-in op, by name."""
@@ -80,6 +84,8 @@ class Op:
     """Linear in all its differentiable arguments together, so its rules read only their shapes."""
     bilinear: bool = False
     """A sum of products: linear in each of its two arguments."""
+    selects: bool = True
+    """Its rules may leave elements out, so that an exact zero could meet an infinite slope upstream."""
     composite: bool = False
     """`forward` itself runs on boxes, so batching and compiling can look inside it."""
     core_ndim: int | None = None
@@ -97,11 +103,9 @@ class Op:
     def __call__(self, *args: Array, **params: Any) -> Array:
         top = None
         for arg in args:
-            if (
-                type(arg) is not np.ndarray
-                and isinstance(arg, Box)
-                and (top is None or arg._level > top._level)
-            ):
+            if type(arg) in PLAIN or not isinstance(arg, Box):
+                continue
+            if top is None or arg._level > top._level:
                 top = arg
         if top is None:
             return self.forward(*args, **params)
@@ -128,7 +132,7 @@ def _find_op(name: str) -> Op:
 
 def define(name: str, forward: Callable[..., Array], *rules: Rule | None, **traits: Any) -> Op:
     """Declare a built-in op."""
-    op = OPS[name] = Op(name, forward, rules, **traits)
+    op = OPS[name] = Op(name, forward, rules, **{"selects": False, **traits})
     return op
 
 
@@ -160,7 +164,7 @@ def dtype_of(x: Array) -> np.dtype[Any]:
 
 def innermost(x: Array) -> Array:
     """The numbers inside all boxes. Negative levels stand in for numbers, so they stay closed."""
-    while isinstance(x, Box) and x._level >= 0:
+    while type(x) not in PLAIN and isinstance(x, Box) and x._level >= 0:
         x = x._data
     return x
 

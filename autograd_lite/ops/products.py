@@ -7,16 +7,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .functions import implements
 from .op import UFUNCS, Array, Op, define, shape_of
+from .reductions import column_sums
 from .shapes import expand_dims, ndim_of, pad_rank, ravel, reshape, size_of, transpose
 
 
 def _as_rows(x: Array) -> Array:
     """All leading axes merged into one."""
-    return x if ndim_of(x) == 2 else reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+    return x if x.ndim == 2 else reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _times(a: Array, b: Array) -> Array:
+    """a @ b, where b is a matrix. For small ones, dot does the same in half the time."""
+    return a.dot(b) if type(a) is type(b) is ndarray and a.ndim == 2 and a.size < 1 << 14 else a @ b
 
 
 def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -24,7 +31,7 @@ def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
         return (g if a.ndim == 1 else expand_dims(g, -1)) * b
     if a.ndim == 1:
         return b @ g if b.ndim == 2 else (expand_dims(g, -2) @ b.mT)[..., 0, :]
-    return g @ b.mT
+    return _times(g, b.T) if b.ndim == 2 else g @ b.mT
 
 
 def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -33,7 +40,7 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return ravel(g) @ _as_rows(a)
     # One product over all rows is cheaper than one per matrix and then their sum.
-    return _as_rows(a).T @ _as_rows(g) if b.ndim == 2 else a.mT @ g
+    return _times(_as_rows(a).T, _as_rows(g)) if b.ndim == 2 else a.mT @ g
 
 
 def _batch_matmul(op: Op, mapped: Sequence[bool], a: Array, b: Array) -> Array:
@@ -59,10 +66,10 @@ matmul = UFUNCS[np.matmul] = define(
 # A dense layer as one node: it gives the weight's gradient in the weight's own layout, with no transposed copy.
 affine = define(
     "affine",
-    lambda x, weight, bias: x @ weight.T + bias,
-    lambda g, out, x, weight, bias: g @ weight,
-    lambda g, out, x, weight, bias: _as_rows(g).T @ _as_rows(x),
-    lambda g, out, x, weight, bias: g,
+    lambda x, weight, bias: _times(x, weight.T) + bias,
+    lambda g, out, x, weight, bias: _times(g, weight),
+    lambda g, out, x, weight, bias: _times(g.T, x) if x.ndim == 2 else _as_rows(g).T @ _as_rows(x),
+    lambda g, out, x, weight, bias: column_sums(g) if x.ndim == 2 else g,
     composite=True,
     symbol="x Wᵀ + b",
 )

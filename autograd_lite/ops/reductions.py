@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from . import arithmetic
@@ -14,6 +16,8 @@ from .arithmetic import astype, cast
 from .functions import implements
 from .op import Array, Op, Rule, Shape, define, dtype_of, shape_of, shift_axis
 from .shapes import broadcast_to, ndim_of, ravel, reshape
+
+_SMALL = 1 << 13
 
 
 def axes_of(x: Array, axis: Any) -> Shape:
@@ -59,20 +63,43 @@ total = reduction(
     lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)),
     linear=True,
 )
-largest = reduction("max", np.maximum, _extreme_rule)
-smallest = reduction("min", np.minimum, _extreme_rule)
+largest = reduction("max", np.maximum, _extreme_rule, selects=True)
+smallest = reduction("min", np.minimum, _extreme_rule, selects=True)
 any_true = reduction("any", np.logical_or)
 all_true = reduction("all", np.logical_and)
 
 
+@lru_cache(64)
+def _ones(shape: int | Shape, dtype: Any) -> Array:
+    return np.ones(shape, dtype)
+
+
+def column_sums(matrix: Array) -> Array:
+    """For use inside rules: on a small float matrix, BLAS is several times quicker than NumPy's reduction."""
+    if type(matrix) is ndarray and matrix.size < _SMALL:
+        return _ones(len(matrix), matrix.dtype).dot(matrix)
+    return total(matrix, axis=(0,), keepdims=False)
+
+
+def sums_along(x: Array, axis: Shape) -> Array:
+    """The same for row sums, or any others, keeping the axes."""
+    if type(x) is ndarray and axis == (1,) and x.ndim == 2 and x.size < _SMALL:
+        return x.dot(_ones((x.shape[1], 1), x.dtype))
+    return total(x, axis=axis, keepdims=True)
+
+
 def sum_to(g: Array, shape: Shape) -> Array:
     """Undo broadcasting: sum `g` down to `shape`."""
-    given = shape_of(g)
+    given = g.shape
     extra = len(given) - len(shape)
     if given[extra:] == shape:
-        return total(g, axis=tuple(range(extra)), keepdims=False)
+        return (
+            column_sums(g)
+            if len(given) == 2 and extra == 1
+            else total(g, axis=tuple(range(extra)), keepdims=False)
+        )
     stretched = [extra + axis for axis, length in enumerate(shape) if length == 1]
-    summed = total(g, axis=(*range(extra), *stretched), keepdims=True)
+    summed = sums_along(g, (*range(extra), *stretched))
     return reshape(summed, shape=shape) if extra else summed
 
 

@@ -17,7 +17,7 @@ LN2, LN10 = math.log(2), math.log(10)
 
 sech_squared = define(
     "sech_squared",
-    lambda x: np.square(1 / np.cosh(x)),
+    lambda x: math.cosh(x) ** -2 if type(x) is float and abs(x) < 700 else np.square(1 / np.cosh(x)),
     lambda g, out, x: g * (-2 * np.tanh(x) * out),
     elementwise=True,
     composite=True,
@@ -34,7 +34,7 @@ arcsin_slope = define(
 
 def _tanh_rule(g: Array, out: Array, x: Array) -> Array:
     # 1 - out**2 is cheaper, but rounds to 0 in the tails.
-    return g * (1 - out * out if getattr(out, "dtype", None) == FLOAT32 else sech_squared(x))
+    return g * (1 - out * out if type(out) is not float and out.dtype == FLOAT32 else sech_squared(x))
 
 
 def _over_squares(numerator: Array, x: Array, y: Array) -> Array:

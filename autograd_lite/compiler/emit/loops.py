@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 
@@ -122,18 +123,22 @@ class _LoopWriter:
             return code.nest(axes, pointers, add, [code.constant(_identity(name, wide), wide, lanes)])[0]
 
         def down_columns(pointers: list[str], lanes: int) -> None:
-            code.store(pointers[-1], accumulate(folded, pointers, lanes).astype(dtype), across.strides[-1])
+            if self.width < lanes < width:
+                code.blocks(across._replace(length=lanes), self.width, pointers, down_columns)
+            else:
+                code.store(
+                    pointers[-1], accumulate(folded, pointers, lanes).astype(dtype), across.strides[-1]
+                )
 
         def along_rows(pointers: list[str]) -> None:
-            whole, rest = divmod(across.length, width)
-            parts = []
-            if whole:
-                blocks = Axis(whole, tuple(width * stride for stride in across.strides))
-                parts.append(accumulate([*folded, blocks], pointers, width))
-            if rest:
-                parts.append(accumulate(folded, code.advance(pointers, across, whole * width), rest))
-            totals = [_fold_lanes(name, part) for part in parts]
-            code.store(pointers[-1], (apply(name, *totals) if len(totals) == 2 else totals[0]).astype(dtype))
+            totals, done = [], 0
+            for lanes in (width, self.width, across.length % self.width):
+                if lanes and (whole := (across.length - done) // lanes):
+                    blocks = Axis(whole, tuple(lanes * stride for stride in across.strides))
+                    part = accumulate([*folded, blocks], code.advance(pointers, across, done), lanes)
+                    totals.append(_fold_lanes(name, part))
+                    done += whole * lanes
+            code.store(pointers[-1], reduce(partial(apply, name), totals).astype(dtype))
 
         if across.strides[-1]:
             code.each(

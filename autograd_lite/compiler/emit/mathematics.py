@@ -17,17 +17,18 @@ _LN2 = {4: (0.693359375, -2.1219444005469057e-4), 8: (0.6931471803691238, 1.9082
 
 
 def _shared(write: Function) -> Function:
-    """Write the function once in each module and call it, which keeps compile time short."""
+    """A scalar program may use the function thousands of times, so there it is written once and called."""
 
     @wraps(write)
     def call(x: Vector) -> Vector:
-        module, lanes = x.code.module, 1 if x.lanes == 1 else max(x.lanes, x.code.machine.lanes(x.dtype))
-        padded, key = x.resize(lanes), (write, x.dtype, lanes)
+        if x.lanes > 1:
+            return write(x.resize(1 << (x.lanes - 1).bit_length())).resize(x.lanes)
+        module, key = x.code.module, (write, x.dtype)
         if key not in module.helpers:
             code = Code(module)
-            code.lines.append(f"ret {write(Vector(code, '%x', x.dtype, lanes))}")
-            module.helpers[key] = module.define(code, f"internal fastcc {padded.type}", [f"{padded.type} %x"])
-        return padded.same(f"call fastcc {padded.type} @{module.helpers[key]}({padded})").resize(x.lanes)
+            code.lines.append(f"ret {write(Vector(code, '%x', x.dtype, 1))}")
+            module.helpers[key] = module.define(code, f"internal {x.type}", [f"{x.type} %x"])
+        return x.same(f"call {x.type} @{module.helpers[key]}({x})")
 
     return call
 
