@@ -11,15 +11,29 @@ from .functions import (
     array,
     asarray,
     cross_entropy,
+    digamma,
+    erf,
+    erfc,
+    gammaln,
+    gelu,
+    log_sigmoid,
     log_softmax,
     logsumexp,
     ones,
     relu,
     sigmoid,
+    silu,
     softmax,
     softplus,
+    solve_triangular,
     zeros,
 )
+from .transforms.batching import vmap
+from .transforms.checkpoint import checkpoint
+from .transforms.flatten import flatten
+from .transforms.forward import jvp
+from .transforms.jacobians import hessian, hvp, jacobian
+from .transforms.primitive import primitive
 from .transforms.reverse import grad, value_and_grad, vjp
 
 if TYPE_CHECKING:
@@ -33,25 +47,41 @@ __all__ = [
     "affine",
     "array",
     "asarray",
+    "checkpoint",
     "cross_entropy",
     "debug",
+    "digamma",
     "draw",
+    "erf",
+    "erfc",
+    "flatten",
+    "gammaln",
+    "gelu",
     "grad",
     "gradcheck",
+    "hessian",
+    "hvp",
     "is_grad_enabled",
+    "jacobian",
     "jit",
+    "jvp",
+    "log_sigmoid",
     "log_softmax",
     "logsumexp",
     "no_grad",
     "ones",
+    "primitive",
     "release_earlier_graphs",
     "relu",
     "scope",
     "sigmoid",
+    "silu",
     "softmax",
     "softplus",
+    "solve_triangular",
     "value_and_grad",
     "vjp",
+    "vmap",
     "zeros",
 ]
 

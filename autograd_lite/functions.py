@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from .engine.value import Value
-from .ops import activations, logspace, products
+from .ops import activations, logspace, products, solving, special
 from .ops.functions import as_operand
-from .ops.op import Array, Box, dtype_of
+from .ops.op import Array, Box, dtype_of, innermost
 from .ops.reductions import axes_of
 
 
@@ -81,6 +82,96 @@ def softplus(x: Any) -> Any:
     return activations.softplus(_real(x))
 
 
+def log_sigmoid(x: Any) -> Any:
+    """log(sigmoid(x)), finite even where the sigmoid rounds to 0.
+
+    >>> print(ag.log_sigmoid(-1000.0))
+    -1000.0
+    """
+    return -softplus(-_real(x))
+
+
+def silu(x: Any) -> Any:
+    """x * sigmoid(x).
+
+    >>> ag.silu([-np.inf, 0.0, 1000.0])
+    array([   0.,    0., 1000.])
+    """
+    x = _real(x)
+    return special.gated(x, x)
+
+
+def gelu(x: Any, approximate: str = "none") -> Any:
+    """x times the normal distribution's cumulative probability at x, or with "tanh" the usual approximation.
+
+    >>> ag.gelu([0.0, 1.0])
+    array([0.        , 0.84134475])
+    """
+    x = _real(x)
+    if approximate == "none":
+        return special.gelu(x)
+    if approximate != "tanh":
+        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
+    bounded = np.clip(x, -64, 64)  # beyond it the gate is exactly 0 or 1, and the cube could overflow
+    return special.gated(x, math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))
+
+
+def erf(x: Any) -> Any:
+    """The error function.
+
+    >>> ag.erf([0.0, np.inf])
+    array([0., 1.])
+    """
+    return special.erf(_real(x))
+
+
+def erfc(x: Any) -> Any:
+    """1 - erf(x), accurate in the tail.
+
+    >>> print(f"{ag.erfc(10.0):.3e}")
+    2.088e-45
+    """
+    return special.erfc(_real(x))
+
+
+def gammaln(x: Any) -> Any:
+    """log(abs(gamma(x))).
+
+    >>> np.exp(ag.gammaln([1.0, 5.0]))
+    array([ 1., 24.])
+    """
+    return special.gammaln(_real(x))
+
+
+def digamma(x: Any) -> Any:
+    """The derivative of gammaln.
+
+    >>> ag.digamma([1.0])
+    array([-0.57721566])
+    """
+    return special.digamma(_real(x))
+
+
+def solve_triangular(
+    a: Any, b: Any, *, lower: bool = False, trans: Any = 0, unit_diagonal: bool = False
+) -> Any:
+    """The x with a @ x = b, reading one triangle of `a`. The keywords are SciPy's; leading axes are a batch.
+
+    >>> ag.solve_triangular([[2.0, 0.0], [1.0, 1.0]], [2.0, 3.0], lower=True)
+    array([1., 2.])
+    """
+    a, b = solving.matrices(_real(a)), _real(b)
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(
+            f"trans must be 0 or 'N', or else 1 or 'T' to solve with the transpose, not {trans!r}."
+        )
+    if trans not in (0, "N"):
+        a, lower = a.mT, not lower
+    columns = b[:, None] if np.ndim(b) == 1 else solving.matrices(b)
+    x = solving.solve_triangular(a, columns, lower=bool(lower), unit_diagonal=bool(unit_diagonal))
+    return x[..., 0] if b.ndim == 1 else x
+
+
 def softmax(x: Any, axis: Any = -1) -> Any:
     """exp(x), scaled to sum to 1 along `axis`.
 
@@ -108,7 +199,7 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     2000.0
     """
     x = _real(x)
-    return logspace.logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return logspace.log_of_summed_exps(x, axis, keepdims)
 
 
 def affine(x: Any, weight: Any, bias: Any) -> Any:
@@ -145,11 +236,12 @@ def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
     if labels.dtype.kind not in "iu":
         with np.errstate(invalid="ignore"):
             numbers = labels.astype(np.intp)
+    given, whole = innermost(labels), innermost(numbers)
     # As unsigned integers, negative labels are too large as well.
-    if shape[0] and (
-        numbers.astype(np.uintp).max() >= shape[1] or (numbers is not labels and (numbers != labels).any())
+    if whole.size and (
+        whole.astype(np.uintp).max() >= shape[1] or (numbers is not labels and (whole != given).any())
     ):
-        bad = next(label for label in labels.tolist() if label not in range(shape[1]))
+        bad = next(label for label in np.ravel(given).tolist() if label not in range(shape[1]))
         raise ValueError(
             f"{bad} is not a class label. With {shape[1]} classes, use whole numbers from 0 to {shape[1] - 1}."
         )

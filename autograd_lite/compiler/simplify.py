@@ -138,6 +138,12 @@ class _Rewriter:
             return self.cast(args[0], step.dtype)
         if op is arithmetic.where:
             dtypes = [BOOL, step.dtype, step.dtype]
+        elif not isinstance(op.forward, np.ufunc):
+            return (
+                None
+                if step.params
+                else self.make(op, [self.cast(args[0], step.dtype)], step.shape, step.dtype)
+            )
         elif op.name.startswith("logical"):
             dtypes = [BOOL] * len(args)
         else:

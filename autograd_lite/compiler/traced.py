@@ -18,6 +18,7 @@ from ..ops.arithmetic import astype, cast, stop_gradient
 from ..ops.functions import UnsupportedError, as_operand, numpy_name
 from ..ops.op import FLOAT64, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
+from ..ops.special import scipy_ufunc
 from .program import EXPECT, Program, Variable, constant
 
 MAX_STEPS = 2_000_000
@@ -128,7 +129,7 @@ class Traced(ArrayLike):
             result = op.forward(*inputs, **params)
         if recorder is None:
             return result
-        if op is indexing.argwhere:
+        if op is indexing.numbers:
             recorder.give_up("the shape of an array depends on the data; select with np.where(mask, a, b)")
             return result
         traced = Traced(
@@ -197,9 +198,6 @@ class Traced(ArrayLike):
         else:
             self._overwrite(indexing.setitem(self, key, part))
 
-    def fill(self, number: Any) -> None:
-        self[...] = number
-
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
@@ -215,7 +213,9 @@ class Traced(ArrayLike):
         if type(out) is Traced and not more and method == "__call__" and len(kwargs) == 1:
             out._overwrite(ufunc(*inputs))
             return out
-        if (method == "__call__" and kwargs) or (ufunc not in UFUNCS and method == "__call__"):
+        if (method == "__call__" and kwargs) or (
+            not (ufunc in UFUNCS or scipy_ufunc(ufunc)) and method == "__call__"
+        ):
             return _numpy_call(f"np.{ufunc.__name__}", ufunc, inputs, kwargs)
         try:
             result = super().__array_ufunc__(ufunc, method, *inputs, **kwargs)

@@ -14,7 +14,10 @@ import numpy as np
 from ..ops import indexing
 from ..ops.arithmetic import cast, stop_gradient
 from ..ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
+from ..ops.logspace import log_of_summed_exps
 from ..ops.op import OPS, UFUNCS, Array, Box, Op, Params, innermost
+from ..ops.sorting import running_maximum
+from ..ops.special import scipy_ufunc
 
 Method = Callable[..., Any]
 
@@ -25,6 +28,12 @@ _FOLDS: dict[tuple[np.ufunc, str], Method] = {
     (np.minimum, "reduce"): np.min,
     (np.logical_or, "reduce"): np.any,
     (np.logical_and, "reduce"): np.all,
+    (np.fmax, "reduce"): np.nanmax,
+    (np.fmin, "reduce"): np.nanmin,
+    (np.hypot, "reduce"): np.linalg.vector_norm,
+    (np.logaddexp, "reduce"): log_of_summed_exps,
+    (np.maximum, "accumulate"): running_maximum,
+    (np.minimum, "accumulate"): lambda x, axis: -running_maximum(-x, axis),
     (np.add, "accumulate"): np.cumsum,
     (np.multiply, "accumulate"): np.cumprod,
 }
@@ -83,12 +92,20 @@ class ArrayLike(Box):
         return lowering(args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        op = UFUNCS.get(ufunc)
+        op = UFUNCS.get(ufunc) or scipy_ufunc(ufunc)
         if op is not None and method == "__call__" and not kwargs:
             if len(inputs) == 1 and type(op) is Op:
                 return self._apply(op, inputs, {})
             return op(*map(as_operand, inputs))
         name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+        if (
+            method == "at"
+            and op is not None
+            and isinstance(inputs[0], ArrayLike)
+            and ufunc in (np.add, np.subtract)
+        ):
+            inputs[0][...] = op(inputs[0], indexing.summed_at(inputs[0], inputs[1], as_operand(inputs[2])))
+            return None
         if "out" in kwargs or method == "at":
             raise UnsupportedError(
                 f"{name} cannot write a Value into an existing array, as `array += v` and `out=` ask: the "
@@ -101,6 +118,9 @@ class ArrayLike(Box):
         operands = [as_operand(each) for each in inputs]
         if (dtype := kwargs.pop("dtype", None)) is not None:
             operands = [cast(each, dtype, copy=False) for each in operands]
+        if ufunc is np.vecdot and "axis" in kwargs:
+            axis = kwargs.pop("axis")
+            operands = [np.moveaxis(each, axis, -1) for each in operands]
         if kwargs:
             raise UnsupportedError(
                 f"{name} on a Value does not support {', '.join(kwargs)}. It takes only dtype."
@@ -142,6 +162,7 @@ class ArrayLike(Box):
     ravel,   squeeze,  repeat  = _method(np.ravel),   _method(np.squeeze),  _method(np.repeat)
     take,    diagonal, trace   = _method(np.take),    _method(np.diagonal), _method(np.trace)
     copy,    swapaxes, astype  = _method(np.copy),    _method(np.swapaxes), _method(np.astype)
+    conj,    searchsorted      = _method(np.real),    _method(np.searchsorted)
     # fmt: on
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
@@ -158,6 +179,17 @@ class ArrayLike(Box):
         """A copy with one axis."""
         return self.ravel(order).copy()
 
+    def fill(self, number: Any) -> None:
+        """Assign `number` to every element."""
+        self[...] = number
+
+    def sort(self, axis: int = -1, kind: Any = None) -> None:
+        """Assign the sorted elements."""
+        self[...] = np.sort(self, axis, kind)
+
+    def __setitem__(self, key: Any, part: Any) -> None:
+        raise TypeError("This array cannot be assigned into. Use np.where.")
+
     def detach(self) -> Any:
         """The same numbers, with no gradient flowing back through them."""
         return stop_gradient(self)
@@ -171,6 +203,11 @@ class ArrayLike(Box):
     def mT(self) -> Any:
         """The last two axes swapped."""
         return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> Any:
+        """The same elements, since none is complex."""
+        return self
 
     @property
     def ndim(self) -> int:
@@ -211,8 +248,8 @@ class ArrayLike(Box):
         return element
 
     def tolist(self) -> Any:
-        """The elements as nested lists of Python floats."""
-        return np.asarray(self._numbers()).tolist()
+        """The elements as nested lists of Python floats. Like `float`, it refuses to cut a gradient."""
+        return np.asarray(self._leave()).tolist()
 
     def __bool__(self) -> bool:
         return bool(self._numbers())
@@ -237,7 +274,7 @@ class ArrayLike(Box):
         return float(self._leave())
 
     def __int__(self) -> int:
-        return int(self._leave())
+        return int(self._numbers())  # a step function, so no gradient is lost
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)

@@ -112,16 +112,17 @@ class Value(ArrayLike):
             edges.append(arg)
             inputs.append(arg)
 
-        if op.elementwise and type(inputs[0]) in (float, int) and type(inputs[-1]) in (float, int):
-            result = _without_warnings(op, inputs, params)
-        else:
-            result = op(*inputs, **params) if nested else op.forward(*inputs, **params)
+        result = (
+            compute_quietly(op, inputs, params)
+            if nested or type(inputs[0]) in (float, int)
+            else op.forward(*inputs, **params)
+        )
         if not op.differentiable and op is not stop_gradient:
             return result
         if type(result) is not ndarray or not result.ndim:
             result = as_data(result)
         if tracked:
-            notes = _protect_constants(op, args, edges) if constants else None
+            notes = _protect_constants(op, args, edges, op.linear and mode is DEFAULT) if constants else None
             node = Node(op, tuple(edges), params or None, result)
             node.notes = notes
             value = from_node(node, level)
@@ -436,23 +437,25 @@ def _restore(kind: type[Value], nodes: list[Node]) -> Value:
     return _allocate(kind)
 
 
-def _without_warnings(op: Op, numbers: list[Array], params: Params) -> Array:
-    """Scalars give inf and NaN as arrays do, and silently."""
+def compute_quietly(op: Op, inputs: list[Array], params: Params) -> Array:
+    """The op's result. Scalars give inf and NaN as arrays do, and with no warning."""
+    if not (op.elementwise and type(inputs[0]) in (float, int) and type(inputs[-1]) in (float, int)):
+        return op(*inputs, **params)
     if op.scalar is not None:
         with suppress(ArithmeticError, ValueError):
-            return op.scalar(*numbers)
+            return op.scalar(*inputs)
     with np.errstate(all="ignore"):
-        return op(*numbers, **params)
+        return op(*inputs, **params)
 
 
-def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array]) -> Notes | None:
-    """Copy each constant that a rule will read. Returns what else is worth keeping about the constants."""
+def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array], linear: bool) -> Notes | None:
+    """Copy the constants, but for those that no rule will read. Returns what else is worth keeping about the constants."""
     labels: tuple[tuple[int, str], ...] = ()
     has_mask = False
     for position, edge in enumerate(edges):
         if edge is args[position]:
             has_mask |= type(edge) is not float and dtype_of(edge).kind == "b"
-            if not (op.linear and op.has_rule(position)):
+            if not (linear and op.has_rule(position)):
                 edges[position] = snapshot(edge)
         elif type(edge) is not Node and (label := args[position].label) is not None:
             labels += ((position, label),)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .functions import as_operand, implements
-from .op import UFUNCS, Array, Box, define, dtype_of, ufunc
+from .functions import UnsupportedError, implements, require
+from .op import FLOAT32, FLOAT64, UFUNCS, Array, Box, define, dtype_of, ufunc
 
 
-def zero(*_: Array) -> None:
+def zero(*_: Array, **params: Any) -> None:
     """The rule of a piecewise constant function."""
 
 
@@ -133,14 +133,20 @@ stop_gradient = define("stop_gradient", lambda x: x, elementwise=True)
 @implements(np.astype)
 def cast(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     dtype = np.dtype(dtype)
-    as_operand(np.empty(0, dtype))
+    if not copy and hasattr(x, "dtype") and x.dtype == dtype:
+        return x
+    if dtype.kind not in "iub" and dtype not in (FLOAT32, FLOAT64):
+        raise UnsupportedError(
+            f"A Value cannot be cast to {dtype}. Use float32, float64, an integer type or bool."
+        )
     if dtype.kind != "f":
         return to_integer(x, dtype=dtype)
     return _copy(x) if dtype == dtype_of(x) and copy else astype(x, dtype=dtype)
 
 
 @implements(np.copy)
-def _copy(a: Array) -> Array:
+def _copy(a: Array, order: str = "K") -> Array:
+    require("np.copy", "order", order, "K", "C")
     return copy(a)
 
 
@@ -159,12 +165,44 @@ def _clip(
     return a if highest is None else minimum(a, highest)
 
 
+rounded = define("round", np.round, zero, elementwise=True)
+exponent = define("exponent", lambda x: np.frexp(x)[1], elementwise=True)
+
+
+@implements(np.round, np.around)
+def _round(a: Array, decimals: int = 0) -> Array:
+    return rounded(a, decimals=decimals)
+
+
+@implements(np.fix)
+def _fix(x: Array) -> Array:
+    return np.trunc(x)
+
+
+@implements(np.real, np.real_if_close)
+def _real(val: Array) -> Array:
+    return val
+
+
+@implements(np.imag)
+def _imag(val: Array) -> Array:
+    return np.zeros_like(val)
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(x: Array, *, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
+    largest = float(np.finfo(np.result_type(dtype_of(x), 1.0)).max)
+    result = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
+    return where(x == -np.inf, -largest if neginf is None else neginf, result)
+
+
 UFUNCS.update(
     {
         np.fabs: absolute,
         np.conjugate: positive,
         np.float_power: lambda x, y: power(cast(x, np.float64, copy=False), cast(y, np.float64, copy=False)),
         np.divmod: lambda x, y: (floor_divide(x, y), remainder(x, y)),
+        np.frexp: lambda x: (ldexp(x, -exponent(x)), exponent(x)),
         np.modf: lambda x: (x - np.trunc(x), np.trunc(x)),
         np.deg2rad: lambda x: x * (math.pi / 180),
         np.radians: lambda x: x * (math.pi / 180),

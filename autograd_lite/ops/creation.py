@@ -1,4 +1,4 @@
-"""New arrays shaped like a given one. They are constants that can be assigned into."""
+"""New arrays: constants shaped like a given one, which can be assigned into; ranges and grids."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arithmetic import cast
-from .functions import implements
+from .functions import as_operand, implements, require
 from .op import Array, Box
 from .shapes import as_shape, broadcast_to
 
@@ -30,3 +30,60 @@ def _filled_with(number: int) -> Callable[..., Array]:
 
 implements(np.zeros_like, np.empty_like)(_filled_with(0))
 implements(np.ones_like)(_filled_with(1))
+
+
+@implements(np.linspace)
+def _linspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    span = np.subtract(stop, start)
+    shares = np.linspace(0, 1, num, endpoint, dtype=np.result_type(span.dtype, 1.0)).reshape(
+        -1, *[1] * span.ndim
+    )
+    points = np.moveaxis((1 - shares) * start + shares * stop, 0, axis)
+    points = points if dtype is None else cast(points, dtype)
+    return (points, span / (num - endpoint if num > endpoint else np.nan)) if retstep else points
+
+
+@implements(np.logspace)
+def _logspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Array = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    start = start + np.zeros(np.shape(base), np.float32) if np.ndim(base) else start
+    points = np.moveaxis(base ** _linspace(start, stop, num, endpoint), 0, axis)
+    return points if dtype is None else cast(points, dtype)
+
+
+@implements(np.geomspace)
+def _geomspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    sign = np.sign(start)
+    points = np.moveaxis(
+        sign * np.exp(_linspace(np.log(sign * start), np.log(sign * stop), num, endpoint)), 0, axis
+    )
+    return points if dtype is None else cast(points, dtype)
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    require("np.meshgrid", "indexing", indexing, "xy", "ij")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    lines = [
+        np.reshape(as_operand(x), [-1 if each == axis else 1 for each in range(len(xi))])
+        for x, axis in zip(xi, axes)
+    ]
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple(map(np.copy, grids) if copy else grids)

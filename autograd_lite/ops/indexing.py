@@ -149,13 +149,13 @@ def _last_writer(positions: Array, size: int) -> Array:
 
 # For each of `size` places, the last index at which `positions` names it, or -1.
 last_writer = define("last_writer", _last_writer)
-# Its shape depends on the data, so it can be neither batched nor compiled.
-argwhere = define("argwhere", np.argwhere)
+# The plain numbers, for work whose shape depends on them. That can be neither batched nor compiled.
+numbers = define("numbers", np.asarray)
 
 
 @implements(np.nonzero)
 def nonzero(a: Array) -> tuple[Array, ...]:
-    return tuple(argwhere(a).T) if isinstance(a, Box) else np.nonzero(a)
+    return np.nonzero(numbers(a))
 
 
 def _parse(key: Any) -> tuple[list[Any], bool]:
@@ -264,3 +264,10 @@ def setitem(x: Array, key: Any, part: Array) -> Array:
         return np.copy(x)
     writers = reshape(last_writer(ravel(positions), size=size), shape=shape)
     return where(writers >= 0, gather(part, writers), x)
+
+
+def summed_at(x: Array, key: Any, part: Array) -> Array:
+    """Zeros like x, with `part` added at the index as often as it names each place."""
+    positions = getitem(np.arange(x.size).reshape(x.shape), key)
+    part = cast(_fitted(part, shape_of(positions)), x.dtype, copy=False)
+    return reshape(scatter(part, positions, shape=(x.size,)), shape=x.shape)

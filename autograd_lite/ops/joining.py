@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
@@ -77,3 +78,88 @@ def _hstack(tup: Iterable[Any], *, dtype: Any = None) -> Array:
 @implements(np.vstack)
 def _vstack(tup: Iterable[Any], *, dtype: Any = None) -> Array:
     return concatenate(*map(np.atleast_2d, _operands(tup, dtype)), axis=0)
+
+
+@implements(np.dstack)
+def _dstack(tup: Iterable[Any]) -> Array:
+    return concatenate(*map(np.atleast_3d, _operands(tup)), axis=2)
+
+
+@implements(np.column_stack)
+def _column_stack(tup: Iterable[Any]) -> Array:
+    return concatenate(*(x if ndim_of(x) > 1 else np.reshape(x, (-1, 1)) for x in _operands(tup)), axis=1)
+
+
+@implements(np.append)
+def _append(arr: Array, values: Array, axis: int | None = None) -> Array:
+    return join([arr, values], axis)
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Array:
+    def depth(item: Any) -> int:
+        return 1 + max(map(depth, item)) if type(item) is list else 0
+
+    def rank(item: Any) -> int:
+        return max(map(rank, item)) if type(item) is list else np.ndim(item)
+
+    def assemble(item: Any, remaining: int) -> Array:
+        if (type(item) is list) != bool(remaining):
+            raise ValueError("np.block needs lists that are all nested to the same depth.")
+        if remaining:
+            return join([assemble(each, remaining - 1) for each in item], -remaining)
+        return np.reshape(item, (1,) * (ndim - np.ndim(item)) + np.shape(item))
+
+    ndim = max(depth(arrays), rank(arrays))
+    return assemble(arrays, depth(arrays))
+
+
+@implements(np.array_split, view=True)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    axis = normalize_axis_index(axis, ndim_of(ary))
+    if np.ndim(indices_or_sections):
+        edges = [0, *map(operator.index, indices_or_sections), None]
+    else:
+        sizes = map(len, np.array_split(np.empty((ary.shape[axis], 0)), operator.index(indices_or_sections)))
+        edges = list(accumulate(sizes, initial=0))
+    return [along(ary, axis, slice(start, stop)) for start, stop in pairwise(edges)]
+
+
+@implements(np.split, view=True)
+def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if not np.ndim(indices_or_sections) and ary.shape[axis] % indices_or_sections:
+        raise ValueError(
+            f"{ary.shape[axis]} elements do not split into {indices_or_sections} equal parts. Use np.array_split."
+        )
+    return _array_split(ary, indices_or_sections, axis)
+
+
+@implements(np.vsplit, view=True)
+def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    return _split(ary, indices_or_sections, 0)
+
+
+@implements(np.hsplit, view=True)
+def _hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    return _split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@implements(np.dsplit, view=True)
+def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    return _split(ary, indices_or_sections, 2)
+
+
+@implements(np.unstack, view=True)
+def _unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
+    axis = normalize_axis_index(axis, ndim_of(x))
+    return tuple(along(x, axis, place) for place in range(x.shape[axis]))
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **keywords: Any) -> Array:
+    axis, rows = normalize_axis_index(axis, ndim_of(arr)), np.moveaxis(arr, axis, -1)
+    results = _np_stack([func1d(row, *args, **keywords) for row in rows.reshape(-1, rows.shape[-1])])
+    extra = results.ndim - 1
+    return np.moveaxis(
+        results.reshape(rows.shape[:-1] + results.shape[1:]), range(-extra, 0), range(axis, axis + extra)
+    )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
 from .arithmetic import where
 from .indexing import gather
 from .op import Array, Shape, define, dtype_of, shift_axis
-from .reductions import largest, sums_along, total, unreduce
+from .reductions import axes_of, largest, sums_along, total, unreduce
 
 
 def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
@@ -65,8 +67,12 @@ logsumexp = define(
 )
 
 
+def log_of_summed_exps(x: Array, axis: Any, keepdims: bool = False) -> Array:
+    return logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)
+
+
 def _cross_entropy(logits: Array, labels: Array, scale: float | None) -> Array:
-    log_probabilities, rows = _log_softmax(logits, (1,)), np.arange(len(labels))
+    log_probabilities, rows = log_softmax(logits, axis=(1,)), np.arange(len(labels))
     picked = (
         log_probabilities[rows, labels]
         if type(labels) is ndarray

@@ -10,10 +10,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .functions import implements
+from .functions import as_operand, implements
 from .op import UFUNCS, Array, Op, define, shape_of
 from .reductions import column_sums
-from .shapes import expand_dims, ndim_of, pad_rank, ravel, reshape, size_of, transpose
+from .shapes import expand_dims, moveaxis, ndim_of, pad_rank, ravel, reshape, size_of, transpose
 
 
 def _as_rows(x: Array) -> Array:
@@ -75,7 +75,7 @@ affine = define(
 )
 
 
-@implements(np.tensordot)
+@implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     summed = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = (normalize_axis_tuple(each, ndim_of(x)) for each, x in zip(summed, (a, b), strict=True))
@@ -107,3 +107,62 @@ def _vdot(a: Array, b: Array) -> Array:
 @implements(np.outer, np.linalg.outer)
 def _outer(a: Array, b: Array) -> Array:
     return matmul(reshape(a, shape=(size_of(a), 1)), reshape(b, shape=(1, size_of(b))))
+
+
+@implements(np.linalg.matmul)
+def _matmul(x1: Array, x2: Array) -> Array:
+    return matmul(x1, x2)
+
+
+@implements(np.inner)
+def _inner(a: Array, b: Array) -> Array:
+    return tensordot(a, b, (-1, -1)) if ndim_of(a) and ndim_of(b) else np.multiply(a, b)
+
+
+@implements(np.linalg.vecdot)
+def _vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
+    if x1.shape[axis] != x2.shape[axis]:
+        raise ValueError(f"Shapes {x1.shape} and {x2.shape} differ along axis {axis}.")
+    return np.sum(moveaxis(x1, axis, -1) * moveaxis(x2, axis, -1), axis=-1)
+
+
+UFUNCS[np.vecdot] = _vecdot
+UFUNCS[np.matvec] = lambda matrix, vector: matmul(matrix, expand_dims(vector, -1))[..., 0]
+UFUNCS[np.vecmat] = lambda vector, matrix: matmul(expand_dims(vector, -2), matrix)[..., 0, :]
+
+
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Sequence[Any]) -> Array:
+    arrays = [as_operand(each) for each in arrays]
+    last = len(arrays) - 1
+    axes = [[i, i + 1] if x.ndim != 1 else [1] if i == 0 else [last] for i, x in enumerate(arrays)]
+    ends = [0] * (arrays[0].ndim != 1) + [last + 1] * (arrays[-1].ndim != 1)
+    return np.einsum(*(each for pair in zip(arrays, axes) for each in pair), ends)
+
+
+@implements(np.kron)
+def _kron(a: Array, b: Array) -> Array:
+    ndim = max(ndim_of(a), ndim_of(b))
+    left, right = ((1,) * (ndim - ndim_of(x)) + shape_of(x) for x in (a, b))
+    a = reshape(a, shape=tuple(n for length in left for n in (length, 1)))
+    b = reshape(b, shape=tuple(n for length in right for n in (1, length)))
+    return reshape(a * b, shape=tuple(m * n for m, n in zip(left, right)))
+
+
+@implements(np.cross)
+def _cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    if a.shape[axisa] != 3 or b.shape[axisb] != 3:
+        raise ValueError(
+            "np.cross on a Value needs vectors of length 3. In the plane, write a[0] * b[1] - a[1] * b[0]."
+        )
+    (a0, a1, a2), (b0, b1, b2) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
+    return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
+
+
+@implements(np.linalg.cross)
+def _linalg_cross(x1: Array, x2: Array, *, axis: int = -1) -> Array:
+    return _cross(x1, x2, axis=axis)

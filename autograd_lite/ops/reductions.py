@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from . import arithmetic
 from .arithmetic import astype, cast
 from .functions import implements
-from .op import Array, Op, Rule, Shape, define, dtype_of, shape_of, shift_axis
-from .shapes import broadcast_to, ndim_of, ravel, reshape
+from .op import Array, Op, Rule, Shape, define, dtype_of, innermost, shape_of, shift_axis
+from .shapes import broadcast_to, ndim_of, ravel, reshape, size_of, transpose
 
 _SMALL = 1 << 13
 
@@ -31,6 +31,21 @@ def axes_of(x: Array, axis: Any) -> Shape:
 
 def count_of(x: Array, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes])
+
+
+def merge_axes(x: Array, axes: Shape) -> Array:
+    """x with these axes moved to the end, as one."""
+    others = tuple(axis for axis in range(ndim_of(x)) if axis not in axes)
+    return reshape(
+        transpose(x, axes=others + axes), shape=(*(x.shape[axis] for axis in others), count_of(x, axes))
+    )
+
+
+def is_ordinary(x: Array) -> bool:
+    """Whether all of x is finite and far from underflow, so that the quick way of computing it was sound."""
+    sizes, least = abs(innermost(x)), 1e-30 if dtype_of(x).itemsize == 4 else 1e-290
+    ordinary = (sizes > least) & (sizes < math.inf)
+    return bool(ordinary.all() if shape_of(ordinary) else ordinary)
 
 
 def unreduce(reduced: Array, x: Array, axis: Shape) -> Array:
@@ -173,8 +188,14 @@ def mean(
 ) -> Array:
     if dtype is None and dtype_of(a).kind != "f":
         dtype = np.float64
-    summed = reduce_with(total, np.add, a, axis, dtype, keepdims, None, where)
-    return np.divide(summed, count_where(a, axes_of(a, axis), keepdims, where))
+    count = count_where(a, axes_of(a, axis), keepdims, where)
+    with np.errstate(over="ignore"):
+        summed = reduce_with(total, np.add, a, axis, dtype, keepdims, None, where)
+    overflowed = abs(innermost(summed)) == math.inf
+    if not (overflowed.any() if shape_of(overflowed) else overflowed):
+        return summed / count if type(count) is int and count else np.divide(summed, count)
+    shrink = 2.0 ** math.frexp(size_of(a))[1]  # the mean may fit although the sum does not
+    return reduce_with(total, np.add, a / shrink, axis, dtype, keepdims, None, where) / count * shrink
 
 
 def _position_of_extreme(function: Callable[..., Any]) -> None:

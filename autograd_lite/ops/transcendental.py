@@ -44,7 +44,7 @@ def _over_squares(numerator: Array, x: Array, y: Array) -> Array:
 
 
 def _hypot_rule(g: Array, out: Array, x: Array) -> Array:
-    return g * (x / where(out == 0, 1, out))
+    return g * (x / where(out == 0, np.inf, out))  # every derivative is 0 at the tip of the cone
 
 
 # fmt: off

@@ -30,7 +30,7 @@ _C_NAMES = {
         name: name for name in ("sin", "cos", "tan", "sinh", "expm1", "exp2", "log2", "log10", "cbrt", "fmod")
     },
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "hypot": "hypot",
+    **{name: name for name in ("hypot", "erf", "erfc")},
     "power": "pow",
 }
 _VECTOR_FUNCTIONS = ("exp", "log", "log1p", "tanh", "cosh")

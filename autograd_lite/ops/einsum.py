@@ -1,0 +1,124 @@
+"""np.einsum, as a sequence of matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from string import ascii_letters, ascii_lowercase, ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from .arithmetic import cast
+from .functions import as_operand, implements
+from .op import Array, Shape, shape_of
+from .products import matmul
+from .rearranging import diagonal
+from .reductions import total
+from .shapes import placeholder, reshape, transpose
+
+Term = tuple[Array, str]  # an operand, and a letter for each of its axes
+
+
+@implements(np.einsum)
+def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
+    """`optimize` only chooses the order of the products, and a good one is always chosen."""
+    subscripts, *arrays = operands if isinstance(operands[0], str) else _from_sublists(operands)
+    arrays = [as_operand(each) if dtype is None else cast(as_operand(each), dtype) for each in arrays]
+    inputs, output, path = _parse(subscripts, tuple(map(shape_of, arrays)))
+    lengths = {
+        letter: n for x, letters in zip(arrays, inputs) for letter, n in zip(letters, shape_of(x)) if n != 1
+    }
+    terms = [_without_repeats(x, letters, lengths) for x, letters in zip(arrays, inputs)]
+    for places in path:
+        chosen = [terms.pop(place) for place in sorted(places, reverse=True)]
+        while len(chosen) > 1:
+            right, left = chosen.pop(0), chosen.pop(0)
+            chosen.insert(
+                0, _contract(left, right, output + "".join(letters for _, letters in terms + chosen))
+            )
+        terms += chosen
+    return np.positive(_arranged(*terms[0], output)) if len(arrays) == 1 else _arranged(*terms[0], output)
+
+
+def _from_sublists(operands: Sequence[Any]) -> list[Any]:
+    def letters(sublist: Sequence[Any]) -> str:
+        return "".join(
+            "..." if each is ... else (ascii_uppercase + ascii_lowercase)[each] for each in sublist
+        )
+
+    pairs = len(operands) // 2
+    output = f"->{letters(operands[-1])}" if len(operands) % 2 else ""
+    return [",".join(map(letters, operands[1::2])) + output, *operands[: 2 * pairs : 2]]
+
+
+@lru_cache(256)
+def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, list[Shape]]:
+    """The letters of each input and of the output, with ellipses written out, and the order of the products."""
+    stand_ins = [placeholder(np.broadcast_to(0, shape)) for shape in shapes]
+    _, *path = np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 1 << 60))[
+        0
+    ]  # it checks the subscripts too
+    given, arrow, output = subscripts.replace(" ", "").partition("->")
+    spare = "".join(letter for letter in ascii_letters if letter not in subscripts)
+    inputs = given.split(",")
+    widths = [len(shape) - len(each) + 3 if "..." in each else 0 for each, shape in zip(inputs, shapes)]
+    batch = spare[: max(widths)]
+    if not arrow:
+        output = "..." + "".join(
+            sorted(c for c, n in Counter(given).items() if n == 1 and c in ascii_letters)
+        )
+    elif batch and "..." not in output:
+        raise ValueError(
+            f"np.einsum: the inputs of {subscripts!r} have axes under '...', so the output needs it too."
+        )
+    inputs = [each.replace("...", batch[len(batch) - width :]) for each, width in zip(inputs, widths)]
+    return inputs, output.replace("...", batch), path
+
+
+def _without_repeats(x: Array, letters: str, lengths: dict[str, int]) -> Term:
+    """Takes diagonals for repeated letters, and drops the axes of length 1 that are broadcast."""
+    for letter in letters:
+        while letters.count(letter) > 1:
+            first = letters.index(letter)
+            x = diagonal(x, 0, first, letters.index(letter, first + 1))
+            letters = letters.replace(letter, "", 2) + letter
+    kept = [(letter, n) for letter, n in zip(letters, shape_of(x)) if n == lengths.get(letter, 1)]
+    return _reshaped(x, tuple(n for _, n in kept)), "".join(letter for letter, _ in kept)
+
+
+def _reshaped(x: Array, shape: Shape) -> Array:
+    return x if shape_of(x) == shape else reshape(x, shape=shape)
+
+
+def _arranged(x: Array, letters: str, wanted: str) -> Array:
+    """Sums over the letters that are not wanted, and puts the others in order."""
+    if unwanted := tuple(axis for axis, letter in enumerate(letters) if letter not in wanted):
+        x, letters = total(x, axis=unwanted, keepdims=False), "".join(c for c in letters if c in wanted)
+    return x if letters == wanted else transpose(x, axes=tuple(map(letters.index, wanted)))
+
+
+def _contract(left: Term, right: Term, needed: str) -> Term:
+    (a, a_letters), (b, b_letters) = left, right
+    lengths = dict(zip(a_letters + b_letters, shape_of(a) + shape_of(b)))
+    batch = "".join(c for c in a_letters if c in b_letters and c in needed)
+    inner = "".join(c for c in a_letters if c in b_letters and c not in needed)
+    rows = "".join(c for c in a_letters if c not in b_letters and c in needed)
+    columns = "".join(c for c in b_letters if c not in a_letters and c in needed)
+
+    def matrices(x: Array, letters: str, first: str, second: str) -> Array:
+        groups = (*batch, first, second)
+        return _reshaped(
+            _arranged(x, letters, "".join(groups)),
+            tuple(math.prod(map(lengths.__getitem__, g)) for g in groups),
+        )
+
+    a, b = matrices(a, a_letters, rows, inner), matrices(b, b_letters, inner, columns)
+    if rows or columns or not batch:
+        product = matmul(a, b) if inner else a * b
+    else:  # a matrix product for each of many short vectors is slow
+        product = total(reshape(a, shape=b.shape) * b, axis=(len(batch),), keepdims=True)
+    letters = batch + rows + columns
+    return _reshaped(product, tuple(lengths[c] for c in letters)), letters

@@ -1,0 +1,87 @@
+"""Vector and matrix norms that neither overflow on the way nor give NaN at zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .arithmetic import cast, stop_gradient, where
+from .functions import implements
+from .op import Array, Shape, define, dtype_of, shift_axis
+from .reductions import axes_of, is_ordinary, total, unreduce
+from .shapes import ndim_of
+
+
+def _unit(sizes: Array, axis: Shape, extreme: Any = np.max) -> Array:
+    """A constant by which to divide before taking powers."""
+    unit = extreme(stop_gradient(sizes), axis=axis, keepdims=True, initial=0 if extreme is np.max else np.inf)
+    return where((unit > 0) & (unit < np.inf), unit, 1.0)
+
+
+@np.errstate(over="ignore", under="ignore")
+def _length(x: Array, axis: Shape, keepdims: bool) -> Array:
+    if type(x) is ndarray and len(axis) == x.ndim and not keepdims:
+        squares = np.vdot(x, x)
+    else:
+        squares = total(x * x, axis=axis, keepdims=keepdims)
+    if is_ordinary(squares):
+        return np.sqrt(squares)
+    unit = _unit(np.abs(x), axis)
+    return np.sqrt(total(np.square(x / unit), axis=axis, keepdims=keepdims)) * np.reshape(
+        unit, np.shape(squares)
+    )
+
+
+def _length_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
+    # Dividing by infinity makes every derivative 0 at the tip of the cone.
+    return unreduce(g, x, axis) * (x / unreduce(where(out == 0, np.inf, out), x, axis))
+
+
+length = define("norm", _length, _length_rule, composite=True, batch=shift_axis)
+
+
+@implements(np.linalg.vector_norm)
+def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x, axes = x if dtype_of(x).kind == "f" else cast(x, np.float64), axes_of(x, axis)
+    if ord == 2:
+        return length(x, axis=axes, keepdims=keepdims)
+    if isinstance(ord, str):
+        raise ValueError(f"The norm {ord!r} is for matrices. For vectors, ord is a number.")
+    sizes = np.abs(x)
+    if ord in (0, 1):
+        return total(sizes if ord else np.sign(sizes), axis=axes, keepdims=keepdims)
+    if ord in (np.inf, -np.inf):
+        return (
+            np.max(sizes, axes, keepdims=keepdims, initial=0)
+            if ord > 0
+            else np.min(sizes, axes, keepdims=keepdims)
+        )
+    unit = _unit(sizes, axes, np.max if ord > 0 else np.min)
+    powers = total((sizes / unit) ** ord, axis=axes, keepdims=True)
+    result = where(powers == 0, 0.0, where(powers == 0, 1.0, powers) ** (1 / ord) * unit)
+    return result if keepdims else np.squeeze(result, axes)
+
+
+@implements(np.linalg.matrix_norm)
+def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return _norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.norm)
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    axes = tuple(range(ndim_of(x))) if axis is None else normalize_axis_tuple(axis, ndim_of(x))
+    if ord is None or len(axes) == 1 or (len(axes) == 2 and ord in ("fro", "f")):
+        return _vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None or len(axes) == 2 else ord)
+    if len(axes) != 2 or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
+        raise ValueError(f"There is no norm of order {ord!r} over {len(axes)} axes.")
+    matrices = np.moveaxis(x, axes, (-2, -1))
+    sizes = (
+        np.linalg.svdvals(matrices)
+        if ord in (2, -2, "nuc")
+        else np.abs(matrices).sum(-2 if ord in (1, -1) else -1)
+    )
+    result = sizes.sum(-1) if ord == "nuc" else sizes.max(-1) if ord > 0 else sizes.min(-1)
+    return np.expand_dims(result, axes) if keepdims else result

@@ -1,0 +1,67 @@
+"""NumPy functions whose results have no gradient: positions, counts and tests. They give plain NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .functions import as_operand, implements
+from .indexing import numbers
+from .op import Array, Box, Op, dtype_of
+
+
+def _of_fixed_shape(function: Callable[..., Any], operands: int) -> None:
+    op = Op(function.__name__, lambda *arrays, rest, keywords: function(*arrays, *rest, **keywords))
+
+    @implements(function)
+    def lowered(*args: Any, **keywords: Any) -> Array:
+        return op(*map(as_operand, args[:operands]), rest=args[operands:], keywords=keywords)
+
+
+def _of_any_shape(function: Callable[..., Any]) -> None:
+    @implements(function)
+    def lowered(*args: Any, **keywords: Any) -> Any:
+        return function(*map(_plain, args), **{key: _plain(given) for key, given in keywords.items()})
+
+
+def _plain(x: Any) -> Any:
+    if isinstance(x, (list, tuple)):
+        return type(x)(map(_plain, x))
+    return numbers(x) if isinstance(x, Box) else x
+
+
+_function: Any
+for _function in (
+    *(np.argpartition, np.count_nonzero, np.nanargmax, np.nanargmin, np.linalg.matrix_rank),
+    *(np.isposinf, np.isneginf, np.isreal, np.iscomplex),
+):
+    _of_fixed_shape(_function, 1)
+for _function in (
+    np.isclose,
+    np.allclose,
+    np.array_equal,
+    np.array_equiv,
+    np.searchsorted,
+    np.digitize,
+    np.isin,
+):
+    _of_fixed_shape(_function, 2)
+for _function in (np.argwhere, np.flatnonzero, np.lexsort, np.array2string, np.array_str):
+    _of_any_shape(_function)
+
+
+@implements(np.result_type)
+def _result_type(*arrays_and_dtypes: Any) -> Any:
+    return np.result_type(*(dtype_of(each) if isinstance(each, Box) else each for each in arrays_and_dtypes))
+
+
+@implements(np.iscomplexobj)
+def _iscomplexobj(x: Array) -> bool:
+    return False
+
+
+@implements(np.isrealobj)
+def _isrealobj(x: Array) -> bool:
+    return True

@@ -1,0 +1,177 @@
+"""Linear systems, inverses and determinants, each over any leading axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from .arithmetic import where
+from .functions import implements
+from .op import Array, define, dtype_of, innermost, shape_of
+from .rearranging import tril, triu
+from .reductions import is_ordinary
+from .shapes import expand_dims, ndim_of
+
+
+def _per_matrix(x: Array) -> Array:
+    return expand_dims(x, (-2, -1)) if ndim_of(x) else x
+
+
+def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    to_b = solve(a.mT, g)
+    return -to_b @ out.mT, to_b
+
+
+def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+    import scipy.linalg
+
+    return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=False)
+
+
+def _solve_triangular_rule(g: Array, out: Array, a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Any:
+    to_b = solve_triangular(a.mT, g, lower=not lower, unit_diagonal=unit_diagonal)
+    to_a = -to_b @ out.mT
+    return tril(to_a, -unit_diagonal) if lower else triu(to_a, +unit_diagonal), to_b
+
+
+def _cofactors(a: Array, determinant: Array) -> Array:
+    """The gradient of the determinant. It exists for singular matrices too."""
+    size, nested = a.shape[-1], type(innermost(a)) is ndarray and innermost(a) is not a
+    # Near a singular matrix the formula is still accurate, but its own derivative cancels.
+    if not a.size or (
+        is_ordinary(determinant) and not (nested and np.any(np.linalg.cond(innermost(a)) > 1e6))
+    ):
+        return _per_matrix(determinant) * inv(a).mT
+    if type(a) is ndarray and np.isfinite(a).all():
+        u, s, vh = np.linalg.svd(a)
+        others = np.prod(where(np.eye(size, dtype=bool), 1, s[..., None, :]), axis=-1)
+        return _per_matrix(np.sign(np.linalg.det(u @ vh))) * (u * others[..., None, :]) @ vh
+    rest = np.array([np.delete(np.arange(size), each) for each in range(size)])
+    minors = np.stack([det(np.moveaxis(a[..., rows[:, None, None], rest], -2, -3)) for rows in rest], axis=-2)
+    return where(np.indices((size, size)).sum(0) % 2 == 1, -minors, minors)
+
+
+def _pinv_rule(g: Array, out: Array, a: Array, rcond: float) -> Array:
+    """Golub and Pereyra's formula, for changes that keep the rank."""
+    left, right = out.mT @ out @ g.mT, g.mT @ out @ out.mT
+    return (left - left @ out @ a) + (right - a @ (out @ right)) - out.mT @ g @ out.mT
+
+
+solve = define("solve", np.linalg.solve, joint_rule=_solve_rule, core_ndim=2)
+solve_triangular = define(
+    "solve_triangular", _solve_triangular, joint_rule=_solve_triangular_rule, core_ndim=2, selects=True
+)
+inv = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, core_ndim=2)
+pinv = define("pinv", lambda a, rcond: np.linalg.pinv(a, rcond), _pinv_rule, core_ndim=2)
+det = define("det", np.linalg.det, lambda g, out, a: _per_matrix(g) * _cofactors(a, out), core_ndim=2)
+det_sign = define("det_sign", lambda a: np.linalg.slogdet(a).sign, core_ndim=2)
+
+
+def _log_det_rule(g: Array, out: Array, a: Array) -> Array:
+    singular = _per_matrix(
+        ~np.isfinite(out)
+    )  # there the slope is not a number, and inv would refuse the whole batch
+    inverse = inv(where(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
+    return _per_matrix(g) * where(singular, np.nan, inverse.mT)
+
+
+log_det = define("log_det", lambda a: np.linalg.slogdet(a).logabsdet, _log_det_rule, core_ndim=2)
+
+
+def matrices(a: Array) -> Array:
+    """`a`, which must have a matrix in its last two axes even where a batch axis could pass for one."""
+    if ndim_of(a) < 2:
+        raise np.linalg.LinAlgError(f"Expected a matrix, or a stack of them, but got shape {shape_of(a)}.")
+    return a
+
+
+@implements(np.linalg.solve)
+def _solve(a: Array, b: Array) -> Array:
+    return solve(matrices(a), b[:, None])[..., 0] if ndim_of(b) == 1 else solve(matrices(a), matrices(b))
+
+
+@implements(np.linalg.inv)
+def _inv(a: Array) -> Array:
+    return inv(matrices(a))
+
+
+@implements(np.linalg.det)
+def _det(a: Array) -> Array:
+    return det(matrices(a))
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+@implements(np.linalg.slogdet)
+def _slogdet(a: Array) -> SlogdetResult:
+    return SlogdetResult(det_sign(matrices(a)), log_det(a))
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Array, rcond: float | None = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Array:
+    rounding = max(matrices(a).shape[-2:]) * float(np.finfo(np.result_type(dtype_of(a), 1.0)).eps)
+    cutoff = rcond if rcond is not None else rounding if rtol is None else rtol
+    a = tril(a) + tril(a, -1).mT if hermitian else a
+    if cutoff > 100 * rounding and a.size:
+        sizes = np.linalg.svdvals(innermost(a))
+        if np.any((sizes <= cutoff * sizes[..., :1]) & (sizes > 100 * rounding * sizes[..., :1])):
+            # What is cut off is more than rounding, so it is no pseudo-inverse and needs the general rule.
+            u, s, vh = np.linalg.svd(a, full_matrices=False)
+            kept = s > cutoff * s[..., :1]
+            return (vh.mT * where(kept, 1 / where(kept, s, 1.0), 0.0)[..., None, :]) @ u.mT
+    return pinv(a, rcond=cutoff)
+
+
+@implements(np.linalg.lstsq)
+def _lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
+    rows, columns = matrices(a).shape[-2:]
+    eps = float(np.finfo(np.float64).eps)
+    rcond = eps * max(rows, columns) if rcond is None else eps if rcond < 0 else rcond
+    inverse, sizes = _pinv(a, rcond), np.linalg.svdvals(a)
+    solution = inverse @ b if ndim_of(b) == 2 else (inverse @ b[:, None])[..., 0]
+    rank = np.sum(sizes > rcond * sizes[..., :1], axis=-1)
+    errors = np.square(a @ solution - b).sum(0, keepdims=b.ndim == 1)
+    # NumPy gives the residuals only for a tall matrix of full rank.
+    return (
+        solution,
+        errors if rows > columns and np.all(innermost(rank) == columns) else errors[:0],
+        rank,
+        sizes,
+    )
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Array, n: int) -> Array:
+    if matrices(a).shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"A matrix power needs square matrices, not shape {a.shape}.")
+    if n <= 0:
+        return _matrix_power(inv(a), -n) if n else where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+    if n == 1:
+        return np.positive(a)
+    half = _matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+@implements(np.linalg.cond)
+def _cond(x: Array, p: Any = None) -> Array:
+    if p in (None, 2, -2):
+        sizes = np.linalg.svdvals(x)
+        return sizes[..., -1] / sizes[..., 0] if p == -2 else sizes[..., 0] / sizes[..., -1]
+    return np.linalg.matrix_norm(x, ord=p) * np.linalg.matrix_norm(inv(x), ord=p)
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Array, ind: int = 2) -> Array:
+    return inv(a.reshape(math.prod(a.shape[:ind]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
+    a = a if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
+    return _solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])

@@ -1,0 +1,199 @@
+"""Sorting, order statistics, and picking elements by position or by condition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from .arithmetic import cast, where
+from .functions import as_operand, implements, require
+from .indexing import ALL, getitem, numbers
+from .op import Array, define, dtype_of, innermost, shape_of, shift_axis
+from .reductions import axes_of, merge_axes
+from .shapes import ndim_of, ravel, reshape, size_of
+
+
+def _stable_order(x: Array, axis: int) -> Array:
+    """Where no two elements are equal, every sort is stable, and NumPy's default is several times the quickest."""
+    if np.shape(x)[axis] > 64:
+        ordered = np.moveaxis(np.sort(x, axis), axis, 0)
+        if (ordered[:-1] < ordered[1:]).all():
+            return np.argsort(x, axis)
+    return np.argsort(x, axis, stable=True)
+
+
+argsort = define("argsort", _stable_order, batch=shift_axis)
+
+
+def _flat_or_along(a: Array, axis: int | None) -> tuple[Array, int]:
+    return (ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, ndim_of(a)))
+
+
+@implements(np.argsort)
+def _argsort(
+    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Array:
+    require("np.argsort", "kind", kind, None, "stable", "quicksort", "mergesort", "heapsort")
+    a, axis = _flat_or_along(a, axis)
+    return argsort(a, axis=axis)  # a stable order is a right answer for every kind
+
+
+@implements(np.sort)
+def _sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    return take_along_axis(a, _argsort(a, axis, kind), axis)
+
+
+@implements(np.partition)
+def _partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+    return take_along_axis(a, np.argpartition(a, kth, axis, kind), axis)  # type: ignore[arg-type]
+
+
+def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if ndim_of(indices) != ndim_of(a):
+        raise ValueError(
+            f"Indices of shape {shape_of(indices)} need as many axes as the array's shape {a.shape}."
+        )
+    grid = np.indices([1 if each == axis else length for each, length in enumerate(a.shape)], sparse=True)
+    return (*grid[:axis], indices, *grid[axis + 1 :])
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
+    arr, axis = _flat_or_along(arr, axis)
+    return getitem(arr, index_along(arr, indices, axis))
+
+
+def _record_holder(x: Array, axis: int) -> Array:
+    places = np.expand_dims(np.arange(x.shape[axis]), tuple(each for each in range(x.ndim) if each != axis))
+    return np.maximum.accumulate(places * ((x == np.maximum.accumulate(x, axis)) | np.isnan(x)), axis)
+
+
+record_holder = define("record_holder", _record_holder, batch=shift_axis)
+
+
+def running_maximum(x: Array, axis: int) -> Array:
+    return take_along_axis(x, record_holder(x, axis=normalize_axis_index(axis, ndim_of(x))), axis)
+
+
+def _within(function: str, indices: Array, length: int, mode: str) -> Array:
+    require(function, "mode", mode, "raise", "wrap", "clip")
+    indices = cast(indices, np.intp) if dtype_of(indices).kind == "b" or not size_of(indices) else indices
+    return (
+        indices % length if mode == "wrap" else np.clip(indices, 0, length - 1) if mode == "clip" else indices
+    )
+
+
+@implements(np.take)
+def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
+    a, axis = _flat_or_along(a, axis)
+    indices = _within("np.take", indices, a.shape[axis], mode)
+    return getitem(a, (*(ALL,) * axis, np.asarray(indices) if type(indices) is int else indices))
+
+
+@implements(np.compress)
+def _compress(condition: Array, a: Array, axis: int | None = None) -> Array:
+    return take(a, np.flatnonzero(condition), axis)
+
+
+@implements(np.extract)
+def _extract(condition: Array, arr: Array) -> Array:
+    return _compress(condition, arr)
+
+
+@implements(np.choose)
+def _choose(a: Array, choices: Sequence[Any], *, mode: str = "raise") -> Array:
+    a, *options = np.broadcast_arrays(a, *map(as_operand, choices))
+    a = _within("np.choose", a, len(options), mode)
+    return take_along_axis(np.stack(options), where(a < 0, len(options), a)[None], 0)[0]
+
+
+@implements(np.select)
+def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Array = 0) -> Array:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = np.where(condition, choice, default)
+    return default
+
+
+@implements(np.piecewise)
+def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **keywords: Any) -> Array:
+    conditions = (
+        [as_operand(each) for each in condlist] if isinstance(condlist, (list, tuple)) else [condlist]
+    )
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(np.stack(conditions), axis=0))
+    result = np.zeros(shape_of(x), dtype_of(x))
+    for condition, piece in zip(conditions, funclist, strict=True):
+        with np.errstate(all="ignore"):  # each piece is computed everywhere, and kept where it holds
+            result = np.where(condition, piece(x, *args, **keywords) if callable(piece) else piece, result)
+    return result
+
+
+@implements(np.unique)
+def _unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Any:
+    _, *found = np.unique(numbers(ar), True, True, True, axis)
+    extras = [each for each, wanted in zip(found, (return_index, return_inverse, return_counts)) if wanted]
+    return (take(ar, found[0], axis), *extras) if extras else take(ar, found[0], axis)
+
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "linear": np.positive,
+    "lower": np.floor,
+    "higher": np.ceil,
+    "nearest": np.rint,
+    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
+}
+
+
+def _quantiles(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Array:
+    require("A quantile", "method", method, *_ROUNDINGS)
+    if not np.all((innermost(q) >= 0) & (innermost(q) <= 1)):
+        raise ValueError("Quantiles must be from 0 to 1, and percentiles from 0 to 100.")
+    axes = axes_of(a, axis)
+    rows = merge_axes(cast(a, np.result_type(dtype_of(a), 1.0), copy=False), axes)
+    if not rows.shape[-1]:
+        rows = rows.sum(-1, keepdims=True) * np.nan
+    order = argsort(rows, axis=rows.ndim - 1)  # NaN comes last
+    count = np.sum(~np.isnan(rows), axis=-1, keepdims=True)
+    place = _ROUNDINGS[method](np.maximum(count - 1, 0) * cast(ravel(q), np.float64, copy=False))
+    below = cast(np.floor(place), np.intp)
+    low, high = (
+        take_along_axis(rows, take_along_axis(order, i)) for i in (below, np.minimum(below + 1, count - 1))
+    )
+    share = cast(place - below, rows.dtype)
+    exact = (share == 0) & ~(np.isfinite(low) & np.isfinite(high))
+    result = where(exact, low, where(exact, 0.0, low) * (1 - share) + where(exact, 0.0, high) * share)
+    if not skip_nan:
+        result = result * where(count < rows.shape[-1], np.float32(np.nan), np.float32(1))
+    kept = [1 if each in axes else n for each, n in enumerate(shape_of(a))] if keepdims else rows.shape[:-1]
+    return reshape(np.moveaxis(result, -1, 0), shape=(*shape_of(q), *kept))
+
+
+def _order_statistics(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> None:
+    @implements(median)
+    def middle(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+        return _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan)
+
+    @implements(quantile)
+    def by_fraction(
+        a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Array:
+        return _quantiles(a, q, axis, method, keepdims, skip_nan)
+
+    @implements(percentile)
+    def by_percent(
+        a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Array:
+        return _quantiles(a, q / 100, axis, method, keepdims, skip_nan)
+
+
+_order_statistics(np.median, np.quantile, np.percentile, skip_nan=False)
+_order_statistics(np.nanmedian, np.nanquantile, np.nanpercentile, skip_nan=True)

@@ -1,0 +1,124 @@
+"""Special functions. SciPy computes them, and is imported on first use."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .activations import sigmoid, softplus
+from .arithmetic import where
+from .functions import implements
+from .op import Array, define, dtype_of
+
+
+def _from_scipy(name: str) -> Callable[..., Array]:
+    def forward(x: Array, **order: int) -> Array:
+        import scipy.special
+
+        result = getattr(scipy.special, name)(*order.values(), x)
+        return np.asarray(result, np.result_type(x, 1.0))[()]
+
+    return forward
+
+
+def _bounded(x: Array) -> Array:
+    """x, for use as a factor of exp(-x**2), which is 0 long before x is infinite."""
+    return where(np.abs(x) > 64, 0.0, x)
+
+
+@np.errstate(over="ignore")
+def _gaussian(x: Array) -> Array:
+    return np.exp(-x * x)
+
+
+_ROOT_HALF, _ERF_SLOPE = math.sqrt(0.5), 2 / math.sqrt(math.pi)
+
+gaussian = define(
+    "gaussian", _gaussian, lambda g, out, x: g * (-2 * _bounded(x) * out), elementwise=True, composite=True
+)
+erf = define("erf", _from_scipy("erf"), lambda g, out, x: g * (_ERF_SLOPE * gaussian(x)), elementwise=True)
+erfc = define(
+    "erfc", _from_scipy("erfc"), lambda g, out, x: g * (-_ERF_SLOPE * gaussian(x)), elementwise=True
+)
+gammaln = define("gammaln", _from_scipy("gammaln"), lambda g, out, x: g * digamma(x), elementwise=True)
+digamma = define(
+    "digamma", _from_scipy("digamma"), lambda g, out, x: g * polygamma(x, order=1), elementwise=True
+)
+polygamma = define(
+    "polygamma",
+    _from_scipy("polygamma"),
+    lambda g, out, x, order: g * polygamma(x, order=order + 1),
+    elementwise=True,
+)
+bessel_i = define(
+    "bessel_i",
+    lambda x, order: _from_scipy(f"i{order}")(x) if order < 2 else _from_scipy("iv")(x, order=order),
+    lambda g, out, x, order: (
+        g * (0.5 * bessel_i(x, order=abs(order - 1)) + 0.5 * bessel_i(x, order=order + 1))
+    ),
+    elementwise=True,
+)
+
+
+def normal_cdf(x: Array) -> Array:
+    return 0.5 * erfc(-_ROOT_HALF * x)
+
+
+gelu = define(
+    "gelu",
+    lambda x: np.maximum(x, -64.0) * normal_cdf(x),
+    lambda g, out, x: g * (normal_cdf(x) + _bounded(x) * gaussian(_ROOT_HALF * x) / math.sqrt(2 * math.pi)),
+    elementwise=True,
+    composite=True,
+)
+
+
+def gated(x: Array, logit: Array) -> Array:
+    """x * sigmoid(logit), where the logit grows at least like x. It stays a number at infinity."""
+    return where(np.isinf(x), np.maximum(x, 0.0), where(np.isinf(x), 0.0, x) * sigmoid(logit))
+
+
+@implements(np.i0)
+def _i0(x: Array) -> Array:
+    return bessel_i(x, order=0)
+
+
+@implements(np.sinc)
+def _sinc(x: Array) -> Array:
+    # Near 0 the derivatives of the quotient cancel, so there it is a Taylor series.
+    angle = np.pi * x
+    near = np.abs(angle) < 1
+    far = where(near, 1.0, angle)
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(12))]
+    return where(
+        near,
+        np.polyval(np.array(series, dtype_of(angle)), np.square(where(near, angle, 0.0))),
+        np.sin(far) / far,
+    )
+
+
+def xlogy(x: Array, y: Array) -> Array:
+    return x * np.log(where((x == 0) & (y == 0), 1.0, y))
+
+
+SCIPY_UFUNCS: dict[str, Callable[..., Array]] = {
+    "erf": erf,
+    "erfc": erfc,
+    "expit": sigmoid,
+    "gammaln": gammaln,
+    "i0": _i0,
+    "log_expit": lambda x: -softplus(-x),
+    "ndtr": normal_cdf,
+    "psi": digamma,
+    "xlogy": xlogy,
+}
+
+
+def scipy_ufunc(ufunc: Any) -> Callable[..., Array] | None:
+    """What stands in for one of scipy.special's ufuncs."""
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return SCIPY_UFUNCS.get(ufunc.__name__) if is_scipys else None

@@ -1,0 +1,175 @@
+"""Means, spreads and correlations, with their weighted and NaN-skipping forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from . import arithmetic
+from .arithmetic import cast, stop_gradient
+from .functions import implements
+from .indexing import ALL, numbers, scatter, subscript
+from .norms import length
+from .op import Array, Shape, dtype_of, shape_of
+from .reductions import axes_of, count_where, mean, total
+from .shapes import ndim_of
+
+
+def _deviations(a: Array, axes: Shape, where: Array, centre: Array = None) -> Array:
+    if centre is None:
+        # Measured from one of their own, equal numbers deviate by exactly 0, however their mean rounds.
+        if where is None:
+            own = subscript(
+                stop_gradient(a), key=tuple(slice(1) if axis in axes else ALL for axis in range(ndim_of(a)))
+            )
+        else:
+            own = np.max(stop_gradient(a), axes, keepdims=True, where=where, initial=-np.inf)
+        a = a - own
+        centre = mean(a, axes, keepdims=True, where=where)
+    return a - centre if where is None else arithmetic.where(where, a - centre, 0.0)
+
+
+def _spread(function: Callable[..., Any]) -> None:
+    @implements(function)
+    def lowered(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Array = None,
+        mean: Array = None,
+        correction: float | None = None,
+    ) -> Array:
+        a, axes = cast(a, dtype or np.result_type(dtype_of(a), 1.0), copy=False), axes_of(a, axis)
+        if function in (np.nanvar, np.nanstd):
+            where = _present(a, where)
+        deviations = _deviations(a, axes, where, mean)
+        freedom = count_where(a, axes, keepdims, where) - (ddof if correction is None else correction)
+        freedom = max(freedom, 0) if where is None else arithmetic.where(freedom > 0, freedom, np.nan)
+        if function in (np.std, np.nanstd):
+            return np.divide(length(deviations, axis=axes, keepdims=keepdims), freedom**0.5)
+        return np.divide(total(np.square(deviations), axis=axes, keepdims=keepdims), freedom)
+
+
+for _function in (np.var, np.std, np.nanvar, np.nanstd):
+    _spread(_function)
+
+
+def _present(a: Array, where: Array) -> Array:
+    return ~np.isnan(a) if where is None else ~np.isnan(a) & where
+
+
+def _skipping_nan(function: Callable[..., Any], reduce: Callable[..., Any]) -> None:
+    @implements(function)
+    def lowered(
+        a: Array, axis: Any = None, dtype: Any = None, *, where: Array = None, **keywords: Any
+    ) -> Array:
+        return reduce(a, axis, dtype, where=_present(a, where), **keywords)
+
+
+_skipping_nan(np.nansum, np.sum)
+_skipping_nan(np.nanprod, np.prod)
+_skipping_nan(np.nanmean, np.mean)
+
+
+def _extreme_skipping_nan(function: Callable[..., Any], reduce: Callable[..., Any], worst: float) -> None:
+    @implements(function)
+    def lowered(
+        a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
+    ) -> Array:
+        present = _present(a, where)
+        result = reduce(arithmetic.where(present, a, worst), axis, keepdims=keepdims)
+        if initial is not None:
+            return (np.maximum if worst < 0 else np.minimum)(result, initial)
+        return arithmetic.where(np.any(present, axis, keepdims=keepdims), result, np.nan)
+
+
+_extreme_skipping_nan(np.nanmax, np.max, -np.inf)
+_extreme_skipping_nan(np.nanmin, np.min, np.inf)
+
+
+@implements(np.ptp)
+def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@implements(np.average)
+def _average(
+    a: Array, axis: Any = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        return (
+            (
+                result,
+                np.full(shape_of(result), count_where(a, axes_of(a, axis), keepdims, None), result.dtype)[()],
+            )
+            if returned
+            else result
+        )
+    if shape_of(weights) != shape_of(a):
+        axes = () if axis is None else normalize_axis_tuple(axis, ndim_of(a))
+        if not axes or shape_of(weights) != tuple(a.shape[each] for each in axes):
+            raise ValueError(
+                f"Weights of shape {shape_of(weights)} do not fit axis={axis} of shape {shape_of(a)}."
+            )
+        weights = np.moveaxis(
+            np.expand_dims(weights, tuple(range(len(axes), a.ndim))), range(len(axes)), axes
+        )
+    weight = np.sum(weights, axis, keepdims=keepdims)
+    result = np.sum(a * weights, axis, keepdims=keepdims) / weight
+    return (result, np.broadcast_to(weight * 1.0, shape_of(result))) if returned else result
+
+
+def _variables_in_rows(m: Array, y: Array, rowvar: bool, dtype: Any) -> Array:
+    if max(ndim_of(m), ndim_of(y)) > 2:
+        raise ValueError("A covariance needs arrays with at most two axes.")
+    parts = [
+        np.atleast_2d(each if rowvar or ndim_of(each) < 2 else each.T) for each in (m, y) if each is not None
+    ]
+    return cast(np.concatenate(parts), dtype or np.float64, copy=False)
+
+
+@implements(np.cov)
+def _cov(
+    m: Array,
+    y: Array = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Array = None,
+    aweights: Array = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    x, ddof = _variables_in_rows(m, y, rowvar, dtype), int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        x = _deviations(x, (1,), None)
+        return np.squeeze(x @ x.T / max(x.shape[1] - ddof, 0))
+    weights = fweights if aweights is None else aweights if fweights is None else fweights * aweights
+    weight = np.sum(weights)
+    x = x - (x @ weights / weight)[:, None]
+    freedom = weight - (ddof if aweights is None else ddof * np.sum(weights * aweights) / weight)
+    return np.squeeze((x * weights) @ x.T / freedom)
+
+
+@implements(np.corrcoef)
+def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    deviations = _deviations(_variables_in_rows(x, y, rowvar, dtype), (1,), None)
+    directions = deviations / length(deviations, axis=(1,), keepdims=True)
+    result = np.squeeze(directions @ directions.T)
+    # Rounding may pass 1. Clipping must not cut the gradient there.
+    return result - stop_gradient(result - np.clip(result, -1, 1))
+
+
+@implements(np.bincount)
+def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
+    counts = np.bincount(numbers(x), minlength=minlength)
+    return (
+        counts if weights is None else scatter(cast(weights, np.float64, copy=False), x, shape=counts.shape)
+    )

@@ -1,0 +1,144 @@
+"""vmap: a function of one example runs on a whole batch, with each op applied once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from ..engine.modes import new_level
+from ..engine.storage import snapshot
+from ..engine.trees import put_together, take_apart
+from ..ops.indexing import numbers
+from ..ops.joining import stack
+from ..ops.op import Array, Op, Params, Shape, shape_of
+from ..ops.shapes import broadcast_to, moveaxis, ndim_of, pad_rank
+from .boundary import Function, exported, leaves_like, settled
+from .stand_in import StandIn
+
+
+class Batched(StandIn):
+    """Looks like one example. `_data` holds all of them, along its first axis."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Array, level: float) -> None:
+        self._data, self._level = data, level
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self._data.shape[1:])
+
+    def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
+        if op is numbers:
+            return self._numbers()
+        mapped = [type(arg) is Batched and arg._level == self._level for arg in args]
+        arrays = [arg._data if flag else arg for arg, flag in zip(args, mapped)]
+        if op.elementwise or op.core_ndim is not None:
+            ndim = 1 + max(map(ndim_of, args))
+            result = op(*[pad_rank(x, ndim) if flag else x for x, flag in zip(arrays, mapped)], **params)
+        elif op.batch is not None:
+            result = op.batch(op, mapped, *arrays, **params)
+        elif op.composite:
+            return op.forward(*args, **params)
+        else:  # nothing is known of this op, so it gets one example at a time
+            examples = [
+                [x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(len(self._data))
+            ]
+            blank = [np.ones(arg.shape, arg.dtype) if flag else arg for arg, flag in zip(args, mapped)]
+            result = stack(*(op(*example, **params) for example in examples or [blank]), axis=0)[
+                : len(examples)
+            ]
+        return Batched(settled(result), self._level)
+
+    def _snapshot(self) -> Array:
+        return Batched(self._data, self._level)
+
+    def _numbers(self) -> Array:
+        raise TypeError(
+            "Under vmap this array stands for all examples at once, so it cannot decide an `if`, give a shape "
+            "or become plain numbers. Select with np.where(condition, a, b)."
+        )
+
+    _leave = _numbers
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+
+def over_rows(f: Callable[[list[Array]], list[Array]], arrays: Sequence[Array]) -> list[Array]:
+    """`f` on each row of the arrays, with its results stacked."""
+    level, size = new_level(), len(arrays[0])
+    return [
+        each._data
+        if type(each) is Batched and each._level == level
+        else broadcast_to(each, shape=(size, *shape_of(each)))
+        for each in map(settled, f([Batched(array, level) for array in arrays]))
+    ]
+
+
+def _axis_of_each_leaf(axes: Any, structure: Any, what: str) -> list[int | None]:
+    if axes is None or isinstance(axes, int):
+        return [axes] * len(take_apart(put_together(structure, iter(int, 1)))[0])
+    if structure in (..., None):
+        raise ValueError(f"{what} must give an integer or None for each array, not {axes!r}.")
+    parts = leaves_like(axes, structure._replace(children=(...,) * len(structure.children)), what)
+    return [
+        axis
+        for part, child in zip(parts, structure.children)
+        for axis in _axis_of_each_leaf(part, child, what)
+    ]
+
+
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """Turn a function of one example into a function of a batch.
+
+    `in_axes` is the batch axis of every positional argument, or a tuple with one entry for each;
+    None marks an argument that all examples share, as keyword arguments are. `out_axes` says where
+    the batch axis goes in the results.
+
+    >>> loss = lambda w, x: np.sum((w * x) ** 2)
+    >>> per_sample = ag.vmap(ag.grad(loss), in_axes=(None, 0))
+    >>> per_sample(np.ones(2), np.array([[1.0, 2.0], [3.0, 4.0]]))
+    array([[ 2.,  8.],
+           [18., 32.]])
+    """
+
+    @wraps(f)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = take_apart(args)
+        axes = _axis_of_each_leaf(in_axes, structure, "in_axes")
+        batches = {i: _batch_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
+        if len(sizes := {len(batch) for batch in batches.values()}) != 1:
+            raise ValueError(
+                f"vmap needs batch axes of one length, but found {sorted(sizes) or 'none'}. Check in_axes."
+            )
+        result_structure = None
+
+        def on_leaves(examples: list[Array]) -> list[Array]:
+            nonlocal result_structure
+            replaced = dict(zip(batches, examples))
+            arguments = put_together(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
+            results, result_structure = take_apart(f(*arguments, **kwargs))
+            return results
+
+        results = over_rows(on_leaves, list(batches.values()))
+        places = _axis_of_each_leaf(out_axes, result_structure, "out_axes")
+        if None in places:
+            raise ValueError("out_axes must be integers. Compute what all examples share outside vmap.")
+        return put_together(
+            result_structure, (exported(moveaxis(x, 0, p) if p else x) for x, p in zip(results, places))
+        )
+
+    return mapped
+
+
+def _batch_first(leaf: Any, axis: int) -> Array:
+    array = snapshot(settled(leaf))
+    if not -ndim_of(array) <= axis < ndim_of(array):
+        raise ValueError(
+            f"vmap cannot map over axis {axis} of shape {shape_of(array)}. Give that argument in_axes=None."
+        )
+    return moveaxis(array, axis, 0) if axis else array

@@ -1,0 +1,44 @@
+"""Nested arrays as one vector, for optimizers that want one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from ..engine.storage import as_data, float_dtype
+from ..engine.trees import put_together, take_apart
+from ..ops.arithmetic import cast
+from ..ops.functions import as_operand
+from ..ops.op import shape_of
+from ..ops.shapes import size_of
+
+
+def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All numbers in nested lists, tuples and dicts as one vector, and the function that undoes it.
+
+    Gradients flow through both.
+
+    >>> vector, unflatten = ag.flatten({"w": np.array([[1.0, 2.0]]), "b": 3.0})
+    >>> vector, unflatten(2 * vector)
+    (array([1., 2., 3.]), {'w': array([[2., 4.]]), 'b': 6.0})
+    """
+    leaves, structure = take_apart(tree)
+    arrays = [as_operand(leaf) for leaf in leaves]
+    edges = list(accumulate(map(size_of, arrays), initial=0))
+    layout = [(slice(*ends), shape_of(x), float_dtype(x)) for ends, x in zip(pairwise(edges), arrays)]
+
+    def unflatten(vector: Any) -> Any:
+        vector = as_operand(vector)
+        if shape_of(vector) != (edges[-1],):
+            raise ValueError(f"Expected a vector of {edges[-1]} numbers, but got shape {shape_of(vector)}.")
+        parts = [cast(vector[place].reshape(shape), dtype) for place, shape, dtype in layout]
+        return put_together(structure, map(as_data, parts))
+
+    if not arrays:
+        return np.zeros(0), unflatten
+    return np.concatenate(
+        arrays, axis=None, dtype=np.result_type(*{dtype for *_, dtype in layout})
+    ), unflatten

@@ -1,0 +1,138 @@
+"""Ops that users declare. Unlike the built-in ones, they are checked each time they run."""
+
+from __future__ import annotations
+
+from functools import partial, update_wrapper
+from typing import Any
+
+import numpy as np
+
+from ..engine.masked import is_differentiated
+from ..ops.functions import as_operand
+from ..ops.op import Array, Box, Op, Rule, innermost, shape_of
+from ..ops.shapes import broadcast_to
+from .boundary import Function, settled, zeros_like
+
+
+def primitive(
+    forward: Function, *rules: Rule | None, name: str | None = None, elementwise: bool = False
+) -> Function:
+    """Declare an op: `forward(*args, **params)` computes it on plain arrays, by any means.
+
+    `rules[i](g, out, *args, **params)` turns the gradient `g` of the result into that of argument
+    `i`; None marks an argument with no gradient. A rule must use only what it is given. If it is
+    written in NumPy, the op has higher derivatives and forward mode too. `elementwise`
+    makes forward mode and vmap quicker.
+
+    >>> cube = ag.primitive(lambda x: x**3, lambda g, out, x: g * 3 * x**2, name="cube", elementwise=True)
+    >>> ag.grad(cube)(2.0), ag.grad(ag.grad(cube))(2.0)
+    (12.0, 12.0)
+    """
+    if not callable(forward) or not rules or not all(rule is None or callable(rule) for rule in rules):
+        raise TypeError("ag.primitive needs the function, and then a rule or None for each of its arguments.")
+    name = name or getattr(forward, "__name__", "primitive").strip("<>")
+    checked = partial(_run, name, forward)
+    op = Op(
+        name,
+        checked,
+        tuple(
+            rule and _CheckedRule(name, position, rule, checked, elementwise)
+            for position, rule in enumerate(rules)
+        ),
+        elementwise=elementwise,
+    )
+    return update_wrapper(partial(_call, op), forward, ("__doc__", "__name__"), ())
+
+
+def _call(op: Op, *args: Any, **params: Any) -> Any:
+    if len(args) != len(op.rules):
+        raise TypeError(
+            f"{op.name} has rules for {len(op.rules)} arguments, but got {len(args)}. Pass options by keyword."
+        )
+    if any(isinstance(param, Box) and is_differentiated(param) for param in params.values()):
+        raise TypeError(
+            f"No gradient flows to the keywords of {op.name}. Pass that Value by position, with a rule."
+        )
+    return op(
+        *map(as_operand, args), **{key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()}
+    )
+
+
+def _read_only(x: Array) -> Array:
+    if type(x) is np.ndarray:
+        x = x.view()
+        x.flags.writeable = False
+    return x
+
+
+def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Array:
+    """Calls the user's code so that it can change neither the graph's arrays nor, later, its result."""
+    result = function(*map(_read_only, args), **params)
+    if result is None or isinstance(result, tuple):
+        raise TypeError(
+            f"{name} must return one array. Join several results with np.stack, and slice them outside."
+        )
+    result = settled(result)
+    if isinstance(result, Box) and result._level >= 0:
+        raise TypeError(
+            f"{name} uses a tracked Value that is not one of its arguments. Pass it as one, with a rule."
+        )
+    return np.array(result)[()]
+
+
+class _CheckedRule:
+    def __init__(self, name: str, position: int, rule: Rule, forward: Function, elementwise: bool) -> None:
+        self.name, self.position, self.rule, self.forward = name, position, rule, forward
+        self.known_to_be_pure = False
+        # A first derivative needs only numbers, so there the rule may use any library.
+        self.opaque = Op(
+            f"gradient of {name}", partial(_run, f"The rule of {name}", self._share), elementwise=elementwise
+        )
+
+    def __call__(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
+        if shape_of(g) != shape_of(out):
+            g = broadcast_to(g, shape=shape_of(out))
+        if not any(map(is_differentiated, (g, out, *args))):
+            return self.opaque(g, out, *args, **params)
+        if not self.known_to_be_pure and any(map(is_differentiated, args)):
+            self._check_purity(out, args, params)
+        return self._share(g, out, *args, **params)
+
+    def _share(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
+        share, primal = self.rule(g, out, *args, **params), args[self.position]
+        if share is None:
+            return zeros_like(out if self.opaque.elementwise else primal)
+        share, wanted = as_operand(share), shape_of(primal)
+        was_broadcast = len(wanted) <= len(shape_of(out)) and all(
+            a in (1, b) for a, b in zip(wanted[::-1], shape_of(out)[::-1])
+        )
+        if shape_of(share) != wanted and not (was_broadcast and shape_of(share) == shape_of(out)):
+            raise ValueError(
+                f"The rule of {self.name} gave a gradient of shape {shape_of(share)} for argument {self.position}, "
+                f"which has shape {wanted}. Make it return that shape."
+            )
+        return share
+
+    def _check_purity(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
+        """A rule that reads what `forward` saved would give wrong higher derivatives, since that is not tracked."""
+        points = [_one_example(arg) for arg in args]
+        moved = [x * 1.001 + 0.001 if position == self.position else x for position, x in enumerate(points)]
+        result, shares = self.forward(*points, **params), []
+        for last_seen in (moved, points):
+            try:
+                self.forward(*last_seen, **params)
+            except (ArithmeticError, ValueError):  # the moved point is outside its domain
+                continue
+            shares.append(self.opaque(np.ones_like(result), result, *points, **params))
+        if not np.array_equal(shares[0], shares[-1], equal_nan=True):
+            raise RuntimeError(
+                f"The rule of {self.name} reads something that the function saved, so its higher derivatives would be "
+                "wrong. Compute all that the rule needs from `out` and the arguments."
+            )
+        self.known_to_be_pure = True
+
+
+def _one_example(x: Array) -> Array:
+    numbers = innermost(x)
+    numbers = np.asarray(numbers._data if isinstance(numbers, Box) else numbers)
+    return numbers[(0,) * (numbers.ndim - len(shape_of(x)))]
