@@ -152,9 +152,7 @@ def digamma(x: Any) -> Any:
     return special.digamma(_real(x))
 
 
-def solve_triangular(
-    a: Any, b: Any, *, lower: bool = False, trans: Any = 0, unit_diagonal: bool = False
-) -> Any:
+def solve_triangular(a: Any, b: Any, *, lower: bool = False, trans: Any = 0, unit_diagonal: bool = False) -> Any:
     """The x with a @ x = b, reading one triangle of `a`. The keywords are SciPy's; leading axes are a batch.
 
     >>> ag.solve_triangular([[2.0, 0.0], [1.0, 1.0]], [2.0, 3.0], lower=True)
@@ -162,9 +160,7 @@ def solve_triangular(
     """
     a, b = solving.matrices(_real(a)), _real(b)
     if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError(
-            f"trans must be 0 or 'N', or else 1 or 'T' to solve with the transpose, not {trans!r}."
-        )
+        raise ValueError(f"trans must be 0 or 'N', or else 1 or 'T' to solve with the transpose, not {trans!r}.")
     if trans not in (0, "N"):
         a, lower = a.mT, not lower
     columns = b[:, None] if np.ndim(b) == 1 else solving.matrices(b)
@@ -229,18 +225,14 @@ def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
     logits, labels = _real(logits), asarray(labels)
     shape = logits.shape
     if len(shape) != 2 or labels.shape != shape[:1]:
-        raise ValueError(
-            f"Logits of shape {shape} need one label for each row, not labels of shape {labels.shape}."
-        )
+        raise ValueError(f"Logits of shape {shape} need one label for each row, not labels of shape {labels.shape}.")
     numbers = labels
     if labels.dtype.kind not in "iu":
         with np.errstate(invalid="ignore"):
             numbers = labels.astype(np.intp)
     given, whole = innermost(labels), innermost(numbers)
     # As unsigned integers, negative labels are too large as well.
-    if whole.size and (
-        whole.astype(np.uintp).max() >= shape[1] or (numbers is not labels and (whole != given).any())
-    ):
+    if whole.size and (whole.astype(np.uintp).max() >= shape[1] or (numbers is not labels and (whole != given).any())):
         bad = next(label for label in np.ravel(given).tolist() if label not in range(shape[1]))
         raise ValueError(
             f"{bad} is not a class label. With {shape[1]} classes, use whole numbers from 0 to {shape[1] - 1}."

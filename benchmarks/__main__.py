@@ -14,9 +14,7 @@ def duration(seconds):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)} (default: all)"
-    )
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)} (default: all)")
     parser.add_argument("--only", default="", help="run just the cases whose name contains this")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

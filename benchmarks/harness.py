@@ -76,9 +76,7 @@ class Bench(ExitStack):
     def measure(self, case):
         """For each engine, in its fastest form: the median seconds for a call, and those of its first call."""
         forms = {(name, 0): build for name, build in case.ours.items()}
-        forms |= {
-            (name, form): build for name, builds in case.peers.items() for form, build in enumerate(builds)
-        }
+        forms |= {(name, form): build for name, builds in case.peers.items() for form, build in enumerate(builds)}
         first_calls, expected = {}, None
         for key, build in forms.items():
             self._connection(key).send(build)
@@ -86,9 +84,7 @@ class Bench(ExitStack):
             expected = numbers if expected is None else expected
             message = f"{key[0]} computes other numbers in: {case.name}"
             atol = case.tolerance * np.abs(expected).max()
-            np.testing.assert_allclose(
-                numbers, expected, case.tolerance, atol, equal_nan=False, err_msg=message
-            )
+            np.testing.assert_allclose(numbers, expected, case.tolerance, atol, equal_nan=False, err_msg=message)
 
         times = {key: [] for key in forms}
         for _ in range(ROUNDS):

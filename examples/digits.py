@@ -11,9 +11,7 @@ import autograd_lite as ag
 import nn
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument(
-    "--picture", default="digits.svg", help="where to save the graph: .svg, .png, .pdf or .dot"
-)
+parser.add_argument("--picture", default="digits.svg", help="where to save the graph: .svg, .png, .pdf or .dot")
 parser.add_argument("--epochs", type=int, default=100)
 parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_args()
@@ -21,9 +19,7 @@ options = parser.parse_args()
 # 1,797 images of 8 x 8 pixels, each from 0 to 16. A quarter is held out.
 images, labels = load_digits(return_X_y=True)
 images = (images / 16).astype(np.float32)
-train_x, test_x, train_y, test_y = train_test_split(
-    images, labels, stratify=labels, random_state=options.seed
-)
+train_x, test_x, train_y, test_y = train_test_split(images, labels, stratify=labels, random_state=options.seed)
 
 rng = np.random.default_rng(options.seed)
 model = nn.MLP(64, [64, 10], activation="tanh", dtype=np.float32, rng=rng)

@@ -32,18 +32,10 @@ class Linear(Module):
     """
 
     def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = True,
-        *,
-        dtype: Any = np.float64,
-        rng: Any = None,
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = np.float64, rng: Any = None
     ) -> None:
         if min(in_features, out_features) < 1:
-            raise ValueError(
-                f"A layer needs at least one input and one output, not {in_features} and {out_features}."
-            )
+            raise ValueError(f"A layer needs at least one input and one output, not {in_features} and {out_features}.")
         self.in_features, self.out_features = in_features, out_features
         uniform, bound = np.random.default_rng(rng).uniform, 1 / math.sqrt(in_features)
         self.weight = Parameter(uniform(-bound, bound, (out_features, in_features)), "weight", dtype=dtype)
@@ -76,9 +68,7 @@ class MLP(Module):
         rng: Any = None,
     ) -> None:
         if not callable(activation) and activation not in ACTIVATIONS:
-            raise ValueError(
-                f"Unknown activation {activation!r}. Use a function, or one of {', '.join(ACTIVATIONS)}."
-            )
+            raise ValueError(f"Unknown activation {activation!r}. Use a function, or one of {', '.join(ACTIVATIONS)}.")
         if not np.iterable(nouts) or not len(nouts):
             raise ValueError(f"nouts must list the width of each layer, as in [16, 1], but is {nouts!r}.")
         self.activation = activation if callable(activation) else ACTIVATIONS[activation]

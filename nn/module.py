@@ -34,9 +34,7 @@ class Parameter(ag.Value):
 
     __slots__ = ()
 
-    def __init__(
-        self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None
-    ) -> None:
+    def __init__(self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None) -> None:
         with ag.no_grad():  # a Parameter is always a leaf, whatever it is made from
             data = ag.asarray(data)
             data = data.detach() if isinstance(data, ag.Value) else data

@@ -27,17 +27,13 @@ class _Bundle:
     def __init__(self, parameters: list[ag.Value], state: State) -> None:
         edges = pairwise(accumulate((parameter.size for parameter in parameters), initial=0))
         self.parameters, self.state = tuple(parameters), state
-        self.layout = tuple(
-            (parameter, slice(*ends), parameter.shape) for parameter, ends in zip(parameters, edges)
-        )
+        self.layout = tuple((parameter, slice(*ends), parameter.shape) for parameter, ends in zip(parameters, edges))
 
     def part(self, parameters: list[ag.Value]) -> _Bundle:
         """A bundle of some of the parameters, which goes on from their share of the state."""
         chosen = set(parameters)
         places = [place for parameter, place, _ in self.layout if parameter in chosen]
-        state = [
-            np.concatenate([each[place] for place in places]) if each.shape else each for each in self.state
-        ]
+        state = [np.concatenate([each[place] for place in places]) if each.shape else each for each in self.state]
         return _Bundle(parameters, tuple(map(ag.array, state)))
 
 
@@ -63,18 +59,16 @@ class Optimizer:
             raise TypeError("An optimizer needs a list of parameters. Pass model.parameters(), or [w].")
         self.params = tuple(dict.fromkeys(self._checked(each) for each in params))
         if not self.params:
-            raise ValueError(
-                "The optimizer got no parameters. Keep a model's weights in nn.Parameter attributes."
-            )
+            raise ValueError("The optimizer got no parameters. Keep a model's weights in nn.Parameter attributes.")
         _check_range("weight_decay", weight_decay)
         self.weight_decay = weight_decay
         self._lr = ag.array(0.0)
         self.lr = lr
         groups: dict[Any, list[ag.Value]] = {}
         for parameter in self.params:
-            groups.setdefault(
-                parameter.dtype if parameter.size <= _LARGEST_BUNDLED else id(parameter), []
-            ).append(parameter)
+            groups.setdefault(parameter.dtype if parameter.size <= _LARGEST_BUNDLED else id(parameter), []).append(
+                parameter
+            )
         self._bundles = tuple(
             _Bundle(group, self.new_state(sum(each.size for each in group), group[0].dtype))
             for group in groups.values()
@@ -83,9 +77,7 @@ class Optimizer:
     @staticmethod
     def _checked(parameter: Any) -> ag.Value:
         if not isinstance(parameter, ag.Value):
-            raise TypeError(
-                f"An optimizer trains Values, not {type(parameter).__name__}. Wrap it in nn.Parameter."
-            )
+            raise TypeError(f"An optimizer trains Values, not {type(parameter).__name__}. Wrap it in nn.Parameter.")
         if not parameter.is_leaf:
             raise ValueError("An optimizer cannot train the result of an op. Wrap it in nn.Parameter.")
         return parameter

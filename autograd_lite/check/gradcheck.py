@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -21,9 +22,7 @@ SAMPLED_ENTRIES, RANDOM_DIRECTIONS = 100, 8
 _SAFETY = 4  # how many times its estimate the error of the differences may be
 
 
-def gradcheck(
-    f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | None = None, order: int = 1
-) -> Report:
+def gradcheck(f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | None = None, order: int = 1) -> Report:
     """Check the gradient of `f(*inputs)` against finite differences.
 
     Inputs may be numbers, arrays, Values and modules, in nested lists and dicts; integers are held
@@ -79,13 +78,9 @@ def _gradient_function(f: Callable[..., Any], subject: Subject) -> Callable[...,
 def _check(subject: Subject) -> Report:
     outputs = subject.evaluate()
     if not np.isfinite(outputs).all():
-        return Report(
-            "inconclusive", remarks=["The function is NaN or infinite here. Check it at another point."]
-        )
+        return Report("inconclusive", remarks=["The function is NaN or infinite here. Check it at another point."])
     if not np.array_equal(outputs, subject.evaluate()):
-        return Report(
-            "inconclusive", remarks=["Two calls gave different results. Fix the function's random numbers."]
-        )
+        return Report("inconclusive", remarks=["Two calls gave different results. Fix the function's random numbers."])
     weights = _weights(outputs.shape)
     gradients = subject.gradients(weights)
     single = outputs.dtype == FLOAT32 or any(variable.dtype == FLOAT32 for variable in subject.variables)
@@ -100,9 +95,7 @@ def _check(subject: Subject) -> Report:
             remark = f"The gradient of {name} has shape {np.shape(gradient)}, but {name} has shape {variable.shape}."
             return Report("fail", report.rows, [remark])
         if variable.size > MOST_ENTRIES:
-            report.remarks.append(
-                f"{name} was sampled: {SAMPLED_ENTRIES} entries and {RANDOM_DIRECTIONS} directions."
-            )
+            report.remarks.append(f"{name} was sampled: {SAMPLED_ENTRIES} entries and {RANDOM_DIRECTIONS} directions.")
         if variable.size:
             measured = list(_measure(subject, variable, np.asarray(gradient, np.float64), weights, single))
             report.rows.append(_judge(name, measured, largest, single))
@@ -112,14 +105,27 @@ def _check(subject: Subject) -> Report:
         verdict = "fail"
     elif any(row.undecided for row in report.rows):
         verdict = "inconclusive"
-        report.remarks.append(
-            "Rounding, a jump or the edge of the domain hides some slopes. Check at another point."
-        )
+        report.remarks.append("Rounding, a jump or the edge of the domain hides some slopes. Check at another point.")
     return Report(verdict, report.rows, report.remarks)
 
 
 def _largest(gradient: Any) -> float:
     return float(np.max(np.abs(gradient), initial=0, where=np.isfinite(gradient)))
+
+
+def _noise(subject: Subject, variable: Value, point: np.ndarray, outputs: np.ndarray) -> Any:
+    """How far each output strays from a parabola over tiny steps. A sum that cancels is noisier than it looks."""
+    rng = np.random.default_rng(0)
+    steps, direction = np.sort(rng.random(10)), point * rng.uniform(1e-10, 1e-9, point.shape)
+    samples = []
+    for step in steps:
+        move(variable, point + step * direction)
+        with suppress(ArithmeticError, ValueError):
+            samples.append(subject.evaluate() - outputs)
+    if len(samples) < len(steps) or not np.isfinite(samples).all():
+        return 0.0
+    parabolas = np.vander(steps, 3)
+    return np.abs(samples - parabolas @ np.linalg.pinv(parabolas) @ samples).max(axis=0)
 
 
 def _measure(
@@ -128,7 +134,7 @@ def _measure(
     """For each entry or direction: its name, the claimed slope and the measured one."""
     point, outputs = np.array(variable._data), subject.evaluate()
     # Outputs that do not move cancel exactly, so only those that do bring rounding.
-    rounding = np.spacing(np.abs(outputs)).astype(np.float64) * weights
+    rounding = np.maximum(np.spacing(np.abs(outputs)), _noise(subject, variable, point, outputs)) * weights
 
     def slope(index: Any, direction: Any, scale: float) -> Slope:
         def change(step: float) -> tuple[float, float]:
@@ -164,25 +170,15 @@ def _judge(name: str, measured: list[tuple[str, float, Slope]], largest: float, 
     claimed, (value, error, jump) = np.array(claims), np.array(slopes).T
     # The gradient has rounding of its own, also from sums that cancel.
     neighbours = np.where(np.abs(value) <= _SAFETY * error, largest, _largest(claimed))
-    own_rounding = (
-        1e-4 * np.abs(value) + 1e-5 * neighbours if single else 1e-7 * np.abs(value) + 1e-13 * neighbours
-    )
+    own_rounding = 1e-4 * np.abs(value) + 1e-5 * neighbours if single else 1e-7 * np.abs(value) + 1e-13 * neighbours
     allowed = _SAFETY * error + jump / 2 + own_rounding
     gap = np.abs(claimed - value)
     known = np.isfinite(value)
-    wrong = (
-        known & ~(gap <= allowed) & (np.isfinite(claimed) | (error <= 1e-3 * np.abs(value)) | (error < 1e-6))
-    )
+    wrong = known & ~(gap <= allowed) & (np.isfinite(claimed) | (error <= 1e-3 * np.abs(value)) | (error < 1e-6))
     size = np.maximum(np.abs(value) + jump, 1e-2 * largest)
     sharp = (error <= (1e-3 if single else 1e-5) * size) | ((claimed == 0) & (error < 1e-10))
     undecided = ~wrong & ~(known & sharp & (gap <= allowed))
     worst = int(np.lexsort((np.nan_to_num(gap / allowed), undecided, wrong))[-1])
     return Row(
-        name,
-        len(claimed),
-        int(wrong.sum()),
-        int(undecided.sum()),
-        places[worst],
-        claims[worst],
-        slopes[worst].value,
+        name, len(claimed), int(wrong.sum()), int(undecided.sum()), places[worst], claims[worst], slopes[worst].value
     )

@@ -36,15 +36,11 @@ class Report:
 
     def _table(self) -> list[list[str]]:
         heading = ["input", "checked", "wrong", "undecided", "worst at", "gradient", "differences"]
-        body = [
-            [f"{cell:.8g}" if isinstance(cell, float) else str(cell) for cell in row] for row in self.rows
-        ]
+        body = [[f"{cell:.8g}" if isinstance(cell, float) else str(cell) for cell in row] for row in self.rows]
         return [heading, *body] if body else []
 
     def __repr__(self) -> str:
-        return "\n".join(
-            filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *self.remarks])
-        )
+        return "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *self.remarks]))
 
     def _repr_html_(self) -> str:
         remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks)

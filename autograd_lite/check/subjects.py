@@ -26,9 +26,7 @@ def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
         parameters = inspect.signature(f).parameters.values()
     except ValueError:  # some built-in functions have no signature
         parameters = {}.values()
-    names = [
-        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-    ]
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     return names[:count] + [f"input {place}" for place in range(len(names), count)]
 
 
@@ -37,7 +35,7 @@ def _has_kind(leaf: Any, kinds: str) -> bool:
 
 
 class Subject:
-    """Each checked input is a Value: the caller's own, a module's parameter, or one made for a plain number or array."""
+    """Each checked input is a Value: the caller's own, a module's parameter, or one made for plain numbers."""
 
     def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], grad: Callable[..., Any] | None) -> None:
         self._f, self._grad = f, grad
@@ -51,18 +49,14 @@ class Subject:
             if not self.variables:
                 self._collect(kinds)
         if not self.variables:
-            raise ValueError(
-                "gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f."
-            )
+            raise ValueError("gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f.")
 
     def _collect(self, kinds: str) -> None:
         for place, (leaf, path) in enumerate(zip(self._leaves, self._paths)):
             if hasattr(leaf, "named_parameters"):
                 self.variables |= {p: name for name, p in leaf.named_parameters() if p.requires_grad}
             elif _has_kind(leaf, kinds) or (isinstance(leaf, Value) and leaf.requires_grad):
-                self._places[place] = (
-                    leaf if isinstance(leaf, Value) and leaf.is_leaf else Value(_numbers(leaf))
-                )
+                self._places[place] = leaf if isinstance(leaf, Value) and leaf.is_leaf else Value(_numbers(leaf))
                 self.variables.setdefault(self._places[place], path)
 
     def _arguments(self, plain: bool) -> Any:
@@ -88,31 +82,21 @@ class Subject:
         with changed_mode(lowest_tracked_level=0):
             output = self._vector(plain=False)
         root = output._node if isinstance(output, Value) else None
-        found = (
-            {} if root is None else cotangents(ancestry([root]), {root: weights.astype(output.dtype)}, False)
-        )
+        found = {} if root is None else cotangents(ancestry([root]), {root: weights.astype(output.dtype)}, False)
         return [found.get(variable._homed(), np.zeros(variable.shape)) for variable in self.variables]
 
     def _handwritten(self, grad: Callable[..., Any], weights: np.ndarray) -> list[Array]:
         """`grad` gives one gradient for each input, or for the first input alone."""
         claimed, structure = grad(*self._arguments(plain=True)), self._structure
-        if not isinstance(claimed, tuple) or (
-            len(structure.children) == 1 and structure.children[0] is not ...
-        ):
+        if not isinstance(claimed, tuple) or (len(structure.children) == 1 and structure.children[0] is not ...):
             claimed = (claimed,)
-        given = leaves_like(
-            claimed, structure._replace(children=structure.children[: len(claimed)]), "gradients"
-        )
+        given = leaves_like(claimed, structure._replace(children=structure.children[: len(claimed)]), "gradients")
         by_variable = {
-            v: np.asarray(_numbers(given[place]), float)
-            for place, v in self._places.items()
-            if place < len(given)
+            v: np.asarray(_numbers(given[place]), float) for place, v in self._places.items() if place < len(given)
         }
         self.variables = {variable: self.variables[variable] for variable in by_variable}
         if not by_variable:
-            raise ValueError(
-                "grad= must return the gradient of the first input, or a tuple with one for each input."
-            )
+            raise ValueError("grad= must return the gradient of the first input, or a tuple with one for each input.")
         if weights.size == 1:
             return list(by_variable.values())
         return [_weighted_rows(jacobian, weights, variable) for variable, jacobian in by_variable.items()]
@@ -124,14 +108,14 @@ class Subject:
         try:
             yield
         finally:
-            for variable, *fields in saved:
-                variable._data, variable._node, variable._lent, variable._homed().grad = fields
+            for v, data, node, lent, grad in saved:
+                v._data, v._node, v._lent, v._homed().grad = data, node, lent, grad
 
 
 def _weighted_rows(jacobian: np.ndarray, weights: np.ndarray, variable: Value) -> Array:
     if jacobian.size != weights.size * variable.size:
         raise ValueError(
-            f"f returns {weights.size} numbers, so grad= must return its Jacobian, not an array of shape {jacobian.shape}. "
+            f"f returns {weights.size} numbers, so grad= must return its Jacobian, not shape {jacobian.shape}. "
             "To check a gradient, let f return one number, such as the sum."
         )
     return np.tensordot(weights, jacobian.reshape(weights.size, *variable.shape), 1)

@@ -82,10 +82,8 @@ class Executable:
             module.functions.clear()
         self._engine.finalize_object()
 
-        entries = [
-            _ENTRY_POINT(self._engine.get_function_address(f"entry{n}")) for n in range(len(stretches))
-        ]
-        stages: list[Callable[[Objects], int]] = entries[:1]
+        entries = [_ENTRY_POINT(self._engine.get_function_address(f"entry{n}")) for n in range(len(stretches))]
+        stages: list[Callable[[Objects], int]] = [entries[0]]
         for call, entry in zip(self.numpy_calls, entries[1:]):
             stages += [partial(_call_numpy, call), entry]
         self.run = stages[0] if len(stages) == 1 else lambda objects: any(stage(objects) for stage in stages)
@@ -102,11 +100,7 @@ def _array(view: View, objects: Objects) -> np.ndarray:
     buffer = view.buffer
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    memory = (
-        buffer.constant
-        if buffer.constant is not None
-        else objects[-1 if buffer.slot is None else buffer.slot]
-    )
+    memory = buffer.constant if buffer.constant is not None else objects[-1 if buffer.slot is None else buffer.slot]
     return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + view.offset, view.strides)
 
 
@@ -118,7 +112,7 @@ def _call_numpy(call: Call, objects: Objects) -> int:
         np.matmul(args[0], args[1], out=target)
         return 0
     try:
-        result = np.asarray(op.forward(*args, **call.step.params))
+        result = np.asarray(op.forward(*args))
     except Exception:
         return FAILED  # the plain run that follows raises it again, with the user's own traceback
     if result.shape != target.shape or result.dtype != target.dtype:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import dis
+import gc
 import inspect
 import io
 import os
@@ -33,15 +34,14 @@ MAX_CONDITIONS = 20_000
 MAX_ARRAY_BYTES = 1 << 20
 
 _PLAIN = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
-_LIBRARIES = {"autograd_lite", "numpy", "scipy", *sys.stdlib_module_names} - {"__main__"}
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SITE = os.path.dirname(os.path.dirname(np.__file__))
+_LIBRARIES = (_PACKAGE, *(os.path.join(_SITE, name, "") for name in ("numpy", "scipy")), "<frozen ")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LOOKUPS_BY_STRING = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _NOT_CALLED_BY_USE = {"__init__", "__new__", "__repr__", "__str__", "__init_subclass__", "__post_init__"}
-_CLOCKS = [
-    getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")
-]
-_UNREPEATABLE = {
-    id(each) for each in (*_CLOCKS, os.urandom, input, np.random.default_rng, np.random.RandomState)
-}
+_CLOCKS = [getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
+_UNREPEATABLE = {id(each) for each in (*_CLOCKS, os.urandom, input, np.random.default_rng, np.random.RandomState)}
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
@@ -83,8 +83,21 @@ def _random_state(generator: Any) -> str:
     return repr(getattr(generator, "bit_generator", generator).state)
 
 
-def _in_library(module_name: Any) -> bool:
-    return str(module_name).partition(".")[0] in _LIBRARIES or str(module_name).startswith("namedtuple_")
+def _in_library(item: CodeType | ModuleType | type) -> bool:
+    """Whether it belongs to this package, NumPy, SciPy or Python, whose insides are taken not to change."""
+    if isinstance(item, CodeType):
+        path = item.co_filename
+    else:
+        module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
+        if module is not None and module.__name__ in sys.builtin_module_names:
+            return True
+        path = getattr(module, "__file__", None) or ""
+    return path.startswith(_LIBRARIES) or (path.startswith(_STANDARD_LIBRARY) and "-packages" not in path)
+
+
+def _attributes(item: Any) -> Mapping[str, Any]:
+    found = getattr(item, "__dict__", None)
+    return found if isinstance(found, Mapping) else {}
 
 
 def _closure(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
@@ -107,9 +120,7 @@ class Guards:
         self._generators: list[tuple[Any, str, str]] = []
         self._seen: dict[int, Any] = {}
         self._owners: list[tuple[Any, set[str]]] = []
-        self._waiting: deque[tuple[Any, str, type | None]] = deque(
-            (each, "", None) for each in (function, *arguments)
-        )
+        self._waiting: deque[tuple[Any, str, type | None]] = deque((each, "", None) for each in (function, *arguments))
         self._functions: defaultdict[int, list[tuple[FunctionType, type | None]]] = defaultdict(list)
         self._ran: dict[int, CodeType] = {}
         # A debugger or a coverage tool keeps the trace hook. Then all that could run counts as running.
@@ -122,20 +133,24 @@ class Guards:
         if not self._can_watch:
             yield
             return
+        collecting = gc.isenabled()
+        gc.disable()  # finalizers and the collector's callbacks are not part of the function
         sys.settrace(self._on_call)
         try:
             yield
         finally:
             sys.settrace(None)
+            if collecting:
+                gc.enable()
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
         if id(frame.f_code) not in self._ran:
             code = self._ran[id(frame.f_code)] = frame.f_code
-            if not _in_library(frame.f_globals.get("__name__")):
+            if not _in_library(code):
                 functions = self._functions.pop(id(code), [])
                 for function, method_of in functions:
                     self._open(function, method_of)
-                if not functions:
+                if not functions and frame.f_back and frame.f_back.f_code in self._code:
                     self._read_names(code, frame.f_globals, None)
                 self._walk()
 
@@ -147,9 +162,7 @@ class Guards:
                 if not self._waiting:
                     return
             self._visit(*self._waiting.popleft())
-        self._refuse(
-            f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", ""
-        )
+        self._refuse(f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", "")
 
     def line_of(self, name: str) -> str:
         """The line that writes to `name`, or else the first that mentions it."""
@@ -188,9 +201,7 @@ class Guards:
         """Require that the expression `place` still gives `item`, and look into that."""
         known = self.namespace.name(item)
         if item is not None and issubclass(type(item), _PLAIN):
-            self._require(
-                f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name
-            )
+            self._require(f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
             self._waiting.append((item, name, method_of))
@@ -214,9 +225,7 @@ class Guards:
         elif isinstance(item, _GENERATORS):
             self._generators.append((item, _random_state(item), name))
         elif id(item) in _UNREPEATABLE or (isinstance(item, Iterator) and not isinstance(item, io.IOBase)):
-            self._refuse(
-                f"`{name}` gives something new each time; use it outside and pass the result in", name
-            )
+            self._refuse(f"`{name}` gives something new each time; use it outside and pass the result in", name)
         elif isinstance(item, (set, bytearray)):
             self._require(f"{known(item)} == {known(copy.copy(item))}", name)
         elif isinstance(item, partial):
@@ -226,8 +235,8 @@ class Guards:
         elif isinstance(item, (MethodType, staticmethod, classmethod)):
             self._also(name, item.__func__, getattr(item, "__self__", None), method_of=method_of)
         elif isinstance(item, Op):
-            if OPS.get(item.name) is not item:
-                self._also(name, item.forward, item.rules, item.joint_rule)
+            if OPS.get(item.name) is not item:  # a user's primitive
+                self._also(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
         elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
             if not isinstance(owner := getattr(item, "__self__", None), ModuleType):
                 self._also(name, owner)
@@ -235,8 +244,9 @@ class Guards:
             if isinstance(item, (list, tuple, deque, Mapping)):
                 self._visit_entries(item, name)
             if type(item) not in (list, tuple, dict):
-                self._also(name, getattr(item, "__dict__", {}).get("__wrapped__"))
-                self._owners.append((item, set()))
+                self._also(name, _attributes(item).get("__wrapped__"), method_of=method_of)
+                if not str(type(item).__module__).startswith("autograd_lite."):
+                    self._owners.append((item, set()))
 
     def _visit_array(self, array: np.ndarray, name: str) -> None:
         known = self.namespace.name
@@ -253,9 +263,7 @@ class Guards:
         known = self.namespace.name
         if isinstance(container, tuple):
             self._also(name, *container)
-        elif (
-            type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}
-        ):
+        elif type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}:
             self._require(f"{known(container)} == {known(container.copy())}", name)
         else:
             self._require(f"len({known(container)}) == {len(container)}", name)
@@ -264,7 +272,7 @@ class Guards:
                 self._also(name, key)
 
     def _visit_function(self, function: FunctionType, name: str, method_of: type | None) -> None:
-        if _in_library(function.__globals__.get("__name__")):  # perhaps a wrapper, such as ag.grad returns
+        if _in_library(function.__code__):  # perhaps a wrapper, such as ag.grad returns
             self._also(name, *(contents for _, _, contents in _closure(function)))
             return
         if vars(function):
@@ -299,7 +307,7 @@ class Guards:
 
     def _follow_attributes(self, owner: Any, done: set[str]) -> None:
         known = self.namespace.name
-        if isinstance(owner, ModuleType) and _in_library(owner.__name__):
+        if isinstance(owner, ModuleType) and _in_library(owner):
             for name in (self._names.keys() & vars(owner).keys()) - done:
                 done.add(name)
                 if owner in (np.random, random, time) or name in ("random", "urandom"):
@@ -307,8 +315,8 @@ class Guards:
             return
 
         is_class = isinstance(owner, type)
-        classes = [c for c in (owner if is_class else type(owner)).__mro__ if not _in_library(c.__module__)]
-        own = {} if is_class else getattr(owner, "__dict__", {})
+        classes = [c for c in (owner if is_class else type(owner)).__mro__ if not _in_library(c)]
+        own = {} if is_class else _attributes(owner)
         wanted = set(self._names)
         if not isinstance(owner, ModuleType) and not self._looks_up_by_string.isdisjoint([None, *classes]):
             wanted.update(own)
@@ -317,9 +325,7 @@ class Guards:
             done.add("")
         if not is_class:
             wanted -= _NOT_CALLED_BY_USE
-        for cls in (
-            classes if "__" not in done else ()
-        ):  # operators, calls and indexing use these without naming them
+        for cls in classes if "__" not in done else ():  # operators, calls and indexing use these without naming them
             special = {name for name in vars(cls) if name.startswith("__")} - (
                 set() if is_class else _NOT_CALLED_BY_USE
             )

@@ -52,9 +52,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise TypeError(
-                f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it."
-            )
+            raise TypeError(f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it.")
         update_wrapper(self, function, updated=())
         self._replays: list[Replay] = []  # the most recently used comes first
         self._obstacle: str | None = None
@@ -108,7 +106,10 @@ class Compiled:
             obstacle = f"{trace.objection} ({where})"
         if obstacle is None:
             broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
-            changed_before, self._changed_outside = self._changed_outside, trace.leaked or broken is not None
+            changed_before, self._changed_outside = (
+                self._changed_outside,
+                broken is not None or trace.has_leaked(result),
+            )
             if self._changed_outside and not changed_before:
                 return result  # it may only have been setting something up on its first call
             if self._changed_outside:

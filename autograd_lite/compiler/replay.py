@@ -74,9 +74,7 @@ class Replay:
             else:
                 self._require(f"type({name} := {place}) is {known(structure.kind)}")
             keys = structure.keys
-            self._require(
-                f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}"
-            )
+            self._require(f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}")
             for index, child in enumerate(structure.children):
                 self._unpack(child, f"{name}[{known(keys[index]) if keys else index}]", leaves)
         elif type(leaf := next(leaves)) is Variable:
@@ -118,9 +116,7 @@ class Replay:
         home = f"{value}._home"
         if id(state.value) in self._value_names:
             is_leaf = state.value.is_leaf
-            self._require(
-                f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad"
-            )
+            self._require(f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad")
             self._require(f"{value}.is_leaf is {is_leaf} and {value}.shape == {state.data.shape}")
         else:
             self._require(f"{home} is {known(state.home)} and {known(state.home)}.op is {known(state.op)}")
@@ -152,7 +148,9 @@ class Replay:
             return self._result(next(leaves))
         items, known = [self._build(child, leaves) for child in structure.children], self._known
         if structure.keys is not None:
-            return f"{known(structure.kind)}({{{', '.join(f'{known(k)}: {v}' for k, v in zip(structure.keys, items))}}})"
+            return (
+                f"{known(structure.kind)}({{{', '.join(f'{known(k)}: {v}' for k, v in zip(structure.keys, items))}}})"
+            )
         listed = "".join(f"{item}, " for item in items)
         return (
             f"[{listed}]"

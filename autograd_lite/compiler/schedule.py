@@ -103,16 +103,12 @@ class _Scheduler:
         self.kernels = self.schedule.kernels
         self.views: dict[Variable, View] = {}
         for slot, each in enumerate(program.inputs):
-            self.views[each] = contiguous(
-                each.shape, each.dtype, Buffer(each.size * each.dtype.itemsize, slot)
-            )
+            self.views[each] = contiguous(each.shape, each.dtype, Buffer(each.size * each.dtype.itemsize, slot))
 
         groups = _fuse(program.steps)
         group_of = {step: index for index, group in enumerate(groups) for step in group}
         self.stored = {*program.outputs, *program.updates.values()}
-        self.stored.update(
-            a for step in program.steps for a in step.args if group_of.get(a) != group_of.get(step)
-        )
+        self.stored.update(a for step in program.steps for a in step.args if group_of.get(a) != group_of.get(step))
         for group in groups:
             self._add_group(group)
         self._deliver_outputs(program)
@@ -126,15 +122,12 @@ class _Scheduler:
             pending.append(variable)
             variable = variable.args[0]
         if variable not in self.views:
-            self.views[variable] = contiguous(
-                variable.shape, variable.dtype, Buffer(0, constant=variable.constant)
-            )
+            self.views[variable] = contiguous(variable.shape, variable.dtype, Buffer(0, constant=variable.constant))
         view = self.views[variable]
         for step in reversed(pending):
             op: Any = step.op
-            view = self.views[step] = view.through(op, step.params) or self._copy(view).through(
-                op, step.params
-            )  # type: ignore[assignment]
+            found: Any = view.through(op, step.params) or self._copy(view).through(op, step.params)
+            view = self.views[step] = found
         return view
 
     def _new(self, variable: Variable) -> View:
@@ -169,9 +162,7 @@ class _Scheduler:
             self.kernels.append(Call(root, args, self._zeroed(root)))
         elif op is products.matmul:
             left, right = args
-            if (
-                right.strides[-1] != right.dtype.itemsize
-            ):  # the kernel loads the right operand's rows as vectors
+            if right.strides[-1] != right.dtype.itemsize:  # the kernel loads the right operand's rows as vectors
                 right = self._packed(root.args[1])
             self.kernels.append(Call(root, [left, right], self._new(root)))
         elif op is indexing.replace:
@@ -231,9 +222,7 @@ class _Scheduler:
         """Compute straight into an input where nothing can fail, or read the old numbers, afterwards."""
         # An update that is only a view of another input must be read before that input changes.
         finals = {
-            target: self._copy(self.view(final))
-            if self.view(final).buffer.slot is not None
-            else self.view(final)
+            target: self._copy(self.view(final)) if self.view(final).buffer.slot is not None else self.view(final)
             for target, final in program.updates.items()
         }
         users: defaultdict[Buffer, list[int]] = defaultdict(list)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..ops import arithmetic, indexing, joining, products, reductions, shapes
-from ..ops.op import BOOL, OPS, Op, Shape
+from ..ops.op import BOOL, OPS, Op, Params, Shape
 from .emit.elementwise import has_kernel
 from .program import EXPECT, Program, Variable, constant
 
@@ -35,10 +36,7 @@ def is_native(step: Variable) -> bool:
         return False
     if step.op is products.matmul:
         left, right = step.args
-        return (
-            step.dtype.kind == "f"
-            and left.shape[-2] * right.shape[-2] * right.shape[-1] <= MAX_NATIVE_PRODUCT
-        )
+        return step.dtype.kind == "f" and left.shape[-2] * right.shape[-2] * right.shape[-1] <= MAX_NATIVE_PRODUCT
     if step.op in (indexing.scatter, indexing.embed):
         return step.dtype.kind == "f"
     return step.op is EXPECT or step.op in FOLDS or step.op in _MOVES or has_kernel(step)
@@ -85,9 +83,7 @@ class _Rewriter:
         key = (array.shape, array.dtype, data)
         return self._made.get(key) or self._made.setdefault(key, constant(array))
 
-    def make(
-        self, op: Any, args: list[Variable], like_shape: Shape, like_dtype: Any, /, **params: Any
-    ) -> Variable:
+    def make(self, op: Any, args: list[Variable], like_shape: Shape, like_dtype: Any, /, **params: Any) -> Variable:
         key = (op, *args, like_shape, like_dtype, repr(params) if params else None)
         if key not in self._made:
             self._made[key] = Variable(like_shape, like_dtype, op, tuple(args), params)
@@ -112,9 +108,7 @@ class _Rewriter:
         op: Any = step.op
         args = [self.find(arg) for arg in step.args]
         special: Callable[[Variable, list[Variable]], Variable | None] | None = (
-            self._elementwise
-            if op.elementwise and OPS.get(op.name) is op
-            else getattr(self, f"_{op.name}", None)
+            self._elementwise if op.elementwise and OPS.get(op.name) is op else getattr(self, f"_{op.name}", None)
         )
         if op in FOLDS:
             special = self._fold
@@ -122,14 +116,11 @@ class _Rewriter:
         if rewritten is not None:
             return rewritten
         if op in _MOVES:
-            args = [
-                self.cast(arg, step.dtype if op.has_rule(i) else np.dtype(np.int64))
-                for i, arg in enumerate(args)
-            ]
+            args = [self.cast(arg, step.dtype if op.has_rule(i) else np.dtype(np.int64)) for i, arg in enumerate(args)]
         elif op not in VIEWS and op is not EXPECT:
             # NumPy must get Python numbers where it got them before, or it would promote differently.
             kinds = tuple(arg.kind for arg in step.args)
-            op = Op(op.name, lambda *xs: step.op.forward(*map(_as_kind, kinds, xs), **step.params))  # type: ignore[union-attr]
+            return self.make(Op(op.name, partial(_call, op, kinds, step.params)), args, step.shape, step.dtype)
         return self.make(op, args, step.shape, step.dtype, **step.params)
 
     def _elementwise(self, step: Variable, args: list[Variable]) -> Variable | None:
@@ -139,28 +130,21 @@ class _Rewriter:
         if op is arithmetic.where:
             dtypes = [BOOL, step.dtype, step.dtype]
         elif not isinstance(op.forward, np.ufunc):
-            return (
-                None
-                if step.params
-                else self.make(op, [self.cast(args[0], step.dtype)], step.shape, step.dtype)
-            )
+            return self.make(op, args, step.shape, step.dtype) if has_kernel(step) else None
         elif op.name.startswith("logical"):
             dtypes = [BOOL] * len(args)
         else:
             given = [arg.kind if arg.kind in (int, float) else arg.dtype for arg in step.args]
             dtypes = list(op.forward.resolve_dtypes((*given, None))[:-1])
             if any(
-                arg.kind is int and dtype.kind in "iu" and dtype.itemsize < 8
-                for arg, dtype in zip(step.args, dtypes)
+                arg.kind is int and dtype.kind in "iu" and dtype.itemsize < 8 for arg, dtype in zip(step.args, dtypes)
             ):
                 # A comparison with a Python int that the narrow type cannot hold is still exact.
                 dtypes = [np.dtype(np.int64)] * len(args) if step.dtype == BOOL else dtypes
         if op is arithmetic.power and step.args[1].constant is not None and not step.args[1].shape:
             exponent = float(step.args[1].constant)
             if exponent in _POWERS and step.dtype.kind == "f":
-                return self.make(
-                    OPS[_POWERS[exponent]], [self.cast(args[0], step.dtype)], step.shape, step.dtype
-                )
+                return self.make(OPS[_POWERS[exponent]], [self.cast(args[0], step.dtype)], step.shape, step.dtype)
         args = [self.cast(arg, dtype) for arg, dtype in zip(args, dtypes)]
         return self.make(op, args, step.shape, step.dtype)
 
@@ -204,5 +188,5 @@ class _Rewriter:
         return self._fold(fold, [terms])
 
 
-def _as_kind(kind: type, x: np.ndarray) -> Any:
-    return x if kind is np.ndarray else kind(x)
+def _call(op: Op, kinds: tuple[type, ...], params: Params, *arrays: np.ndarray) -> Any:
+    return op.forward(*[x if kind is np.ndarray else kind(x) for kind, x in zip(kinds, arrays)], **params)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..engine.storage import owner_of, snapshot
 from ..engine.trees import map_leaves, put_together, take_apart
 from ..ops import indexing
 from ..ops.arithmetic import astype, cast, stop_gradient
-from ..ops.functions import UnsupportedError, as_operand, numpy_name
+from ..ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
 from ..ops.op import FLOAT64, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
 from ..ops.special import scipy_ufunc
@@ -53,18 +54,14 @@ class Recorder:
         variable = Variable(shape_of(result), dtype_of(result), op, tuple(args), params, kind=type(result))
         self.program.steps.append(variable)
         if len(self.program.steps) > MAX_STEPS:
-            self.give_up(
-                f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body"
-            )
+            self.give_up(f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body")
         return variable
 
     def variable_of(self, x: Array) -> Variable:
         if type(x) is not Traced or x.recorder is not self:
             return constant(concrete(x))
         if x.writes_seen != self.writes_to(x._data):
-            self.give_up(
-                "it reads an array that it changed through another view; assign through the array itself"
-            )
+            self.give_up("it reads an array that it changed through another view; assign through the array itself")
         return x.variable
 
     def writes_to(self, array: Array, more: int = 0) -> int:
@@ -132,9 +129,7 @@ class Traced(ArrayLike):
         if op is indexing.numbers:
             recorder.give_up("the shape of an array depends on the data; select with np.where(mask, a, b)")
             return result
-        traced = Traced(
-            recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result)
-        )
+        traced = Traced(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
         if op is indexing.subscript:
             traced.parent = self, params["key"]
         return traced
@@ -172,9 +167,7 @@ class Traced(ArrayLike):
             np.copyto(self._data, concrete(new))
             return
         if self.recorder is not recorder:
-            recorder.give_up(
-                "it writes into an array that is not an argument; pass it as one, or keep it in a Value"
-            )
+            recorder.give_up("it writes into an array that is not an argument; pass it as one, or keep it in a Value")
         if np.can_cast(dtype_of(new), self.dtype, "same_kind"):
             new = broadcast_to(cast(new, self.dtype, copy=False), shape=self.shape)
         variable = recorder.variable_of(new)
@@ -185,9 +178,7 @@ class Traced(ArrayLike):
             if written.parent is None:
                 return
             written, key = written.parent
-            variable = recorder.record(
-                indexing.replace, [written.variable, variable], {"key": key}, written._data
-            )
+            variable = recorder.record(indexing.replace, [written.variable, variable], {"key": key}, written._data)
 
     def __setitem__(self, key: Any, part: Any) -> None:
         part = as_operand(part)
@@ -213,9 +204,7 @@ class Traced(ArrayLike):
         if type(out) is Traced and not more and method == "__call__" and len(kwargs) == 1:
             out._overwrite(ufunc(*inputs))
             return out
-        if (method == "__call__" and kwargs) or (
-            not (ufunc in UFUNCS or scipy_ufunc(ufunc)) and method == "__call__"
-        ):
+        if (method == "__call__" and kwargs) or (not (ufunc in UFUNCS or scipy_ufunc(ufunc)) and method == "__call__"):
             return _numpy_call(f"np.{ufunc.__name__}", ufunc, inputs, kwargs)
         try:
             result = super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
@@ -225,16 +214,20 @@ class Traced(ArrayLike):
             return astype(result, dtype=FLOAT64)  # unlike an operator, a ufunc gives a NumPy scalar
         return result
 
-    def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params
-    ) -> Any:
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params) -> Any:
         if any(issubclass(kind, Box) and kind is not Traced for kind in types):
             return NotImplemented
-        if active_recorder() is not None:
-            try:
-                return super().__array_function__(function, types, args, kwargs)
-            except UnsupportedError:
-                pass
+        lowering = FUNCTIONS.get(function)
+        if active_recorder() is not None and lowering is not None:
+            if lowering.writes:
+                if type(args[0]) is Traced:
+                    return lowering(args, kwargs)
+            elif kwargs.get("out") is None:
+                # NumPy itself says what is an error here, and of what type and dtype the result is.
+                real_args, real_kwargs = map_leaves(concrete, (tuple(args), kwargs))
+                real = None if lowering.calls_back else function(*real_args, **real_kwargs)
+                with suppress(UnsupportedError), np.errstate(all="ignore"):
+                    return _conformed(lowering(args, kwargs), real)
         return _numpy_call(numpy_name(function), function, args, kwargs)
 
     # Leaving the recording
@@ -247,9 +240,7 @@ class Traced(ArrayLike):
         return self._data
 
     def __bool__(self) -> bool:
-        return bool(
-            (self if self.dtype.kind == "b" else self != 0)._decided() if active_recorder() else self._data
-        )
+        return bool((self if self.dtype.kind == "b" else self != 0)._decided() if active_recorder() else self._data)
 
     def __index__(self) -> int:
         index = operator.index(self._data)
@@ -296,6 +287,17 @@ class Traced(ArrayLike):
     __deepcopy__ = __copy__
 
 
+def _conformed(result: Any, real: Any) -> Any:
+    if isinstance(real, (list, tuple)):
+        parts = map(_conformed, result, real)
+        return type(real)(*parts) if hasattr(real, "_fields") else type(real)(parts)
+    if type(result) is not Traced or real is None:
+        return result
+    if result.dtype != dtype_of(real):
+        result = cast(result, dtype_of(real))
+    return result if type(concrete(result)) is type(real) else result._renamed(real)
+
+
 def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
     """Run a function that is not an op. If it just gives one new array, replays call it too."""
     leaves, structure = take_apart((tuple(args), kwargs))
@@ -316,20 +318,12 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
     result = forward(*arrays)
     if recorder is None:
         return result
-    if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(
-        result
-    ):
+    if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(result):
         return Traced(recorder, result, recorder.record(Op(name, forward), variables, {}, result))
-    recorder.give_up(
-        f"{name} writes into a plain array, or gives no single new one; write `a = a + b`, not `a += b`"
-    )
+    recorder.give_up(f"{name} writes into a plain array, or gives no single new one; write `a = a + b`, not `a += b`")
     return result
 
 
 def is_real(x: Any) -> bool:
     """Whether `x` is an array or a NumPy scalar that compiled code can hold."""
-    return (
-        (type(x) is np.ndarray or issubclass(type(x), np.generic))
-        and x.dtype.kind in "fiub"
-        and x.dtype.isnative
-    )
+    return (type(x) is np.ndarray or issubclass(type(x), np.generic)) and x.dtype.kind in "fiub" and x.dtype.isnative

@@ -66,7 +66,6 @@ class Trace(Recorder):
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
         self.results: list[Any] = []
-        self.leaked = False
         self.objection: str | None = None  # an obstacle that belongs to no single line
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Traced] = {}
@@ -103,9 +102,7 @@ class Trace(Recorder):
         state = self.states.get(home)
         if state is None:
             if home.order < self._first_order:
-                self.give_up(
-                    "its backward pass reaches a graph that was built before the call; build all of it inside"
-                )
+                self.give_up("its backward pass reaches a graph that was built before the call; build all of it inside")
         elif not state.grad_touched:
             state.grad_touched, state.grad_read = True, reading
             if reading and (gradient := home.gradient()) is not None:
@@ -117,9 +114,7 @@ class Trace(Recorder):
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""
         leaves, self.argument_structure = take_apart((args, kwargs))
-        stand_ins = [
-            self.new_input(leaf) if type(leaf) is float or is_real(leaf) else leaf for leaf in leaves
-        ]
+        stand_ins = [self.new_input(leaf) if type(leaf) is float or is_real(leaf) else leaf for leaf in leaves]
         self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
         copies = put_together(self.argument_structure, stand_ins)
         pairs = list(zip(_containers((args, kwargs)), _containers(copies)))
@@ -135,8 +130,6 @@ class Trace(Recorder):
                 _write_back(pairs)
             result = _settle(result, {id(copy): original for original, copy in pairs})
             self._settle_values([*self._met.values(), *self._made.values()])
-        del now, stand_ins, copies, pairs
-        self.leaked = self.obstacle is None and self._has_leaked(result)
         return result
 
     def _note_outcome(self, result: Any) -> None:
@@ -206,12 +199,10 @@ class Trace(Recorder):
             roots += [node for node in (value._node, value._home) if node is not None]
         for node in ancestry(roots, stop_at=lambda node: node.order < self._first_order):
             node.data, node.args = concrete(node.data), tuple(map(concrete, node.args))
-            node.grad = (
-                Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
-            )
+            node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
         self._inputs.clear()
 
-    def _has_leaked(self, result: Any) -> bool:
+    def has_leaked(self, result: Any) -> bool:
         """Whether the call stored something that it computed where a replay would not."""
         returned = {id(leaf) for leaf in take_apart(result)[0]}
         if self.alive or set(self._made) - returned:

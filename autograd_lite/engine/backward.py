@@ -107,13 +107,9 @@ def _shares(node: Node, g: Array, as_numpy: bool = False) -> list[Array]:
     try:
         if op.joint_rule is not None:
             return [
-                share if type(arg) is Node else None
-                for arg, share in zip(args, op.joint_rule(*operands, **params))
+                share if type(arg) is Node else None for arg, share in zip(args, op.joint_rule(*operands, **params))
             ]
-        return [
-            rule(*operands, **params) if type(arg) is Node and rule else None
-            for arg, rule in zip(args, op.rules)
-        ]
+        return [rule(*operands, **params) if type(arg) is Node and rule else None for arg, rule in zip(args, op.rules)]
     except (ArithmeticError, ValueError):
         if as_numpy:
             raise
@@ -150,12 +146,8 @@ def fit(g: Array, primal: Array, source: str) -> Array:
         return g
     shape, given = shape_of(primal), shape_of(g)
     if given != shape:
-        if len(given) < len(shape) or any(
-            want not in (1, have) for want, have in zip(shape[::-1], given[::-1])
-        ):
-            raise ValueError(
-                f"The rule of {source} gave a gradient of shape {given} for an input of shape {shape}."
-            )
+        if len(given) < len(shape) or any(want not in (1, have) for want, have in zip(shape[::-1], given[::-1])):
+            raise ValueError(f"The rule of {source} gave a gradient of shape {given} for an input of shape {shape}.")
         g = sum_to(g, shape)
     dtype = dtype_of(primal)
     if dtype_of(g) != dtype:
@@ -177,9 +169,7 @@ def _run_hooks(node: Node, g: Array) -> Array:
         if replacement is not None:
             replacement = as_operand(replacement)
             if shape_of(replacement) != g.shape:
-                raise ValueError(
-                    f"A hook returned shape {shape_of(replacement)} for a gradient of shape {g.shape}."
-                )
+                raise ValueError(f"A hook returned shape {shape_of(replacement)} for a gradient of shape {g.shape}.")
             replacement = private_copy(replacement, g.dtype)
             g = Masked(replacement, True if g.kept is True else g.kept | (replacement != 0))
     return g

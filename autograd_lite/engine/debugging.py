@@ -25,22 +25,17 @@ def users_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def _stop_at_origin(
-    what: str, causes: Sequence[Array], inputs: Sequence[Array], result: Array, line: str
-) -> None:
+def _stop_at_origin(what: str, causes: Sequence[Array], inputs: Sequence[Array], result: Array, line: str) -> None:
     numbers = np.asarray(innermost(result))
     for is_bad in (np.isnan, np.isinf):
         if is_bad(numbers).any() and not any(is_bad(innermost(cause)).any() for cause in causes):
             index = np.unravel_index(is_bad(numbers).argmax(), numbers.shape)
             arrays = [np.asarray(innermost(each)) for each in inputs]
             shown = [
-                str(a[index] if a.shape == numbers.shape else f"shape {a.shape}" if a.ndim else a)
-                for a in arrays[:4]
+                str(a[index] if a.shape == numbers.shape else f"shape {a.shape}" if a.ndim else a) for a in arrays[:4]
             ]
             element = f" in element {[int(each) for each in index]}" if index else ""
-            raise FloatingPointError(
-                f"{what} gave {numbers[index]} from {', '.join(shown)}{element} at {line}"
-            )
+            raise FloatingPointError(f"{what} gave {numbers[index]} from {', '.join(shown)}{element} at {line}")
 
 
 def check_forward(op: Op, inputs: Sequence[Array], result: Array) -> None:

@@ -30,7 +30,7 @@ _FOLDS: dict[tuple[np.ufunc, str], Method] = {
     (np.logical_and, "reduce"): np.all,
     (np.fmax, "reduce"): np.nanmax,
     (np.fmin, "reduce"): np.nanmin,
-    (np.hypot, "reduce"): np.linalg.vector_norm,
+    (np.hypot, "reduce"): lambda x, **keywords: FUNCTIONS[np.linalg.vector_norm]((x,), keywords),
     (np.logaddexp, "reduce"): log_of_summed_exps,
     (np.maximum, "accumulate"): running_maximum,
     (np.minimum, "accumulate"): lambda x, axis: -running_maximum(-x, axis),
@@ -98,12 +98,7 @@ class ArrayLike(Box):
                 return self._apply(op, inputs, {})
             return op(*map(as_operand, inputs))
         name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-        if (
-            method == "at"
-            and op is not None
-            and isinstance(inputs[0], ArrayLike)
-            and ufunc in (np.add, np.subtract)
-        ):
+        if method == "at" and op is not None and isinstance(inputs[0], ArrayLike) and ufunc in (np.add, np.subtract):
             inputs[0][...] = op(inputs[0], indexing.summed_at(inputs[0], inputs[1], as_operand(inputs[2])))
             return None
         if "out" in kwargs or method == "at":
@@ -122,9 +117,7 @@ class ArrayLike(Box):
             axis = kwargs.pop("axis")
             operands = [np.moveaxis(each, axis, -1) for each in operands]
         if kwargs:
-            raise UnsupportedError(
-                f"{name} on a Value does not support {', '.join(kwargs)}. It takes only dtype."
-            )
+            raise UnsupportedError(f"{name} on a Value does not support {', '.join(kwargs)}. It takes only dtype.")
         if method == "outer":
             operands[0] = np.reshape(operands[0], np.shape(operands[0]) + (1,) * np.ndim(operands[1]))
         return op(*operands)
@@ -171,9 +164,7 @@ class ArrayLike(Box):
 
     def transpose(self, *axes: Any) -> Any:
         """The axes reversed, or in the given order."""
-        return self.__array_function__(
-            np.transpose, (), (self, axes[0] if len(axes) == 1 else axes or None), {}
-        )
+        return self.__array_function__(np.transpose, (), (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def flatten(self, order: str = "C") -> Any:
         """A copy with one axis."""

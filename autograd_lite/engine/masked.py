@@ -65,9 +65,7 @@ def mask(x: Array) -> Masked:
 
 def mask_zeros(seed: Array) -> Masked:
     """A seed whose zeros count as left out, unless they are only where a variable happens to be."""
-    return (
-        mask(seed) if type(seed) is Masked or is_differentiated(seed) else Masked(seed, np.not_equal(seed, 0))
-    )
+    return mask(seed) if type(seed) is Masked or is_differentiated(seed) else Masked(seed, np.not_equal(seed, 0))
 
 
 def is_differentiated(x: Array) -> bool:
@@ -109,9 +107,7 @@ def _spread(op: Op, args: Sequence[Array], params: Params) -> Array:
 def _kept_by_factors(op: Op, args: Sequence[Array], result: Array) -> Array:
     """The mask of an op that scales its Masked arguments, as `g * x` and `solve(a, g)` do."""
     masks = [arg.kept for arg in args if type(arg) is Masked]
-    kept = (
-        True if any(each is True for each in masks) else masks[0] if len(masks) == 1 else masks[0] | masks[1]
-    )
+    kept = True if any(each is True for each in masks) else masks[0] if len(masks) == 1 else masks[0] | masks[1]
     if op is multiply:
         for factor in args:
             if dtype_of(factor) == BOOL:  # multiplying by a mask is a selection too

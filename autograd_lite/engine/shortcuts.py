@@ -15,10 +15,7 @@ from .modes import DEFAULT, current_mode
 
 _allocate = object.__new__
 _OPERATORS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
-_METHODS = {
-    "__neg__": "negative",
-    **{name: name for name in ("exp", "log", "sqrt", "tanh", "relu", "sigmoid")},
-}
+_METHODS = {"__neg__": "negative", **{name: name for name in ("exp", "log", "sqrt", "tanh", "relu", "sigmoid")}}
 
 
 def add_scalar_shortcuts(cls: Any) -> None:
@@ -41,9 +38,7 @@ def _shortcut(cls: Any, op: Op, general: Method, reflected: bool) -> Method:
                 if kind is cls or (kind is not float and isinstance(other, cls)):
                     y, right = other._data, other._node or other._new_version()
                     if type(y) is float and right and other._level == self._level:
-                        args, data = (
-                            ((right, left), compute(y, x)) if reflected else ((left, right), compute(x, y))
-                        )
+                        args, data = ((right, left), compute(y, x)) if reflected else ((left, right), compute(x, y))
                 elif kind is float or kind is int:
                     y = float(other)
                     args, data = ((y, left), compute(y, x)) if reflected else ((left, y), compute(x, y))

@@ -62,9 +62,7 @@ class Value(ArrayLike):
     _node: Node | None  # the node that holds its present data; None until the next use after a write
     _lent: bool  # `_data` was handed out through `.data`, so it may be written to at any time
 
-    def __init__(
-        self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None
-    ) -> None:
+    def __init__(self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None) -> None:
         self._level, self._lent, self._node = 0, False, None
         if type(data) is not float or dtype is not None:
             data = as_operand(data)
@@ -75,9 +73,7 @@ class Value(ArrayLike):
             self._become(data)
         else:
             self._data = data
-            self._home = Node(
-                LEAF if requires_grad else CONSTANT, (), None, data if type(data) is float else None
-            )
+            self._home = Node(LEAF if requires_grad else CONSTANT, (), None, data if type(data) is float else None)
             if requires_grad and type(data) is float:
                 self._node = self._home
         if label is not None:
@@ -94,19 +90,18 @@ class Value(ArrayLike):
         tracked = constants = nested = False
         for arg in args:
             kind = type(arg)
-            if kind is Value or (kind not in PLAIN and isinstance(arg, Value)):
-                if arg._level == level:
-                    if mode.watcher is not None:
-                        mode.watcher.touches(arg)
-                    if recording and (node := arg._node or arg._new_version()) is not None:
-                        tracked, data = True, node.data
-                        edges.append(node)
-                        inputs.append(data)
-                        if type(data) not in PLAIN:
-                            nested = True
-                        continue
-                    # The result of a linear op may be a view, so it must not see later writes either.
-                    arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
+            if kind not in PLAIN and isinstance(arg, Value) and arg._level == level:
+                if mode.watcher is not None:
+                    mode.watcher.touches(arg)
+                if recording and (node := arg._node or arg._new_version()) is not None:
+                    tracked, data = True, node.data
+                    edges.append(node)
+                    inputs.append(data)
+                    if type(data) not in PLAIN:
+                        nested = True
+                    continue
+                # The result of a linear op may be a view, so it must not see later writes either.
+                arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
             if kind is not float and kind is not int:
                 constants, nested = True, nested or type(arg) not in PLAIN
             edges.append(arg)
@@ -168,12 +163,7 @@ class Value(ArrayLike):
     def _become(self, other: Box) -> None:
         self._lent = False
         if isinstance(other, Value):
-            self._data, self._level, self._node, self._home = (
-                other._data,
-                other._level,
-                other._node,
-                other._home,
-            )
+            self._data, self._level, self._node, self._home = (other._data, other._level, other._node, other._home)
         else:  # an untracked wrapper, just outside the box of a transform
             self._data, self._level, self._node, self._home = other, other._level + 0.5, None, None
 
@@ -289,9 +279,12 @@ class Value(ArrayLike):
             home.grad = Unreached(self._data._constant(zeros) if isinstance(self._data, Box) else zeros)
         if type(home.grad) is Unreached:
             return home.grad.zeros
-        if home.args and type(home.grad) is ndarray:
-            if home.grad.base is not None or getrefcount(home.grad) > ONE_HOLDER:
-                home.grad = home.grad.copy()  # intermediates share arrays until someone looks
+        if (
+            home.args
+            and type(home.grad) is ndarray
+            and (home.grad.base is not None or getrefcount(home.grad) > ONE_HOLDER)
+        ):
+            home.grad = home.grad.copy()  # intermediates share arrays until someone looks
         return home.grad
 
     @grad.setter
@@ -304,9 +297,7 @@ class Value(ArrayLike):
         else:
             new = _plain(new)
             if shape_of(new) not in ((), self.shape):
-                raise ValueError(
-                    f"A gradient of shape {shape_of(new)} does not fit a Value of shape {self.shape}."
-                )
+                raise ValueError(f"A gradient of shape {shape_of(new)} does not fit a Value of shape {self.shape}.")
             home.grad = private_copy(broadcast_to(new, shape=self.shape), self.dtype)
 
     def _grad_home(self, reading: bool) -> Node:
@@ -348,9 +339,7 @@ class Value(ArrayLike):
     @label.setter
     def label(self, label: str | None) -> None:
         if not (label is None or isinstance(label, str)):
-            raise TypeError(
-                f"A label must be a string, not {type(label).__name__}. For an array, write Value([a, b])."
-            )
+            raise TypeError(f"A label must be a string, not {type(label).__name__}. For an array, write Value([a, b]).")
         self._homed().annotate().label = label
 
     def __setitem__(self, key: Any, part: Any) -> None:
@@ -387,9 +376,7 @@ class Value(ArrayLike):
     def __repr__(self) -> str:
         numbers = np.asarray(self._numbers())
         grad = None if self._home is None else self._grad_home(reading=True).gradient()
-        fields = [
-            f"data={numbers}" if not numbers.ndim else f"data={np.array2string(numbers, separator=', ')}"
-        ]
+        fields = [f"data={numbers}" if not numbers.ndim else f"data={np.array2string(numbers, separator=', ')}"]
         if not self.requires_grad:
             fields.append("requires_grad=False")
         elif not numbers.ndim:
@@ -404,13 +391,7 @@ class Value(ArrayLike):
     def __reduce__(self) -> tuple[Any, ...]:
         # With the oldest nodes listed first, pickle and deepcopy never have to recurse through the graph.
         nodes = ancestry([self._home])[::-1] if self._home is not None else []
-        slots = {
-            "_data": self._frozen(),
-            "_level": self._level,
-            "_home": self._home,
-            "_node": None,
-            "_lent": False,
-        }
+        slots = {"_data": self._frozen(), "_level": self._level, "_home": self._home, "_node": None, "_lent": False}
         return _restore, (type(self), nodes), (getattr(self, "__dict__", None), slots)
 
 

@@ -55,29 +55,21 @@ def draw(*outputs: Value, max_boxes: int = 200) -> Picture:
         shown |= new
         queue += new
 
-    places = {
-        node: place for place, node in enumerate(sorted(shown, key=lambda each: each.order), len(boxes))
-    }
+    places = {node: place for place, node in enumerate(sorted(shown, key=lambda each: each.order), len(boxes))}
     finals = set(map(_home, roots))
     boxes += [_box(node, shown[node], node in finals) for node in places]
     arrows: list[tuple[int, int, str | None]] = []
     named_constants: dict[tuple[str, int], int] = {}
     for node in queue:
         for position, arg in enumerate(node.args):
-            side = (
-                ("left", "right")[position] if node.op.name in _ORDER_MATTERS and not _inline(node) else None
-            )
+            side = ("left", "right")[position] if node.op.name in _ORDER_MATTERS and not _inline(node) else None
             if type(arg) is Node:
                 arrows.append((places[_home(arg)], places[node], side))
             elif position in _constants(node):
                 label = dict(node.notes.constant_labels).get(position) if node.notes else None
-                place = (
-                    len(boxes) if label is None else named_constants.setdefault((label, id(arg)), len(boxes))
-                )
+                place = len(boxes) if label is None else named_constants.setdefault((label, id(arg)), len(boxes))
                 if place == len(boxes):
-                    boxes.append(
-                        _constant_box(arg, label)._replace(frames=() if label else boxes[places[node]].frames)
-                    )
+                    boxes.append(_constant_box(arg, label)._replace(frames=() if label else boxes[places[node]].frames))
                 arrows.append((place, places[node], side))
 
     opened = set(queue)

@@ -35,12 +35,7 @@ def _sigmoid_rule(g: Array, out: Array, x: Array) -> Array:
 
 
 sigmoid = define(
-    "sigmoid",
-    _sigmoid,
-    _sigmoid_rule,
-    elementwise=True,
-    composite=True,
-    scalar=lambda x: 1 / (1 + math.exp(-x)),
+    "sigmoid", _sigmoid, _sigmoid_rule, elementwise=True, composite=True, scalar=lambda x: 1 / (1 + math.exp(-x))
 )
 
 softplus = define(
@@ -59,9 +54,7 @@ def _gap(x: Array, y: Array) -> Array:
 
 
 logaddexp = ufunc(
-    np.logaddexp,
-    lambda g, out, x, y: g * sigmoid(_gap(x, y)),
-    lambda g, out, x, y: g * sigmoid(_gap(y, x)),
+    np.logaddexp, lambda g, out, x, y: g * sigmoid(_gap(x, y)), lambda g, out, x, y: g * sigmoid(_gap(y, x))
 )
 logaddexp2 = ufunc(
     np.logaddexp2,

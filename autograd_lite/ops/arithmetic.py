@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .functions import UnsupportedError, implements, require
-from .op import FLOAT32, FLOAT64, UFUNCS, Array, Box, define, dtype_of, ufunc
+from .op import FLOAT32, FLOAT64, UFUNCS, Array, Box, Op, define, dtype_of, ufunc
 
 
 def zero(*_: Array, **params: Any) -> None:
@@ -56,11 +56,7 @@ def _power_base_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
         if y == 0:
             return None
-        return (
-            g * (y * x)
-            if y == 2
-            else g * (y * x ** (y - 1) if type(x) is not float else y * math.pow(x, y - 1))
-        )
+        return g * (y * x) if y == 2 else g * (y * x ** (y - 1) if type(x) is not float else y * math.pow(x, y - 1))
     # x ** 0 is constant, so its slope is 0 even where x ** -1 overflows. Where the exponent is
     # itself being differentiated, only those points may be changed.
     flat = np.equal(y, 0)
@@ -104,7 +100,7 @@ for _skipping_nan in (np.fmax, np.fmin):
         selects=True,
     )
 
-where = define(
+where: Op = define(
     "where",
     np.where,
     None,
@@ -117,16 +113,10 @@ where = define(
 
 # The engine casts every cotangent to its primal's dtype, so the rule has nothing to do.
 astype = define(
-    "astype",
-    lambda x, dtype: np.asarray(x, dtype)[()],
-    lambda g, out, x, dtype: g,
-    elementwise=True,
-    linear=True,
+    "astype", lambda x, dtype: np.asarray(x, dtype)[()], lambda g, out, x, dtype: g, elementwise=True, linear=True
 )
 to_integer = define("to_integer", lambda x, dtype: np.asarray(x).astype(dtype)[()], elementwise=True)
-copy = define(
-    "copy", lambda x: np.array(x, order="C")[()], lambda g, out, x: g, elementwise=True, linear=True
-)
+copy = define("copy", lambda x: np.array(x, order="C"), lambda g, out, x: g, elementwise=True, linear=True)
 stop_gradient = define("stop_gradient", lambda x: x, elementwise=True)
 
 
@@ -136,9 +126,7 @@ def cast(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     if not copy and hasattr(x, "dtype") and x.dtype == dtype:
         return x
     if dtype.kind not in "iub" and dtype not in (FLOAT32, FLOAT64):
-        raise UnsupportedError(
-            f"A Value cannot be cast to {dtype}. Use float32, float64, an integer type or bool."
-        )
+        raise UnsupportedError(f"A Value cannot be cast to {dtype}. Use float32, float64, an integer type or bool.")
     if dtype.kind != "f":
         return to_integer(x, dtype=dtype)
     return _copy(x) if dtype == dtype_of(x) and copy else astype(x, dtype=dtype)
@@ -152,14 +140,12 @@ def _copy(a: Array, order: str = "K") -> Array:
 
 @implements(np.where)
 def _where(condition: Array, x: Array = None, y: Array = None) -> Array:
-    condition = condition if dtype_of(condition) == bool else condition != 0
+    condition = condition if dtype_of(condition).kind == "b" else condition != 0
     return np.nonzero(condition) if x is None and y is None else where(condition, x, y)
 
 
 @implements(np.clip)
-def _clip(
-    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
-) -> Array:
+def _clip(a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None) -> Array:
     lowest, highest = min if a_min is None else a_min, max if a_max is None else a_max
     a = positive(a) if lowest is None else maximum(a, lowest)
     return a if highest is None else minimum(a, highest)

@@ -43,9 +43,7 @@ def _linspace(
     axis: int = 0,
 ) -> Any:
     span = np.subtract(stop, start)
-    shares = np.linspace(0, 1, num, endpoint, dtype=np.result_type(span.dtype, 1.0)).reshape(
-        -1, *[1] * span.ndim
-    )
+    shares = np.linspace(0, 1, num, endpoint, dtype=np.result_type(span.dtype, 1.0)).reshape(-1, *[1] * span.ndim)
     points = np.moveaxis((1 - shares) * start + shares * stop, 0, axis)
     points = points if dtype is None else cast(points, dtype)
     return (points, span / (num - endpoint if num > endpoint else np.nan)) if retstep else points
@@ -71,9 +69,7 @@ def _geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     sign = np.sign(start)
-    points = np.moveaxis(
-        sign * np.exp(_linspace(np.log(sign * start), np.log(sign * stop), num, endpoint)), 0, axis
-    )
+    points = np.moveaxis(sign * np.exp(_linspace(np.log(sign * start), np.log(sign * stop), num, endpoint)), 0, axis)
     return points if dtype is None else cast(points, dtype)
 
 
@@ -82,8 +78,7 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
     require("np.meshgrid", "indexing", indexing, "xy", "ij")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     lines = [
-        np.reshape(as_operand(x), [-1 if each == axis else 1 for each in range(len(xi))])
-        for x, axis in zip(xi, axes)
+        np.reshape(as_operand(x), [-1 if each == axis else 1 for each in range(len(xi))]) for x, axis in zip(xi, axes)
     ]
     grids = lines if sparse else np.broadcast_arrays(*lines)
     return tuple(map(np.copy, grids) if copy else grids)

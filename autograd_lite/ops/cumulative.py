@@ -15,6 +15,7 @@ from .op import Array, Shape, define, dtype_of, innermost, shape_of, shift_axis
 from .reductions import is_ordinary, merge_axes, reduce_with, total, unreduce
 from .shapes import broadcast_to, expand_dims, ndim_of, ravel, reshape
 
+_plain_prod: Any = np.multiply.reduce
 _BACKWARDS, _TAIL, _HEAD = slice(None, None, -1), slice(1, None), slice(None, -1)
 
 
@@ -37,18 +38,14 @@ def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
     # Without dividing: s[i] = g[i] + x[i + 1] * s[i + 1], solved by doubling the reach of each term.
     factors, reach = along(x, axis, _TAIL), 1
     while reach < x.shape[axis]:
-        near, far, last = (
-            along(g, axis, part) for part in (slice(-reach), slice(reach, None), slice(-reach, None))
-        )
+        near, far, last = (along(g, axis, part) for part in (slice(-reach), slice(reach, None), slice(-reach, None)))
         g = concatenate(near + far * factors, last, axis=axis)
         factors = along(factors, axis, slice(-reach)) * along(factors, axis, slice(reach, None))
         reach *= 2
     return g * _products_before(x, axis)
 
 
-cumsum = define(
-    "cumsum", np.cumsum, lambda g, out, x, axis: _sums_from_end(g, axis), linear=True, batch=shift_axis
-)
+cumsum = define("cumsum", np.cumsum, lambda g, out, x, axis: _sums_from_end(g, axis), linear=True, batch=shift_axis)
 cumprod = define("cumprod", np.cumprod, _cumprod_rule, batch=shift_axis)
 
 
@@ -62,7 +59,7 @@ def _balanced(x: Array) -> tuple[Array, Array]:
 
 def _prod(x: Array, axis: Shape, keepdims: bool) -> Array:
     with np.errstate(all="ignore"):
-        result = np.multiply.reduce(x, axis, keepdims=keepdims)
+        result = _plain_prod(x, axis, keepdims=keepdims)
     if result.dtype.kind != "f" or not axis or is_ordinary(result):
         return result
     factors, exponents = _balanced(merge_axes(x, axis))  # it may only have overflowed on the way
@@ -88,13 +85,7 @@ prod = define("prod", _prod, _prod_rule, batch=shift_axis)
 
 @implements(np.prod)
 def _np_prod(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Array = None,
-    where: Array = None,
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
 ) -> Array:
     return reduce_with(prod, np.multiply, a, axis, dtype, keepdims, initial, where)
 
@@ -108,9 +99,7 @@ def _running(op: Any, identity: int, classic: Any, standard: Any, skipping_nan: 
         return op(a, axis=normalize_axis_index(axis, a.ndim))
 
     @implements(standard)
-    def with_initial(
-        x: Array, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-    ) -> Array:
+    def with_initial(x: Array, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Array:
         if axis is None and ndim_of(x) > 1:
             raise ValueError(f"np.{standard.__name__} needs `axis` for an array with more than one")
         result = lowered(x, axis, dtype)
@@ -166,9 +155,7 @@ def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
     spacings = [as_operand(each) for each in varargs] or [1.0]
     if len(spacings) == 1 and not ndim_of(spacings[0]):
         spacings *= len(axes)
-    results = tuple(
-        _slopes(f, each, spacing, edge_order) for each, spacing in zip(axes, spacings, strict=True)
-    )
+    results = tuple(_slopes(f, each, spacing, edge_order) for each, spacing in zip(axes, spacings, strict=True))
     return results[0] if len(results) == 1 else results
 
 
@@ -187,9 +174,7 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     if edge_order == 2:
         first = first - along(bends, axis, slice(1)) * along(widths, axis, slice(1))
         last = last + along(bends, axis, slice(-1, None)) * along(widths, axis, slice(-1, None))
-    return concatenate(
-        first, along(chords, axis, _HEAD) + bends * along(widths, axis, _HEAD), last, axis=axis
-    )
+    return concatenate(first, along(chords, axis, _HEAD) + bends * along(widths, axis, _HEAD), last, axis=axis)
 
 
 @implements(np.unwrap)

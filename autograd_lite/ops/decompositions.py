@@ -83,9 +83,7 @@ def _svd_rule(g: Array, out: Array, a: Array) -> Array:
     rows, columns = a.shape[-2:]
     (u, s, v), (to_u, to_s, to_v) = _svd_parts(out, rows), _svd_parts(g, rows)
     turn_u, turn_v, across, down = u.mT @ to_u, v.mT @ to_v, s[..., None, :], s[..., :, None]
-    turn = ((turn_u - turn_u.mT) * across + (turn_v - turn_v.mT) * down) / where(
-        _eye_like(u), 1.0, across + down
-    )
+    turn = ((turn_u - turn_u.mT) * across + (turn_v - turn_v.mT) * down) / where(_eye_like(u), 1.0, across + down)
     result = u @ (diagonal_matrices(to_s) + _over_gaps(turn, s)) @ v.mT
     if rows > columns:
         return result + ((to_u - u @ turn_u) / across) @ v.mT
@@ -184,11 +182,7 @@ def _np_svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermi
     u, s, v = _svd_parts(svd(a), rows)
     if full_matrices and rows != columns:
         rest = completion(a, remedy="full_matrices=False", basis=_full_singular_vectors)
-        u, v = (
-            (np.concatenate([u, rest], axis=-1), v)
-            if rows > columns
-            else (u, np.concatenate([v, rest], axis=-1))
-        )
+        u, v = (np.concatenate([u, rest], axis=-1), v) if rows > columns else (u, np.concatenate([v, rest], axis=-1))
     return SVDResult(u, s, v.mT)
 
 

@@ -28,26 +28,20 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
     subscripts, *arrays = operands if isinstance(operands[0], str) else _from_sublists(operands)
     arrays = [as_operand(each) if dtype is None else cast(as_operand(each), dtype) for each in arrays]
     inputs, output, path = _parse(subscripts, tuple(map(shape_of, arrays)))
-    lengths = {
-        letter: n for x, letters in zip(arrays, inputs) for letter, n in zip(letters, shape_of(x)) if n != 1
-    }
+    lengths = {letter: n for x, letters in zip(arrays, inputs) for letter, n in zip(letters, shape_of(x)) if n != 1}
     terms = [_without_repeats(x, letters, lengths) for x, letters in zip(arrays, inputs)]
     for places in path:
         chosen = [terms.pop(place) for place in sorted(places, reverse=True)]
         while len(chosen) > 1:
             right, left = chosen.pop(0), chosen.pop(0)
-            chosen.insert(
-                0, _contract(left, right, output + "".join(letters for _, letters in terms + chosen))
-            )
+            chosen.insert(0, _contract(left, right, output + "".join(letters for _, letters in terms + chosen)))
         terms += chosen
     return np.positive(_arranged(*terms[0], output)) if len(arrays) == 1 else _arranged(*terms[0], output)
 
 
 def _from_sublists(operands: Sequence[Any]) -> list[Any]:
     def letters(sublist: Sequence[Any]) -> str:
-        return "".join(
-            "..." if each is ... else (ascii_uppercase + ascii_lowercase)[each] for each in sublist
-        )
+        return "".join("..." if each is ... else (ascii_uppercase + ascii_lowercase)[each] for each in sublist)
 
     pairs = len(operands) // 2
     output = f"->{letters(operands[-1])}" if len(operands) % 2 else ""
@@ -58,22 +52,16 @@ def _from_sublists(operands: Sequence[Any]) -> list[Any]:
 def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, list[Shape]]:
     """The letters of each input and of the output, with ellipses written out, and the order of the products."""
     stand_ins = [placeholder(np.broadcast_to(0, shape)) for shape in shapes]
-    _, *path = np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 1 << 60))[
-        0
-    ]  # it checks the subscripts too
+    _, *path = np.einsum_path(subscripts, *stand_ins, optimize=("greedy", 1 << 60))[0]  # it checks the subscripts too
     given, arrow, output = subscripts.replace(" ", "").partition("->")
     spare = "".join(letter for letter in ascii_letters if letter not in subscripts)
     inputs = given.split(",")
     widths = [len(shape) - len(each) + 3 if "..." in each else 0 for each, shape in zip(inputs, shapes)]
     batch = spare[: max(widths)]
     if not arrow:
-        output = "..." + "".join(
-            sorted(c for c, n in Counter(given).items() if n == 1 and c in ascii_letters)
-        )
+        output = "..." + "".join(sorted(c for c, n in Counter(given).items() if n == 1 and c in ascii_letters))
     elif batch and "..." not in output:
-        raise ValueError(
-            f"np.einsum: the inputs of {subscripts!r} have axes under '...', so the output needs it too."
-        )
+        raise ValueError(f"np.einsum: the inputs of {subscripts!r} have axes under '...', so the output needs it too.")
     inputs = [each.replace("...", batch[len(batch) - width :]) for each, width in zip(inputs, widths)]
     return inputs, output.replace("...", batch), path
 
@@ -111,8 +99,7 @@ def _contract(left: Term, right: Term, needed: str) -> Term:
     def matrices(x: Array, letters: str, first: str, second: str) -> Array:
         groups = (*batch, first, second)
         return _reshaped(
-            _arranged(x, letters, "".join(groups)),
-            tuple(math.prod(map(lengths.__getitem__, g)) for g in groups),
+            _arranged(x, letters, "".join(groups)), tuple(math.prod(map(lengths.__getitem__, g)) for g in groups)
         )
 
     a, b = matrices(a, a_letters, rows, inner), matrices(b, b_letters, inner, columns)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,11 +17,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[Callable[..., Any], Lowering] = {}
 
 
+@dataclass(eq=False)
 class Lowering:
     """A NumPy function, rewritten in terms of ops. Parameters annotated `Array` arrive as operands."""
 
-    def __init__(self, name: str, function: Callable[..., Any], view: bool) -> None:
-        self.name, self.function, self.view = name, function, view
+    name: str
+    function: Callable[..., Any]
+    view: bool = False
+    """NumPy's result may share memory with its argument."""
+    writes: bool = False
+    """It changes its first argument."""
+    calls_back: bool = False
+    """It calls a function that it is given."""
+
+    def __post_init__(self) -> None:
+        function = self.function
         code = function.__code__
         self._operands = {key for key, kind in function.__annotations__.items() if kind.startswith("Array")}
         self._positions = [i for i in range(code.co_argcount) if code.co_varnames[i] in self._operands]
@@ -66,12 +77,12 @@ def numpy_name(function: Callable[..., Any]) -> str:
     return f"{module.replace('numpy', 'np')}.{function.__name__}" if module else function.__name__
 
 
-def implements(*numpy_functions: Callable[..., Any], view: bool = False) -> Callable[[F], F]:
-    """Declare what NumPy functions do on boxes. `view` says that NumPy's result may share memory."""
+def implements(*numpy_functions: Callable[..., Any], **traits: bool) -> Callable[[F], F]:
+    """Declare what NumPy functions do on boxes."""
 
     def register(function: F) -> F:
         for each in numpy_functions:
-            FUNCTIONS[each] = Lowering(numpy_name(each), function, view)
+            FUNCTIONS[each] = Lowering(numpy_name(each), function, **traits)
         return function
 
     return register
@@ -93,15 +104,11 @@ def as_operand(x: Any) -> Array:
         if isinstance(x, (list, tuple)) and _holds_box(x):
             return _stack([as_operand(item) for item in x])
         if isinstance(x, np.ma.MaskedArray):
-            raise TypeError(
-                "Masked arrays are not supported. Pass array.filled(...) and select with np.where."
-            )
+            raise TypeError("Masked arrays are not supported. Pass array.filled(...) and select with np.where.")
         try:
             x = x if isinstance(x, np.generic) else np.asarray(x)
         except ValueError as error:
-            raise ValueError(
-                f"Ragged data is not supported: give every row the same length. {error}"
-            ) from None
+            raise ValueError(f"Ragged data is not supported: give every row the same length. {error}") from None
     if x.dtype.kind in "fiub":
         return x
     return _from_objects(x)
@@ -120,9 +127,7 @@ def _holds_box(items: Sequence[Any]) -> bool:
 def _stack(items: list[Array]) -> Array:
     shapes: set[Shape] = {shape_of(item) for item in items}
     if len(shapes) > 1:
-        raise ValueError(
-            f"Ragged data is not supported: items have shapes {sorted(shapes)}. Give them one shape."
-        )
+        raise ValueError(f"Ragged data is not supported: items have shapes {sorted(shapes)}. Give them one shape.")
     return OPS["stack"](*items, axis=0)
 
 
@@ -141,9 +146,7 @@ def _from_objects(array: Any) -> Array:
         elif hasattr(item, "__float__"):
             items[position] = float(item)
         else:
-            raise TypeError(
-                f"Expected real numbers, got {type(item).__name__}. Pass a number, list or array."
-            )
+            raise TypeError(f"Expected real numbers, got {type(item).__name__}. Pass a number, list or array.")
     if not array.ndim:
         return items[0]
     if not items:

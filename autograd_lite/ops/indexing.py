@@ -99,11 +99,7 @@ def _batch_scatter(op: Op, mapped: Sequence[bool], *args: Array, shape: Shape) -
 
 # The transpose of gather: zeros, with the parts added at the indices.
 scatter = define(
-    "scatter",
-    _scatter,
-    lambda g, out, parts, *indices, shape: gather(g, *indices),
-    linear=True,
-    batch=_batch_scatter,
+    "scatter", _scatter, lambda g, out, parts, *indices, shape: gather(g, *indices), linear=True, batch=_batch_scatter
 )
 
 
@@ -129,7 +125,7 @@ def _replace(x: Array, part: Array, key: Key) -> Array:
 
 
 # A copy of x, with x[key] = part.
-replace = define(
+replace: Op = define(
     "replace",
     _replace,
     lambda g, out, x, part, key: replace(g, np.zeros(shape_of(part), dtype_of(g)), key=key),
@@ -172,9 +168,7 @@ def _parse(key: Any) -> tuple[list[Any], bool]:
         else:
             array = np.zeros(0, int) if isinstance(entry, list) and not entry else as_operand(entry)
             if dtype_of(array).kind not in "iub":
-                raise IndexError(
-                    f"An index must hold integers or booleans, not {dtype_of(array)}. Use .astype(int)."
-                )
+                raise IndexError(f"An index must hold integers or booleans, not {dtype_of(array)}. Use .astype(int).")
             entries[place], basic = array, False
     return entries, basic
 
@@ -203,7 +197,8 @@ def _mixed_getitem(x: Array, entries: list[Any]) -> Array:
         raise IndexError(f"too many indices, or more than one ellipsis, for an array of shape {x.shape}")
     basic: list[Any] = []
     indices: list[Array] = []
-    axes, places, axis = [], [], 0
+    axes: list[int] = []
+    places, axis = [], 0
     for place, entry in enumerate(entries):
         if entry is ...:
             basic += [ALL] * spare
@@ -212,11 +207,9 @@ def _mixed_getitem(x: Array, entries: list[Any]) -> Array:
             basic.append(entry)
         else:
             arrays = [entry]
-            if dtype_of(entry) == bool:
+            if dtype_of(entry).kind == "b":
                 if shape_of(entry) != x.shape[axis : axis + ndim_of(entry)]:
-                    raise IndexError(
-                        f"a mask of shape {entry.shape} does not fit axis {axis} of shape {x.shape}"
-                    )
+                    raise IndexError(f"a mask of shape {entry.shape} does not fit axis {axis} of shape {x.shape}")
                 arrays = list(nonzero(np.atleast_1d(entry)))
             places.append(place)
             axes += range(len(basic), len(basic) + len(arrays))
@@ -250,12 +243,7 @@ def setitem(x: Array, key: Any, part: Array) -> Array:
     if basic:
         region = np.broadcast_to(False, shape)[tuple(entries)]
         return replace(x, _fitted(part, region.shape), key=tuple(entries))
-    if (
-        len(entries) == 1
-        and dtype_of(entries[0]) == bool
-        and shape_of(entries[0]) == shape
-        and not ndim_of(part)
-    ):
+    if len(entries) == 1 and dtype_of(entries[0]).kind == "b" and shape_of(entries[0]) == shape and not ndim_of(part):
         return where(entries[0], part, x)
     size = math.prod(shape)
     positions = getitem(np.arange(size).reshape(shape), key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
@@ -155,10 +156,12 @@ def _unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(along(x, axis, place) for place in range(x.shape[axis]))
 
 
-@implements(np.apply_along_axis)
+@implements(np.apply_along_axis, calls_back=True)
 def _apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **keywords: Any) -> Array:
     axis, rows = normalize_axis_index(axis, ndim_of(arr)), np.moveaxis(arr, axis, -1)
-    results = _np_stack([func1d(row, *args, **keywords) for row in rows.reshape(-1, rows.shape[-1])])
+    results = _np_stack(
+        [func1d(row, *args, **keywords) for row in rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])]
+    )
     extra = results.ndim - 1
     return np.moveaxis(
         results.reshape(rows.shape[:-1] + results.shape[1:]), range(-extra, 0), range(axis, axis + extra)

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from .arithmetic import where
 from .indexing import gather
-from .op import Array, Shape, define, dtype_of, shift_axis
+from .op import FLOAT32, FLOAT64, Array, Shape, define, dtype_of, shift_axis
 from .reductions import axes_of, largest, sums_along, total, unreduce
 
 
@@ -30,30 +30,48 @@ def _softmax(x: Array, axis: Shape) -> Array:
     return weights / sums_along(weights, axis)
 
 
+def _log_of_total(shifted: Array, axis: Shape) -> Array:
+    weights = np.exp(shifted)
+    if weights.dtype == FLOAT32:
+        return np.log(sums_along(weights, axis))
+    at_peak = np.astype(shifted == 0, FLOAT64)  # added to that 1, the small weights would be lost
+    return np.log1p(sums_along(weights - at_peak, axis) + (sums_along(at_peak, axis) - 1))
+
+
 def _log_softmax(x: Array, axis: Shape) -> Array:
     shifted, _ = _below_peak(x, axis)
-    return shifted - np.log(sums_along(np.exp(shifted), axis))
+    return shifted - _log_of_total(shifted, axis)
 
 
 def _logsumexp(x: Array, axis: Shape, keepdims: bool) -> Array:
     if 0 in np.shape(x):
         return total(x, axis=axis, keepdims=keepdims) + dtype_of(x).type(-np.inf)
     shifted, peak = _below_peak(x, axis)
-    summed = total(np.exp(shifted), axis=axis, keepdims=keepdims)
-    return np.log(summed) + np.reshape(peak, np.shape(summed))
+    result = _log_of_total(shifted, axis) + peak
+    return result if keepdims else np.squeeze(result, axis)[()]
+
+
+def _balanced(gradient: Array, weights: Array, axis: Shape) -> Array:
+    """A gradient with respect to logits sums to 0. Restoring that recovers a 1 - weight that was rounded away."""
+    return gradient if dtype_of(weights) == FLOAT32 else gradient - sums_along(gradient, axis) * weights
+
+
+def _log_softmax_rule(g: Array, out: Array, x: Array, axis: Shape) -> Array:
+    weights = np.exp(out)
+    return _balanced(g - sums_along(g, axis) * weights, weights, axis)
 
 
 softmax = define(
     "softmax",
     lambda x, axis: x if 0 in np.shape(x) else _softmax(x, axis),
-    lambda g, out, x, axis: (g - sums_along(g * out, axis)) * out,
+    lambda g, out, x, axis: _balanced((g - sums_along(g * out, axis)) * out, out, axis),
     composite=True,
     batch=shift_axis,
 )
 log_softmax = define(
     "log_softmax",
     lambda x, axis: x if 0 in np.shape(x) else _log_softmax(x, axis),
-    lambda g, out, x, axis: g - sums_along(g, axis) * np.exp(out),
+    _log_softmax_rule,
     composite=True,
     batch=shift_axis,
 )
@@ -73,16 +91,13 @@ def log_of_summed_exps(x: Array, axis: Any, keepdims: bool = False) -> Array:
 
 def _cross_entropy(logits: Array, labels: Array, scale: float | None) -> Array:
     log_probabilities, rows = log_softmax(logits, axis=(1,)), np.arange(len(labels))
-    picked = (
-        log_probabilities[rows, labels]
-        if type(labels) is ndarray
-        else gather(log_probabilities, rows, labels)
-    )
+    picked = log_probabilities[rows, labels] if type(labels) is ndarray else gather(log_probabilities, rows, labels)
     return -picked if scale is None else np.add.reduce(picked) * -scale
 
 
 def _cross_entropy_rule(g: Array, out: Array, logits: Array, labels: Array, scale: float | None) -> Array:
-    errors = softmax(logits, axis=(1,)) - (labels[:, None] == np.arange(logits.shape[1]))
+    weights = softmax(logits, axis=(1,))
+    errors = _balanced(weights - (labels[:, None] == np.arange(logits.shape[1])), weights, (1,))
     return (g[:, None] if scale is None else g * scale) * errors
 
 

@@ -30,9 +30,7 @@ def _length(x: Array, axis: Shape, keepdims: bool) -> Array:
     if is_ordinary(squares):
         return np.sqrt(squares)
     unit = _unit(np.abs(x), axis)
-    return np.sqrt(total(np.square(x / unit), axis=axis, keepdims=keepdims)) * np.reshape(
-        unit, np.shape(squares)
-    )
+    return np.sqrt(total(np.square(x / unit), axis=axis, keepdims=keepdims)) * np.reshape(unit, np.shape(squares))
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -54,11 +52,7 @@ def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any
     if ord in (0, 1):
         return total(sizes if ord else np.sign(sizes), axis=axes, keepdims=keepdims)
     if ord in (np.inf, -np.inf):
-        return (
-            np.max(sizes, axes, keepdims=keepdims, initial=0)
-            if ord > 0
-            else np.min(sizes, axes, keepdims=keepdims)
-        )
+        return np.max(sizes, axes, keepdims=keepdims, initial=0) if ord > 0 else np.min(sizes, axes, keepdims=keepdims)
     unit = _unit(sizes, axes, np.max if ord > 0 else np.min)
     powers = total((sizes / unit) ** ord, axis=axes, keepdims=True)
     result = where(powers == 0, 0.0, where(powers == 0, 1.0, powers) ** (1 / ord) * unit)
@@ -78,10 +72,6 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if len(axes) != 2 or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
         raise ValueError(f"There is no norm of order {ord!r} over {len(axes)} axes.")
     matrices = np.moveaxis(x, axes, (-2, -1))
-    sizes = (
-        np.linalg.svdvals(matrices)
-        if ord in (2, -2, "nuc")
-        else np.abs(matrices).sum(-2 if ord in (1, -1) else -1)
-    )
-    result = sizes.sum(-1) if ord == "nuc" else sizes.max(-1) if ord > 0 else sizes.min(-1)
+    sizes = np.linalg.svdvals(matrices) if ord in (2, -2, "nuc") else np.abs(matrices).sum(-2 if ord in (1, -1) else -1)
+    result = sizes.sum(-1) if ord == "nuc" else sizes.max(-1, initial=0) if ord > 0 else sizes.min(-1)
     return np.expand_dims(result, axes) if keepdims else result

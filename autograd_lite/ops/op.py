@@ -113,9 +113,7 @@ class Op:
 
     def has_rule(self, position: int) -> bool:
         """Whether a gradient flows to the argument at `position`."""
-        return self.joint_rule is not None or (
-            position < len(self.rules) and self.rules[position] is not None
-        )
+        return self.joint_rule is not None or (position < len(self.rules) and self.rules[position] is not None)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -172,10 +170,7 @@ def innermost(x: Array) -> Array:
 def lift_batch(mapped: Sequence[bool], args: Sequence[Array]) -> list[Array]:
     """Give the batch axis to the arguments that lack it."""
     size = next(arg.shape[0] for arg, flag in zip(args, mapped) if flag)
-    return [
-        arg if flag else OPS["broadcast_to"](arg, shape=(size, *shape_of(arg)))
-        for arg, flag in zip(args, mapped)
-    ]
+    return [arg if flag else OPS["broadcast_to"](arg, shape=(size, *shape_of(arg))) for arg, flag in zip(args, mapped)]
 
 
 def shift_axis(op: Op, mapped: Sequence[bool], *args: Array, axis: int | Shape, **params: Any) -> Array:

@@ -81,9 +81,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     left, right = (normalize_axis_tuple(each, ndim_of(x)) for each, x in zip(summed, (a, b), strict=True))
     lengths = [shape_of(a)[axis] for axis in left]
     if lengths != [shape_of(b)[axis] for axis in right]:
-        raise ValueError(
-            f"cannot sum axes {left} of shape {shape_of(a)} against axes {right} of {shape_of(b)}"
-        )
+        raise ValueError(f"cannot sum axes {left} of shape {shape_of(a)} against axes {right} of {shape_of(b)}")
     rows = [axis for axis in range(ndim_of(a)) if axis not in left]
     columns = [axis for axis in range(ndim_of(b)) if axis not in right]
     row_shape, column_shape = [a.shape[axis] for axis in rows], [b.shape[axis] for axis in columns]
@@ -150,9 +148,7 @@ def _kron(a: Array, b: Array) -> Array:
 
 
 @implements(np.cross)
-def _cross(
-    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
-) -> Array:
+def _cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     if a.shape[axisa] != 3 or b.shape[axisb] != 3:

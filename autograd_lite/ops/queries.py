@@ -38,15 +38,7 @@ for _function in (
     *(np.isposinf, np.isneginf, np.isreal, np.iscomplex),
 ):
     _of_fixed_shape(_function, 1)
-for _function in (
-    np.isclose,
-    np.allclose,
-    np.array_equal,
-    np.array_equiv,
-    np.searchsorted,
-    np.digitize,
-    np.isin,
-):
+for _function in (np.isclose, np.allclose, np.array_equal, np.array_equiv, np.searchsorted, np.digitize, np.isin):
     _of_fixed_shape(_function, 2)
 for _function in (np.argwhere, np.flatnonzero, np.lexsort, np.array2string, np.array_str):
     _of_any_shape(_function)

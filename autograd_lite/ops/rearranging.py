@@ -35,9 +35,13 @@ def _by_positions(function: Callable[..., Any]) -> Callable[..., Array]:
 
 
 _by_positions(np.delete)
-_by_positions(np.resize)
 _by_positions(np.lib.stride_tricks.sliding_window_view)
 _repeat_unevenly = _by_positions(np.repeat)
+
+
+@implements(np.resize)
+def _resize(a: Array, new_shape: Any) -> Array:
+    return gather(ravel(a), np.resize(_positions(a), new_shape)) if size_of(a) else np.zeros(new_shape, dtype_of(a))
 
 
 @implements(np.insert)
@@ -58,9 +62,7 @@ def _trim_zeros(filt: Array, trim: str = "fb") -> Array:
 @implements(np.flip, view=True)
 def flip(m: Array, axis: Any = None) -> Array:
     axes = axes_of(m, axis)
-    return subscript(
-        m, key=tuple(slice(None, None, -1) if each in axes else ALL for each in range(ndim_of(m)))
-    )
+    return subscript(m, key=tuple(slice(None, None, -1) if each in axes else ALL for each in range(ndim_of(m))))
 
 
 @implements(np.flipud, view=True)
@@ -103,12 +105,7 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if np.ndim(repeats):
         return _repeat_unevenly(a, repeats, axis)
     a, axis = (ravel(a), 0) if axis is None or not ndim_of(a) else (a, normalize_axis_index(axis, a.ndim))
-    before, length, after, repeats = (
-        a.shape[:axis],
-        a.shape[axis],
-        a.shape[axis + 1 :],
-        operator.index(repeats),
-    )
+    before, length, after, repeats = (a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], operator.index(repeats))
     copies = broadcast_to(expand_dims(a, axis + 1), shape=(*before, length, repeats, *after))
     return reshape(copies, shape=(*before, length * repeats, *after))
 
@@ -143,16 +140,12 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **keywords: Any) 
         raise ValueError("np.pad needs widths of 0 or more.")
     if mode in ("constant", "empty") and option is None:
         key = tuple(slice(before, before + length) for (before, _), length in zip(widths, shape_of(array)))
-        return embed(
-            array, keys=(key,), shape=tuple(sum(pair) + n for pair, n in zip(widths, shape_of(array)))
-        )
+        return embed(array, keys=(key,), shape=tuple(sum(pair) + n for pair, n in zip(widths, shape_of(array))))
     for axis, pair in enumerate(widths):
         if mode in ("edge", "wrap", "reflect", "symmetric"):
             array = _pad_with_own(array, axis, pair, mode, option)
         else:
-            options = (
-                (None, None) if option is None else np.broadcast_to(as_operand(option), (array.ndim, 2))[axis]
-            )
+            options = (None, None) if option is None else np.broadcast_to(as_operand(option), (array.ndim, 2))[axis]
             before, after = (_margin(array, axis, side, pair[side], mode, options[side]) for side in (0, 1))
             array = concatenate(before, array, after, axis=axis)
     return array
@@ -162,15 +155,11 @@ def _pad_with_own(array: Array, axis: int, widths: list[int], mode: Any, reflect
     require("np.pad", "reflect_type", reflect_type, None, "even", "odd")
     length = array.shape[axis]
     if reflect_type == "odd" and max(widths) >= length:
-        raise ValueError(
-            "np.pad on a Value with reflect_type='odd' needs widths below the length of the axis."
-        )
+        raise ValueError("np.pad on a Value with reflect_type='odd' needs widths below the length of the axis.")
     sources = np.pad(np.arange(length), widths, mode)
     margins = [take(array, part, axis) for part in (sources[: widths[0]], sources[widths[0] + length :])]
     if reflect_type == "odd":
-        margins = [
-            2 * along(array, axis, edge) - part for edge, part in zip((slice(1), slice(-1, None)), margins)
-        ]
+        margins = [2 * along(array, axis, edge) - part for edge, part in zip((slice(1), slice(-1, None)), margins)]
     return concatenate(margins[0], array, margins[1], axis=axis)
 
 
@@ -181,24 +170,24 @@ def _margin(array: Array, axis: int, side: int, width: int, mode: str, option: A
         option = flip(ramp, axis) if side else ramp
     elif mode != "constant":
         near = (
-            array
-            if option is None
-            else along(array, axis, slice(-int(option), None) if side else slice(int(option)))
+            array if option is None else along(array, axis, slice(-int(option), None) if side else slice(int(option)))
         )
         option = _STATISTICS[mode](near, axis, keepdims=True)
-    return broadcast_to(
-        cast(option, array.dtype), shape=(*array.shape[:axis], width, *array.shape[axis + 1 :])
-    )
+    return broadcast_to(cast(option, array.dtype), shape=(*array.shape[:axis], width, *array.shape[axis + 1 :]))
+
+
+def _at_or_below(m: Array, diagonal: int) -> Array:
+    return np.tri(m.shape[-2 if m.ndim > 1 else -1], m.shape[-1], diagonal, bool)
 
 
 @implements(np.tril)
 def tril(m: Array, k: int = 0) -> Array:
-    return where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return where(_at_or_below(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def triu(m: Array, k: int = 0) -> Array:
-    return where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return where(_at_or_below(m, k - 1), m.dtype.type(0), m)
 
 
 def _diagonal_key(rows: int, columns: int, offset: int) -> tuple[Any, slice]:

@@ -22,7 +22,7 @@ _SMALL = 1 << 13
 
 def axes_of(x: Array, axis: Any) -> Shape:
     """NumPy's `axis` argument as a sorted tuple of non-negative axes."""
-    if axis is None:
+    if axis is None or (axis in (0, -1) and not ndim_of(x)):
         return tuple(range(ndim_of(x)))
     if type(axis) is int:
         return (normalize_axis_index(axis, ndim_of(x)),)
@@ -36,9 +36,7 @@ def count_of(x: Array, axes: Shape) -> int:
 def merge_axes(x: Array, axes: Shape) -> Array:
     """x with these axes moved to the end, as one."""
     others = tuple(axis for axis in range(ndim_of(x)) if axis not in axes)
-    return reshape(
-        transpose(x, axes=others + axes), shape=(*(x.shape[axis] for axis in others), count_of(x, axes))
-    )
+    return reshape(transpose(x, axes=others + axes), shape=(*(x.shape[axis] for axis in others), count_of(x, axes)))
 
 
 def is_ordinary(x: Array) -> bool:
@@ -48,16 +46,19 @@ def is_ordinary(x: Array) -> bool:
     return bool(ordinary.all() if shape_of(ordinary) else ordinary)
 
 
+def has_infinity(x: Array) -> bool:
+    infinite = abs(innermost(x)) == math.inf
+    return bool(infinite.any() if shape_of(infinite) else infinite)
+
+
 def unreduce(reduced: Array, x: Array, axis: Shape) -> Array:
     """A reduction of x, shaped to broadcast against x."""
     if ndim_of(reduced) in (0, ndim_of(x)):
         return reduced
-    return reshape(
-        reduced, shape=tuple([1 if each in axis else length for each, length in enumerate(x.shape)])
-    )
+    return reshape(reduced, shape=tuple([1 if each in axis else length for each, length in enumerate(x.shape)]))
 
 
-def reduction(name: str, combine: np.ufunc, *rules: Rule, **traits: Any) -> Op:
+def reduction(name: str, combine: Any, *rules: Rule, **traits: Any) -> Op:
     """Declare an op that folds a ufunc over a tuple of axes."""
 
     def forward(x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -73,10 +74,7 @@ def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -
 
 
 total = reduction(
-    "sum",
-    np.add,
-    lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)),
-    linear=True,
+    "sum", np.add, lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)), linear=True
 )
 largest = reduction("max", np.maximum, _extreme_rule, selects=True)
 smallest = reduction("min", np.minimum, _extreme_rule, selects=True)
@@ -108,11 +106,7 @@ def sum_to(g: Array, shape: Shape) -> Array:
     given = g.shape
     extra = len(given) - len(shape)
     if given[extra:] == shape:
-        return (
-            column_sums(g)
-            if len(given) == 2 and extra == 1
-            else total(g, axis=tuple(range(extra)), keepdims=False)
-        )
+        return column_sums(g) if len(given) == 2 and extra == 1 else total(g, axis=tuple(range(extra)), keepdims=False)
     stretched = [extra + axis for axis, length in enumerate(shape) if length == 1]
     summed = sums_along(g, (*range(extra), *stretched))
     return reshape(summed, shape=shape) if extra else summed
@@ -139,28 +133,18 @@ def reduce_with(
 
 @implements(np.sum)
 def _sum(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Array = None,
-    where: Array = None,
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
 ) -> Array:
     return reduce_with(total, np.add, a, axis, dtype, keepdims, initial, where)
 
 
 @implements(np.max, np.amax)
-def _max(
-    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
-) -> Array:
+def _max(a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None) -> Array:
     return reduce_with(largest, np.maximum, a, axis, None, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def _min(
-    a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
-) -> Array:
+def _min(a: Array, axis: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None) -> Array:
     return reduce_with(smallest, np.minimum, a, axis, None, keepdims, initial, where)
 
 
@@ -183,16 +167,13 @@ def count_where(a: Array, axes: Shape, keepdims: bool, where: Array) -> Array:
 
 
 @implements(np.mean)
-def mean(
-    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = None
-) -> Array:
+def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = None) -> Array:
     if dtype is None and dtype_of(a).kind != "f":
         dtype = np.float64
     count = count_where(a, axes_of(a, axis), keepdims, where)
     with np.errstate(over="ignore"):
         summed = reduce_with(total, np.add, a, axis, dtype, keepdims, None, where)
-    overflowed = abs(innermost(summed)) == math.inf
-    if not (overflowed.any() if shape_of(overflowed) else overflowed):
+    if not has_infinity(summed):
         return summed / count if type(count) is int and count else np.divide(summed, count)
     shrink = 2.0 ** math.frexp(size_of(a))[1]  # the mean may fit although the sum does not
     return reduce_with(total, np.add, a / shrink, axis, dtype, keepdims, None, where) / count * shrink

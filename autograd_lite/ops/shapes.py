@@ -13,14 +13,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from .functions import as_operand, implements, require
 from .op import Array, Op, Shape, define, shape_of
 
-reshape = define(
+reshape: Op = define(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
     lambda g, out, x, shape: reshape(g, shape=shape_of(x)),
     linear=True,
     batch=lambda op, mapped, x, shape: op(x, shape=(x.shape[0], *shape)),
 )
-transpose = define(
+transpose: Op = define(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
     lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
@@ -42,9 +42,7 @@ def _batch_broadcast(op: Op, mapped: Sequence[bool], x: Array, shape: Shape) -> 
     return op(pad_rank(x, len(shape) + 1), shape=(x.shape[0], *shape))
 
 
-broadcast_to = define(
-    "broadcast_to", _broadcast, lambda g, out, x, shape: g, linear=True, batch=_batch_broadcast
-)
+broadcast_to = define("broadcast_to", _broadcast, lambda g, out, x, shape: g, linear=True, batch=_batch_broadcast)
 
 
 def pad_rank(x: Array, ndim: int) -> Array:
@@ -150,9 +148,7 @@ def _at_least(function: Any) -> None:
     def lowered(*arys: Any) -> Array:
         arrays = [as_operand(each) for each in arys]
         shapes = [function(placeholder(array)).shape for array in arrays]
-        results = tuple(
-            a if shape_of(a) == shape else reshape(a, shape=shape) for a, shape in zip(arrays, shapes)
-        )
+        results = tuple(a if shape_of(a) == shape else reshape(a, shape=shape) for a, shape in zip(arrays, shapes))
         return results[0] if len(results) == 1 else results
 
 

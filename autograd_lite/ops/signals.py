@@ -12,7 +12,7 @@ from numpy import ndarray
 from .arithmetic import cast, where
 from .functions import implements, require
 from .indexing import embed, gather
-from .op import Array, define, dtype_of, shape_of
+from .op import Array, Op, define, dtype_of, shape_of
 from .shapes import ndim_of
 
 
@@ -22,9 +22,7 @@ def _slide(signal: Array, kernel: Array) -> Array:
     places = len(signal) - len(kernel) + 1
     if places < len(kernel):
         return np.stack([signal[start : start + len(kernel)] @ kernel for start in range(places)])
-    return reduce(
-        operator.add, (signal[start : start + places] * kernel[start] for start in range(len(kernel)))
-    )
+    return reduce(operator.add, (signal[start : start + places] * kernel[start] for start in range(len(kernel))))
 
 
 def _padded(x: Array, before: int, after: int) -> Array:
@@ -32,10 +30,10 @@ def _padded(x: Array, before: int, after: int) -> Array:
 
 
 # The dot product of a kernel with each stretch of a signal that is at least as long.
-slide = define(
+slide: Op = define(
     "correlate",
     _slide,
-    lambda g, out, signal, kernel: _convolve(g, kernel),
+    lambda g, out, signal, kernel: np.convolve(g, kernel),
     lambda g, out, signal, kernel: slide(signal, g),
     bilinear=True,
     composite=True,
@@ -53,9 +51,7 @@ def _correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     if len(a) < len(v):
         return _correlate(v, a, mode)[::-1]
     before = len(v) - 1 if mode == "full" else len(v) // 2
-    return slide(
-        a if mode == "valid" else _padded(a, before, before if mode == "full" else len(v) - 1 - before), v
-    )
+    return slide(a if mode == "valid" else _padded(a, before, before if mode == "full" else len(v) - 1 - before), v)
 
 
 @implements(np.convolve)
@@ -65,22 +61,15 @@ def _convolve(a: Array, v: Array, mode: str = "full") -> Array:
 
 
 @implements(np.interp)
-def _interp(
-    x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
-) -> Array:
+def _interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None) -> Array:
     if ndim_of(xp) != 1 or shape_of(xp) != shape_of(fp) or not len(xp):
-        raise ValueError(
-            f"np.interp needs xp and fp as vectors of one length, not {shape_of(xp)} and {shape_of(fp)}."
-        )
+        raise ValueError(f"np.interp needs xp and fp as vectors of one length, not {shape_of(xp)} and {shape_of(fp)}.")
     x, xp, fp = (cast(each, np.float64, copy=False) for each in (x, xp, fp))
     if period is not None:
         period, left, right = abs(period), None, None
         x, order = x % period, np.argsort(xp % period)
         xp, fp = gather(xp % period, order), gather(fp, order)
-        xp, fp = (
-            np.concatenate([xp[-1:] - period, xp, xp[:1] + period]),
-            np.concatenate([fp[-1:], fp, fp[:1]]),
-        )
+        xp, fp = (np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]]))
     after = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
     start, end, low, high = (gather(knots, place) for knots in (xp, fp) for place in (after - 1, after))
     below, above, no_width = x < xp[0], x > xp[-1], start == end
@@ -111,7 +100,7 @@ def _polysub(a1: Array, a2: Array) -> Array:
 @implements(np.polymul)
 def _polymul(a1: Array, a2: Array) -> Array:
     """Leading zeros stay, since their gradients are not zero."""
-    return _convolve(a1, a2)
+    return _convolve(a1 if np.size(a1) else np.zeros(1), a2 if np.size(a2) else np.zeros(1))
 
 
 @implements(np.polyder)
@@ -140,7 +129,5 @@ def _polyfit(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Arr
     if w is not None:
         powers, y = powers * w[:, None], (y.T * w).T
     sizes = np.linalg.norm(powers, axis=0)  # columns of one size keep the problem well conditioned
-    solution = (
-        np.linalg.pinv(powers / sizes, len(x) * np.finfo(powers.dtype).eps if rcond is None else rcond) @ y
-    )
+    solution = np.linalg.pinv(powers / sizes, len(x) * np.finfo(powers.dtype).eps if rcond is None else rcond) @ y
     return (solution.T / sizes).T

@@ -28,6 +28,8 @@ def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> tuple[Array, Array]
 def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
     import scipy.linalg
 
+    if not (a.size and b.size):  # SciPy refuses an empty batch
+        return np.linalg.solve(a, b)
     return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=False)
 
 
@@ -41,9 +43,7 @@ def _cofactors(a: Array, determinant: Array) -> Array:
     """The gradient of the determinant. It exists for singular matrices too."""
     size, nested = a.shape[-1], type(innermost(a)) is ndarray and innermost(a) is not a
     # Near a singular matrix the formula is still accurate, but its own derivative cancels.
-    if not a.size or (
-        is_ordinary(determinant) and not (nested and np.any(np.linalg.cond(innermost(a)) > 1e6))
-    ):
+    if not a.size or (is_ordinary(determinant) and not (nested and np.any(np.linalg.cond(innermost(a)) > 1e6))):
         return _per_matrix(determinant) * inv(a).mT
     if type(a) is ndarray and np.isfinite(a).all():
         u, s, vh = np.linalg.svd(a)
@@ -71,9 +71,7 @@ det_sign = define("det_sign", lambda a: np.linalg.slogdet(a).sign, core_ndim=2)
 
 
 def _log_det_rule(g: Array, out: Array, a: Array) -> Array:
-    singular = _per_matrix(
-        ~np.isfinite(out)
-    )  # there the slope is not a number, and inv would refuse the whole batch
+    singular = _per_matrix(~np.isfinite(out))  # there the slope is not a number, and inv would refuse the whole batch
     inverse = inv(where(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
     return _per_matrix(g) * where(singular, np.nan, inverse.mT)
 
@@ -138,12 +136,7 @@ def _lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array
     rank = np.sum(sizes > rcond * sizes[..., :1], axis=-1)
     errors = np.square(a @ solution - b).sum(0, keepdims=b.ndim == 1)
     # NumPy gives the residuals only for a tall matrix of full rank.
-    return (
-        solution,
-        errors if rows > columns and np.all(innermost(rank) == columns) else errors[:0],
-        rank,
-        sizes,
-    )
+    return (solution, errors if rows > columns and np.all(innermost(rank) == columns) else errors[:0], rank, sizes)
 
 
 @implements(np.linalg.matrix_power)

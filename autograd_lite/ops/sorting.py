@@ -29,13 +29,11 @@ argsort = define("argsort", _stable_order, batch=shift_axis)
 
 
 def _flat_or_along(a: Array, axis: int | None) -> tuple[Array, int]:
-    return (ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, ndim_of(a)))
+    return (ravel(a), 0) if axis is None or not ndim_of(a) else (a, normalize_axis_index(axis, ndim_of(a)))
 
 
 @implements(np.argsort)
-def _argsort(
-    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
-) -> Array:
+def _argsort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
     require("np.argsort", "kind", kind, None, "stable", "quicksort", "mergesort", "heapsort")
     a, axis = _flat_or_along(a, axis)
     return argsort(a, axis=axis)  # a stable order is a right answer for every kind
@@ -53,9 +51,7 @@ def _partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introsele
 
 def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if ndim_of(indices) != ndim_of(a):
-        raise ValueError(
-            f"Indices of shape {shape_of(indices)} need as many axes as the array's shape {a.shape}."
-        )
+        raise ValueError(f"Indices of shape {shape_of(indices)} need as many axes as the array's shape {a.shape}.")
     grid = np.indices([1 if each == axis else length for each, length in enumerate(a.shape)], sparse=True)
     return (*grid[:axis], indices, *grid[axis + 1 :])
 
@@ -81,9 +77,7 @@ def running_maximum(x: Array, axis: int) -> Array:
 def _within(function: str, indices: Array, length: int, mode: str) -> Array:
     require(function, "mode", mode, "raise", "wrap", "clip")
     indices = cast(indices, np.intp) if dtype_of(indices).kind == "b" or not size_of(indices) else indices
-    return (
-        indices % length if mode == "wrap" else np.clip(indices, 0, length - 1) if mode == "clip" else indices
-    )
+    return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1) if mode == "clip" else indices
 
 
 @implements(np.take)
@@ -117,11 +111,9 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Array =
     return default
 
 
-@implements(np.piecewise)
+@implements(np.piecewise, calls_back=True)
 def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **keywords: Any) -> Array:
-    conditions = (
-        [as_operand(each) for each in condlist] if isinstance(condlist, (list, tuple)) else [condlist]
-    )
+    conditions = [as_operand(each) for each in condlist] if isinstance(condlist, (list, tuple)) else [condlist]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~np.any(np.stack(conditions), axis=0))
     result = np.zeros(shape_of(x), dtype_of(x))
@@ -165,9 +157,7 @@ def _quantiles(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_
     count = np.sum(~np.isnan(rows), axis=-1, keepdims=True)
     place = _ROUNDINGS[method](np.maximum(count - 1, 0) * cast(ravel(q), np.float64, copy=False))
     below = cast(np.floor(place), np.intp)
-    low, high = (
-        take_along_axis(rows, take_along_axis(order, i)) for i in (below, np.minimum(below + 1, count - 1))
-    )
+    low, high = (take_along_axis(rows, take_along_axis(order, i)) for i in (below, np.minimum(below + 1, count - 1)))
     share = cast(place - below, rows.dtype)
     exact = (share == 0) & ~(np.isfinite(low) & np.isfinite(high))
     result = where(exact, low, where(exact, 0.0, low) * (1 - share) + where(exact, 0.0, high) * share)
@@ -183,15 +173,11 @@ def _order_statistics(median: Any, quantile: Any, percentile: Any, skip_nan: boo
         return _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan)
 
     @implements(quantile)
-    def by_fraction(
-        a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-    ) -> Array:
+    def by_fraction(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
         return _quantiles(a, q, axis, method, keepdims, skip_nan)
 
     @implements(percentile)
-    def by_percent(
-        a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-    ) -> Array:
+    def by_percent(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
         return _quantiles(a, q / 100, axis, method, keepdims, skip_nan)
 
 

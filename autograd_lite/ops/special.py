@@ -12,7 +12,7 @@ import numpy as np
 from .activations import sigmoid, softplus
 from .arithmetic import where
 from .functions import implements
-from .op import Array, define, dtype_of
+from .op import Array, Op, define, dtype_of
 
 
 def _from_scipy(name: str) -> Callable[..., Array]:
@@ -41,25 +41,16 @@ gaussian = define(
     "gaussian", _gaussian, lambda g, out, x: g * (-2 * _bounded(x) * out), elementwise=True, composite=True
 )
 erf = define("erf", _from_scipy("erf"), lambda g, out, x: g * (_ERF_SLOPE * gaussian(x)), elementwise=True)
-erfc = define(
-    "erfc", _from_scipy("erfc"), lambda g, out, x: g * (-_ERF_SLOPE * gaussian(x)), elementwise=True
-)
+erfc = define("erfc", _from_scipy("erfc"), lambda g, out, x: g * (-_ERF_SLOPE * gaussian(x)), elementwise=True)
 gammaln = define("gammaln", _from_scipy("gammaln"), lambda g, out, x: g * digamma(x), elementwise=True)
-digamma = define(
-    "digamma", _from_scipy("digamma"), lambda g, out, x: g * polygamma(x, order=1), elementwise=True
+digamma: Op = define("digamma", _from_scipy("digamma"), lambda g, out, x: g * polygamma(x, order=1), elementwise=True)
+polygamma: Op = define(
+    "polygamma", _from_scipy("polygamma"), lambda g, out, x, order: g * polygamma(x, order=order + 1), elementwise=True
 )
-polygamma = define(
-    "polygamma",
-    _from_scipy("polygamma"),
-    lambda g, out, x, order: g * polygamma(x, order=order + 1),
-    elementwise=True,
-)
-bessel_i = define(
+bessel_i: Op = define(
     "bessel_i",
     lambda x, order: _from_scipy(f"i{order}")(x) if order < 2 else _from_scipy("iv")(x, order=order),
-    lambda g, out, x, order: (
-        g * (0.5 * bessel_i(x, order=abs(order - 1)) + 0.5 * bessel_i(x, order=order + 1))
-    ),
+    lambda g, out, x, order: g * (0.5 * bessel_i(x, order=abs(order - 1)) + 0.5 * bessel_i(x, order=order + 1)),
     elementwise=True,
 )
 
@@ -95,9 +86,7 @@ def _sinc(x: Array) -> Array:
     far = where(near, 1.0, angle)
     series = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(12))]
     return where(
-        near,
-        np.polyval(np.array(series, dtype_of(angle)), np.square(where(near, angle, 0.0))),
-        np.sin(far) / far,
+        near, np.polyval(np.array(series, dtype_of(angle)), np.square(where(near, angle, 0.0))), np.sin(far) / far
     )
 
 

@@ -14,7 +14,7 @@ from .functions import implements
 from .indexing import ALL, numbers, scatter, subscript
 from .norms import length
 from .op import Array, Shape, dtype_of, shape_of
-from .reductions import axes_of, count_where, mean, total
+from .reductions import axes_of, count_where, has_infinity, mean, total
 from .shapes import ndim_of
 
 
@@ -51,9 +51,14 @@ def _spread(function: Callable[..., Any]) -> None:
         deviations = _deviations(a, axes, where, mean)
         freedom = count_where(a, axes, keepdims, where) - (ddof if correction is None else correction)
         freedom = max(freedom, 0) if where is None else arithmetic.where(freedom > 0, freedom, np.nan)
-        if function in (np.std, np.nanstd):
-            return np.divide(length(deviations, axis=axes, keepdims=keepdims), freedom**0.5)
-        return np.divide(total(np.square(deviations), axis=axes, keepdims=keepdims), freedom)
+        is_variance = function in (np.var, np.nanvar)
+        if is_variance:
+            with np.errstate(over="ignore"):
+                squares = total(np.square(deviations), axis=axes, keepdims=keepdims)
+            if not has_infinity(squares):
+                return np.divide(squares, freedom)
+        spread = np.divide(length(deviations, axis=axes, keepdims=keepdims), freedom**0.5)
+        return np.square(spread) if is_variance else spread
 
 
 for _function in (np.var, np.std, np.nanvar, np.nanstd):
@@ -66,9 +71,7 @@ def _present(a: Array, where: Array) -> Array:
 
 def _skipping_nan(function: Callable[..., Any], reduce: Callable[..., Any]) -> None:
     @implements(function)
-    def lowered(
-        a: Array, axis: Any = None, dtype: Any = None, *, where: Array = None, **keywords: Any
-    ) -> Array:
+    def lowered(a: Array, axis: Any = None, dtype: Any = None, *, where: Array = None, **keywords: Any) -> Array:
         return reduce(a, axis, dtype, where=_present(a, where), **keywords)
 
 
@@ -105,22 +108,15 @@ def _average(
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
         return (
-            (
-                result,
-                np.full(shape_of(result), count_where(a, axes_of(a, axis), keepdims, None), result.dtype)[()],
-            )
+            (result, np.full(shape_of(result), count_where(a, axes_of(a, axis), keepdims, None), result.dtype)[()])
             if returned
             else result
         )
     if shape_of(weights) != shape_of(a):
         axes = () if axis is None else normalize_axis_tuple(axis, ndim_of(a))
         if not axes or shape_of(weights) != tuple(a.shape[each] for each in axes):
-            raise ValueError(
-                f"Weights of shape {shape_of(weights)} do not fit axis={axis} of shape {shape_of(a)}."
-            )
-        weights = np.moveaxis(
-            np.expand_dims(weights, tuple(range(len(axes), a.ndim))), range(len(axes)), axes
-        )
+            raise ValueError(f"Weights of shape {shape_of(weights)} do not fit axis={axis} of shape {shape_of(a)}.")
+        weights = np.moveaxis(np.expand_dims(weights, tuple(range(len(axes), a.ndim))), range(len(axes)), axes)
     weight = np.sum(weights, axis, keepdims=keepdims)
     result = np.sum(a * weights, axis, keepdims=keepdims) / weight
     return (result, np.broadcast_to(weight * 1.0, shape_of(result))) if returned else result
@@ -129,9 +125,7 @@ def _average(
 def _variables_in_rows(m: Array, y: Array, rowvar: bool, dtype: Any) -> Array:
     if max(ndim_of(m), ndim_of(y)) > 2:
         raise ValueError("A covariance needs arrays with at most two axes.")
-    parts = [
-        np.atleast_2d(each if rowvar or ndim_of(each) < 2 else each.T) for each in (m, y) if each is not None
-    ]
+    parts = [np.atleast_2d(each if rowvar or ndim_of(each) < 2 else each.T) for each in (m, y) if each is not None]
     return cast(np.concatenate(parts), dtype or np.float64, copy=False)
 
 
@@ -147,6 +141,8 @@ def _cov(
     *,
     dtype: Any = None,
 ) -> Array:
+    if ndim_of(m) == 2 and not m.shape[0 if rowvar else 1]:
+        return np.zeros((0, 0))
     x, ddof = _variables_in_rows(m, y, rowvar, dtype), int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         x = _deviations(x, (1,), None)
@@ -170,6 +166,4 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
 @implements(np.bincount)
 def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     counts = np.bincount(numbers(x), minlength=minlength)
-    return (
-        counts if weights is None else scatter(cast(weights, np.float64, copy=False), x, shape=counts.shape)
-    )
+    return counts if weights is None else scatter(cast(weights, np.float64, copy=False), x, shape=counts.shape)

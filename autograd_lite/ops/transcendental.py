@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from .arithmetic import where
-from .op import FLOAT32, Array, define, ufunc
+from .op import FLOAT32, Array, Op, define, ufunc
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -37,14 +37,30 @@ def _tanh_rule(g: Array, out: Array, x: Array) -> Array:
     return g * (1 - out * out if type(out) is not float and out.dtype == FLOAT32 else sech_squared(x))
 
 
-def _over_squares(numerator: Array, x: Array, y: Array) -> Array:
-    """numerator / (x**2 + y**2), without forming the squares."""
+def _radius(x: Array, y: Array) -> Array:
+    """hypot, but infinite at the origin: dividing by that makes every derivative 0 at the tip of the cone."""
     radius = np.hypot(x, y)
-    return numerator / radius / radius
+    return where(radius == 0, np.inf, radius)
 
 
-def _hypot_rule(g: Array, out: Array, x: Array) -> Array:
-    return g * (x / where(out == 0, np.inf, out))  # every derivative is 0 at the tip of the cone
+# x / hypot(x, y)
+hypot_slope: Op = define(
+    "hypot_slope",
+    lambda x, y: x / _radius(x, y),
+    lambda g, out, x, y: g * (hypot_slope(y, x) / _radius(x, y) * hypot_slope(y, x)),
+    lambda g, out, x, y: g * (-out / _radius(x, y) * hypot_slope(y, x)),
+    elementwise=True,
+    composite=True,
+)
+# x / (x**2 + y**2)
+arctan2_slope: Op = define(
+    "arctan2_slope",
+    lambda x, y: x / np.hypot(x, y) / np.hypot(x, y),
+    lambda g, out, x, y: g * ((y - x) / (r := np.hypot(x, y)) * ((y + x) / r) / r / r),
+    lambda g, out, x, y: g * (-2 * out * arctan2_slope(y, x)),
+    elementwise=True,
+    composite=True,
+)
 
 
 # fmt: off
@@ -67,13 +83,13 @@ tanh    = ufunc(np.tanh,    _tanh_rule,                                 scalar=m
 arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 arctanh = ufunc(np.arctanh, lambda g, out, x: g * np.square(arcsin_slope(x)))
-arctan2 = ufunc(np.arctan2, lambda g, out, y, x: g * _over_squares(x, x, y),
-                            lambda g, out, y, x: g * _over_squares(-y, x, y))
-hypot   = ufunc(np.hypot,   lambda g, out, x, y: _hypot_rule(g, out, x),
-                            lambda g, out, x, y: _hypot_rule(g, out, y))
+arctan2 = ufunc(np.arctan2, lambda g, out, y, x: g * arctan2_slope(x, y),
+                            lambda g, out, y, x: g * -arctan2_slope(y, x))
+hypot   = ufunc(np.hypot,   lambda g, out, x, y: g * hypot_slope(x, y),
+                            lambda g, out, x, y: g * hypot_slope(y, x))
 # fmt: on
 
-arctan_slope = define(
+arctan_slope: Op = define(
     "arctan_slope",
     lambda x: 1 / (1 + x * x),
     lambda g, out, x: g * (-2 * (x * out) * out),

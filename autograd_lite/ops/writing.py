@@ -25,35 +25,35 @@ def _assign(function: str, target: Array, key: Any, part: Array, flat: bool = Fa
         array[key] = part
 
 
-@implements(np.copyto)
+@implements(np.copyto, writes=True)
 def _copyto(dst: Array, src: Array, *, where: Array = None) -> None:
     _assign("np.copyto", dst, ..., src if where is None else np.where(where, src, dst))
 
 
-@implements(np.put)
+@implements(np.put, writes=True)
 def _put(a: Array, ind: Array, v: Array, mode: str = "raise") -> None:
     positions = take(np.arange(a.size), ravel(ind), mode=mode)
     _assign("np.put", a, positions, np.resize(v, positions.size), flat=True)
 
 
-@implements(np.putmask)
+@implements(np.putmask, writes=True)
 def _putmask(a: Array, mask: Array, values: Array) -> None:
     _assign("np.putmask", a, ..., np.where(np.reshape(mask, a.shape), np.resize(values, a.shape), a))
 
 
-@implements(np.place)
+@implements(np.place, writes=True)
 def _place(arr: Array, mask: Array, vals: Array) -> None:
     positions = np.flatnonzero(numbers(mask))
     _assign("np.place", arr, positions, np.resize(vals, positions.size), flat=True)
 
 
-@implements(np.put_along_axis)
+@implements(np.put_along_axis, writes=True)
 def _put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None) -> None:
     key = indices if axis is None else index_along(arr, indices, range(arr.ndim)[axis])
     _assign("np.put_along_axis", arr, key, values, flat=axis is None)
 
 
-@implements(np.fill_diagonal)
+@implements(np.fill_diagonal, writes=True)
 def _fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
     on_diagonal = np.zeros(a.shape, bool)
     np.fill_diagonal(on_diagonal, True, wrap)

@@ -43,9 +43,7 @@ class Picture:
     def render(self, format: str = "svg") -> bytes:
         """The contents of an SVG, PNG, PDF or DOT file."""
         if format not in FORMATS:
-            raise ValueError(
-                f"Cannot make a picture in the format {format!r}. Use one of {', '.join(FORMATS)}."
-            )
+            raise ValueError(f"Cannot make a picture in the format {format!r}. Use one of {', '.join(FORMATS)}.")
         if format == "dot":
             return self.source.encode()
         import pygraphviz
@@ -111,12 +109,7 @@ def diagram(boxes: Sequence[Box], arrows: Sequence[tuple[int, int, str | None]])
     for place, box in enumerate(boxes):
         for depth, (name, _) in enumerate(box.frames, 1):
             if box.frames[:depth] not in frames:
-                style = {
-                    "label": f"<{_text(name, _FAINT)}>",
-                    "style": "rounded",
-                    "color": _FAINT,
-                    "labeljust": "l",
-                }
+                style = {"label": f"<{_text(name, _FAINT)}>", "style": "rounded", "color": _FAINT, "labeljust": "l"}
                 frames[box.frames[:depth]] = graphviz.Digraph(f"cluster{len(frames)}", graph_attr=style)
         outline = {"color": _ALARM, "penwidth": "2"} if box.alarming else {}
         frames[box.frames].node(f"n{place}", _label(box), fillcolor=_FILLS[box.kind], **outline)

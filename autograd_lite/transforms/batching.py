@@ -44,13 +44,9 @@ class Batched(StandIn):
         elif op.composite:
             return op.forward(*args, **params)
         else:  # nothing is known of this op, so it gets one example at a time
-            examples = [
-                [x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(len(self._data))
-            ]
+            examples = [[x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(len(self._data))]
             blank = [np.ones(arg.shape, arg.dtype) if flag else arg for arg, flag in zip(args, mapped)]
-            result = stack(*(op(*example, **params) for example in examples or [blank]), axis=0)[
-                : len(examples)
-            ]
+            result = stack(*(op(*example, **params) for example in examples or [blank]), axis=0)[: len(examples)]
         return Batched(settled(result), self._level)
 
     def _snapshot(self) -> Array:
@@ -85,11 +81,7 @@ def _axis_of_each_leaf(axes: Any, structure: Any, what: str) -> list[int | None]
     if structure in (..., None):
         raise ValueError(f"{what} must give an integer or None for each array, not {axes!r}.")
     parts = leaves_like(axes, structure._replace(children=(...,) * len(structure.children)), what)
-    return [
-        axis
-        for part, child in zip(parts, structure.children)
-        for axis in _axis_of_each_leaf(part, child, what)
-    ]
+    return [axis for part, child in zip(parts, structure.children) for axis in _axis_of_each_leaf(part, child, what)]
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:

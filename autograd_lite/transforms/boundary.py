@@ -35,9 +35,7 @@ def like(given: Any, primal: Array, what: str) -> Array:
     """A tangent or cotangent, checked against its primal."""
     given = settled(given)
     if shape_of(given) != shape_of(primal):
-        raise ValueError(
-            f"A {what} has shape {shape_of(given)}, but belongs to an array of shape {shape_of(primal)}."
-        )
+        raise ValueError(f"A {what} has shape {shape_of(given)}, but belongs to an array of shape {shape_of(primal)}.")
     dtype = float_dtype(primal)
     return as_data(given) if dtype_of(given) == dtype else private_copy(given, dtype)
 
@@ -51,12 +49,8 @@ def leaves_like(tree: Any, structure: Any, what: str) -> list[Any]:
     keys = range(len(structure.children)) if structure.keys is None else structure.keys
     kinds = (list, tuple) if structure.keys is None else dict
     if not isinstance(tree, kinds) or len(tree) != len(keys) or (kinds is dict and set(tree) != set(keys)):
-        raise ValueError(
-            f"The {what} must be nested in the same lists, tuples and dicts as what they belong to."
-        )
-    return [
-        leaf for key, child in zip(keys, structure.children) for leaf in leaves_like(tree[key], child, what)
-    ]
+        raise ValueError(f"The {what} must be nested in the same lists, tuples and dicts as what they belong to.")
+    return [leaf for key, child in zip(keys, structure.children) for leaf in leaves_like(tree[key], child, what)]
 
 
 def zeros_like(primal: Array) -> Array:
@@ -68,9 +62,7 @@ def exported(x: Array) -> Array:
     return x.copy() if type(x) is np.ndarray else x
 
 
-def of_chosen(
-    f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[Function, Any]:
+def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any]:
     """`f` as a function of the chosen arguments alone, and their values."""
     single = not isinstance(argnums, (tuple, list))
     places: Any = [argnums] if single else argnums

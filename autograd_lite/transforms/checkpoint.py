@@ -14,6 +14,10 @@ from .boundary import Function
 from .flatten import flatten
 
 
+def _alone(results: dict[int, Value]) -> tuple[Any, Function]:
+    return next(iter(results.values())), lambda only: dict.fromkeys(results, only)
+
+
 def checkpoint(f: Function) -> Function:
     """`f`, keeping only its inputs and results for the backward pass, which repeats its ops.
 
@@ -39,10 +43,8 @@ def checkpoint(f: Function) -> Function:
             top = max(leaf._level for leaf in new.values())
             new = {i: leaf for i, leaf in new.items() if leaf._level == top}
             # Several results go through one node, so that the ops are repeated only once.
-            joined, split = (
-                flatten(new) if len(new) > 1 else (*new.values(), lambda only: dict.fromkeys(new, only))
-            )
-            output: Any = joined._node or joined._new_version()
+            joined, split = flatten(new) if len(new) > 1 else _alone(new)
+            output = joined._node or joined._new_version()
             op, inputs = condense("checkpoint", output, is_source)
             result = from_node(Node(op, tuple(inputs), None, output.data), top)
             if (watcher := current_mode().watcher) is not None:

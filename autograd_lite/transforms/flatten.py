@@ -39,6 +39,4 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     if not arrays:
         return np.zeros(0), unflatten
-    return np.concatenate(
-        arrays, axis=None, dtype=np.result_type(*{dtype for *_, dtype in layout})
-    ), unflatten
+    return np.concatenate(arrays, axis=None, dtype=np.result_type(*{dtype for *_, dtype in layout})), unflatten

@@ -72,14 +72,10 @@ def _push_forward(op: Op, out: Array, primals: list[Array], tangents: list[Array
             terms = [rules[position](tangent, out, *primals, **params) for position, tangent in moving]
         except (ArithmeticError, ValueError):  # Python floats raise where NumPy gives inf or NaN
             out, *primals = (np.float64(x) if type(x) is float else x for x in (out, *primals))
-            terms = [
-                rules[position](tangent * np.float64(1), out, *primals, **params)
-                for position, tangent in moving
-            ]
+            terms = [rules[position](tangent * np.float64(1), out, *primals, **params) for position, tangent in moving]
     elif op.linear:
         fixed = [
-            zeros_like(primal) if op.has_rule(i) and tangents[i] is None else primal
-            for i, primal in enumerate(primals)
+            zeros_like(primal) if op.has_rule(i) and tangents[i] is None else primal for i, primal in enumerate(primals)
         ]
         return op(*(rest if tangent is None else tangent for tangent, rest in zip(tangents, fixed)), **params)
     elif op.bilinear:
@@ -109,23 +105,16 @@ def _transposed_rule(
     return tape.pull_back(seeds)[0]
 
 
-def push(
-    f: Function, structure: Any, primals: Sequence[Array], tangents: Sequence[Array]
-) -> tuple[Any, Any, Any]:
+def push(f: Function, structure: Any, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Any, Any, Any]:
     """The leaves of `f` on a tree, their tangents, and the structure of both."""
 
     def run(seeds: Sequence[Array]) -> tuple[Any, Any, Any]:
         level = new_level()
-        results, shape = call_on_leaves(
-            f, structure, [Dual(x, seed, level) for x, seed in zip(primals, seeds)]
-        )
+        results, shape = call_on_leaves(f, structure, [Dual(x, seed, level) for x, seed in zip(primals, seeds)])
         mine = [type(each) is Dual and each._level == level for each in results]
         return (
             [each._data if flag else each for each, flag in zip(results, mine)],
-            [
-                as_data(settled(unmask(each.tangent))) if flag else zeros_like(each)
-                for each, flag in zip(results, mine)
-            ],
+            [as_data(settled(unmask(each.tangent))) if flag else zeros_like(each) for each, flag in zip(results, mine)],
             shape,
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ def _on_unit_vectors(
         ]
         batches.append(over_rows(linear, seeds))
     wholes = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*batches)]
-    return [[whole if len(space) == 1 else whole[a:b] for whole in wholes] for a, b in zip(edges, edges[1:])]
+    return [[whole if len(space) == 1 else whole[a:b] for whole in wholes] for a, b in pairwise(edges)]
 
 
 def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Function:
@@ -76,10 +76,7 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
                 outputs, tangents, output_structure = push(function, structure, inputs, seeds)
                 return list(tangents)
 
-            blocks = [
-                [moveaxis(each, 0, -1) for each in row]
-                for row in zip(*_on_unit_vectors(pushed, inputs, width))
-            ]
+            blocks = [[moveaxis(each, 0, -1) for each in row] for row in zip(*_on_unit_vectors(pushed, inputs, width))]
 
         def shaped(output: Array, row: list[Array]) -> Any:
             parts = [reshape(block, shape=shape_of(output) + shape_of(x)) for block, x in zip(row, inputs)]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dis
+import inspect
+from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -14,9 +17,7 @@ from ..ops.shapes import broadcast_to
 from .boundary import Function, settled, zeros_like
 
 
-def primitive(
-    forward: Function, *rules: Rule | None, name: str | None = None, elementwise: bool = False
-) -> Function:
+def primitive(forward: Function, *rules: Rule | None, name: str | None = None, elementwise: bool = False) -> Function:
     """Declare an op: `forward(*args, **params)` computes it on plain arrays, by any means.
 
     `rules[i](g, out, *args, **params)` turns the gradient `g` of the result into that of argument
@@ -31,14 +32,11 @@ def primitive(
     if not callable(forward) or not rules or not all(rule is None or callable(rule) for rule in rules):
         raise TypeError("ag.primitive needs the function, and then a rule or None for each of its arguments.")
     name = name or getattr(forward, "__name__", "primitive").strip("<>")
-    checked = partial(_run, name, forward)
+    checked = _CheckedForward(name, forward)
     op = Op(
         name,
         checked,
-        tuple(
-            rule and _CheckedRule(name, position, rule, checked, elementwise)
-            for position, rule in enumerate(rules)
-        ),
+        tuple(rule and _CheckedRule(name, position, rule, checked, elementwise) for position, rule in enumerate(rules)),
         elementwise=elementwise,
     )
     return update_wrapper(partial(_call, op), forward, ("__doc__", "__name__"), ())
@@ -50,12 +48,8 @@ def _call(op: Op, *args: Any, **params: Any) -> Any:
             f"{op.name} has rules for {len(op.rules)} arguments, but got {len(args)}. Pass options by keyword."
         )
     if any(isinstance(param, Box) and is_differentiated(param) for param in params.values()):
-        raise TypeError(
-            f"No gradient flows to the keywords of {op.name}. Pass that Value by position, with a rule."
-        )
-    return op(
-        *map(as_operand, args), **{key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()}
-    )
+        raise TypeError(f"No gradient flows to the keywords of {op.name}. Pass that Value by position, with a rule.")
+    return op(*map(as_operand, args), **{key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()})
 
 
 def _read_only(x: Array) -> Array:
@@ -69,44 +63,91 @@ def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Array
     """Calls the user's code so that it can change neither the graph's arrays nor, later, its result."""
     result = function(*map(_read_only, args), **params)
     if result is None or isinstance(result, tuple):
-        raise TypeError(
-            f"{name} must return one array. Join several results with np.stack, and slice them outside."
-        )
+        raise TypeError(f"{name} must return one array. Join several results with np.stack, and slice them outside.")
     result = settled(result)
     if isinstance(result, Box) and result._level >= 0:
-        raise TypeError(
-            f"{name} uses a tracked Value that is not one of its arguments. Pass it as one, with a rule."
-        )
+        raise TypeError(f"{name} uses a tracked Value that is not one of its arguments. Pass it as one, with a rule.")
     return np.array(result)[()]
 
 
+class _CheckedForward:
+    def __init__(self, name: str, function: Function) -> None:
+        self.name, self.__wrapped__ = name, function
+        self.leaves_notes = False
+        self.latest: tuple[Array, ...] = ()
+
+    def __call__(self, *args: Array, **params: Any) -> Array:
+        if self.leaves_notes:
+            self.latest = tuple(map(np.copy, args))
+        return _run(self.name, self.__wrapped__, *args, **params)
+
+    def bring_back(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
+        """If a later call may have overwritten what this one saved for its rule, repeat this one."""
+        if all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.latest, args)):
+            return
+        if not np.array_equal(self(*args, **params), out, equal_nan=True):
+            raise RuntimeError(
+                f"{self.name} saves something for its rule, and a later call has overwritten that. "
+                "Pass it to the op as an argument, with None as its rule."
+            )
+
+
+def _changeable_state(function: Any) -> set[Any]:
+    """Tokens for the outside variables and objects through which a function could pass notes to another."""
+    tokens: set[Any] = {id(function.__self__)} if inspect.ismethod(function) else set()
+    function = getattr(function, "__func__", function)
+    if inspect.isfunction(function):
+        rebound = {
+            each.argval for each in dis.get_instructions(function) if each.opname in ("STORE_DEREF", "STORE_GLOBAL")
+        }
+        tokens |= rebound
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # a cell may still be empty
+                tokens.add(id(cell.cell_contents) if _is_container(cell.cell_contents) else None)
+        tokens |= {id(x) for name in function.__code__.co_names if _is_container(x := function.__globals__.get(name))}
+    return tokens - {None}
+
+
+def _is_container(x: Any) -> bool:
+    return isinstance(x, (list, dict, np.ndarray)) or (
+        hasattr(x, "__dict__") and not (callable(x) or inspect.ismodule(x))
+    )
+
+
 class _CheckedRule:
-    def __init__(self, name: str, position: int, rule: Rule, forward: Function, elementwise: bool) -> None:
-        self.name, self.position, self.rule, self.forward = name, position, rule, forward
+    def __init__(self, name: str, position: int, rule: Rule, forward: _CheckedForward, elementwise: bool) -> None:
+        self.name, self.position, self.__wrapped__, self.forward = name, position, rule, forward
         self.known_to_be_pure = False
+        code = getattr(rule, "__code__", None)
+        reads = _changeable_state(rule) | set(code.co_names + code.co_freevars if code else ())
+        forward.leaves_notes |= not reads.isdisjoint(_changeable_state(forward.__wrapped__))
         # A first derivative needs only numbers, so there the rule may use any library.
-        self.opaque = Op(
-            f"gradient of {name}", partial(_run, f"The rule of {name}", self._share), elementwise=elementwise
-        )
+        self.opaque = Op(f"gradient of {name}", self._on_numbers, elementwise=elementwise)
+
+    def _on_numbers(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
+        self.forward.bring_back(out, args, params)
+        return _run(f"The rule of {self.name}", self._share, g, out, *args, **params)
 
     def __call__(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
         if shape_of(g) != shape_of(out):
             g = broadcast_to(g, shape=shape_of(out))
         if not any(map(is_differentiated, (g, out, *args))):
             return self.opaque(g, out, *args, **params)
-        if not self.known_to_be_pure and any(map(is_differentiated, args)):
+        if not self.known_to_be_pure and (self.forward.leaves_notes or any(map(is_differentiated, args))):
             self._check_purity(out, args, params)
         return self._share(g, out, *args, **params)
 
     def _share(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
-        share, primal = self.rule(g, out, *args, **params), args[self.position]
+        share, primal = self.__wrapped__(g, out, *args, **params), args[self.position]
         if share is None:
             return zeros_like(out if self.opaque.elementwise else primal)
         share, wanted = as_operand(share), shape_of(primal)
         was_broadcast = len(wanted) <= len(shape_of(out)) and all(
             a in (1, b) for a, b in zip(wanted[::-1], shape_of(out)[::-1])
         )
-        if shape_of(share) != wanted and not (was_broadcast and shape_of(share) == shape_of(out)):
+        if shape_of(share) != wanted and not (
+            was_broadcast and shape_of(share) == np.broadcast_shapes(shape_of(g), shape_of(out))
+        ):
             raise ValueError(
                 f"The rule of {self.name} gave a gradient of shape {shape_of(share)} for argument {self.position}, "
                 f"which has shape {wanted}. Make it return that shape."
@@ -123,7 +164,7 @@ class _CheckedRule:
                 self.forward(*last_seen, **params)
             except (ArithmeticError, ValueError):  # the moved point is outside its domain
                 continue
-            shares.append(self.opaque(np.ones_like(result), result, *points, **params))
+            shares.append(np.array(self._share(np.ones_like(result), result, *points, **params)))
         if not np.array_equal(shares[0], shares[-1], equal_nan=True):
             raise RuntimeError(
                 f"The rule of {self.name} reads something that the function saved, so its higher derivatives would be "

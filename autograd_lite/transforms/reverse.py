@@ -15,17 +15,7 @@ from ..engine.storage import as_data, float_dtype
 from ..engine.trees import put_together, take_apart
 from ..engine.value import Value, from_node
 from ..ops.op import Array, shape_of
-from .boundary import (
-    Argnums,
-    Function,
-    as_primal,
-    call_on_leaves,
-    exported,
-    leaves_like,
-    like,
-    of_chosen,
-    zeros_like,
-)
+from .boundary import Argnums, Function, as_primal, call_on_leaves, exported, leaves_like, like, of_chosen, zeros_like
 
 
 class Tape:
@@ -38,9 +28,7 @@ class Tape:
         results, self.output_structure = call_on_leaves(
             f, self.input_structure, [from_node(node, level) for node in self.inputs]
         )
-        self.roots = [
-            each._node if isinstance(each, Value) and each._level == level else None for each in results
-        ]
+        self.roots = [each._node if isinstance(each, Value) and each._level == level else None for each in results]
         self.outputs = [each if root is None else root.data for each, root in zip(results, self.roots)]
         self.nodes = ancestry(root for root in self.roots if root is not None)
 
@@ -71,17 +59,13 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         tape = Tape(*of_chosen(f, argnums, args, kwargs))
         if tape.output_structure is not ... or shape_of(tape.outputs[0]):
-            found = (
-                f"shape {tape.outputs[0].shape}" if tape.output_structure is ... else "a container or None"
-            )
+            found = f"shape {tape.outputs[0].shape}" if tape.output_structure is ... else "a container or None"
             raise ValueError(
                 f"A gradient needs a function that returns one number, but this one returned {found}. "
                 "Reduce the result with np.sum, or use ag.jacobian."
             )
         (output,) = tape.outputs
-        gradients = tape.pull_back(
-            [as_data(np.ones((), float_dtype(output))) if type(output) is not float else 1.0]
-        )
+        gradients = tape.pull_back([as_data(np.ones((), float_dtype(output))) if type(output) is not float else 1.0])
         tape.release()
         return output, put_together(tape.input_structure, map(exported, gradients))
 
@@ -113,9 +97,7 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
 
     def pull_back(cotangent: Any) -> Any:
         given = leaves_like(cotangent, tape.output_structure, "cotangents")
-        gradients = tape.pull_back(
-            [like(seed, output, "cotangent") for seed, output in zip(given, tape.outputs)]
-        )
+        gradients = tape.pull_back([like(seed, output, "cotangent") for seed, output in zip(given, tape.outputs)])
         return put_together(tape.input_structure, map(exported, gradients))
 
     return put_together(tape.output_structure, map(exported, tape.outputs)), pull_back

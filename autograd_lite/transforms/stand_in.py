@@ -31,9 +31,7 @@ class StandIn(ArrayLike):
         self._check_not_view()
         result = setitem(self, key, as_operand(part))
         if getattr(result, "_level", None) != self._level:
-            raise TypeError(
-                "This array belongs to an outer transform. Assign into ag.array(x), a copy of it."
-            )
+            raise TypeError("This array belongs to an outer transform. Assign into ag.array(x), a copy of it.")
         for slot in ("_data", *self.__slots__):
             setattr(self, slot, getattr(result, slot))
 

@@ -58,10 +58,7 @@ CASES = [
     ),
     Case(
         "2-16-16-1 on 100 samples",
-        {
-            "plain": partial(network, "autograd_lite"),
-            "compiled": partial(network, "autograd_lite", compiled=True),
-        },
+        {"plain": partial(network, "autograd_lite"), "compiled": partial(network, "autograd_lite", compiled=True)},
         {"micrograd": [partial(network, "micrograd.engine")]},
         [("plain", "micrograd"), ("compiled", "micrograd")],
     ),

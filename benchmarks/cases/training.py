@@ -13,10 +13,7 @@ RATE = 1e-3
 def problem(widths, batch):
     rng = np.random.default_rng(0)
     layers = [
-        [
-            rng.uniform(-1, 1, shape).astype(np.float32) * inputs**-0.5
-            for shape in [(outputs, inputs), outputs]
-        ]
+        [rng.uniform(-1, 1, shape).astype(np.float32) * inputs**-0.5 for shape in [(outputs, inputs), outputs]]
         for inputs, outputs in pairwise(widths)
     ]
     return layers, rng.standard_normal((batch, widths[0]), np.float32), rng.integers(widths[-1], size=batch)

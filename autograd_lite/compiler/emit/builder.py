@@ -57,11 +57,7 @@ def _comparison(relation: str) -> Callable[[Vector, Any], Vector]:
         if self.dtype.kind == "f":
             test = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
         else:
-            test = (
-                "icmp "
-                + ("" if relation in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u")
-                + relation
-            )
+            test = "icmp " + ("" if relation in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u") + relation
         return self.code.value(f"{test} {self}, {self.like(other).name}", BOOL, self.lanes)
 
     return method
@@ -73,13 +69,7 @@ class Vector:
     __slots__ = ("code", "dtype", "lanes", "name", "type")
 
     def __init__(self, code: Code, name: str, dtype: Dtype, lanes: int) -> None:
-        self.code, self.name, self.dtype, self.lanes, self.type = (
-            code,
-            name,
-            dtype,
-            lanes,
-            type_name(dtype, lanes),
-        )
+        self.code, self.name, self.dtype, self.lanes, self.type = (code, name, dtype, lanes, type_name(dtype, lanes))
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -133,25 +123,17 @@ class Vector:
             return self.differs(0)
         if self.dtype.kind == "f" and dtype.kind == "f":
             return self._convert("fpext" if wider > 0 else "fptrunc", dtype)
-        if (
-            self.dtype.kind == "f"
-        ):  # out of range the result is arbitrary, as in NumPy, but it must be some number
+        if self.dtype.kind == "f":  # out of range the result is arbitrary, as in NumPy, but it must be some number
             whole = self._convert("fptoui" if dtype == np.uint64 else "fptosi", INT64)
             return whole.same(f"freeze {whole}").astype(dtype)
         if dtype.kind == "f":
             return self._convert("sitofp" if signed else "uitofp", dtype)
-        return self._convert(
-            "bitcast" if not wider else "trunc" if wider < 0 else "sext" if signed else "zext", dtype
-        )
+        return self._convert("bitcast" if not wider else "trunc" if wider < 0 else "sext" if signed else "zext", dtype)
 
     def shuffle(self, picks: Sequence[int], other: Vector | None = None) -> Vector:
         """The lanes at `picks`, where those of `other` follow this vector's."""
         if len(picks) == 1:
-            return (
-                self
-                if self.lanes == 1
-                else self.code.value(f"extractelement {self}, i32 {picks[0]}", self.dtype)
-            )
+            return self if self.lanes == 1 else self.code.value(f"extractelement {self}, i32 {picks[0]}", self.dtype)
         source, kind = str(self), self.type
         if self.lanes == 1:
             kind = f"<1 x {self.type}>"
@@ -162,9 +144,7 @@ class Vector:
 
     def resize(self, lanes: int) -> Vector:
         """The first `lanes` lanes. Any new ones repeat the first."""
-        return (
-            self if lanes == self.lanes else self.shuffle([i if i < self.lanes else 0 for i in range(lanes)])
-        )
+        return self if lanes == self.lanes else self.shuffle([i if i < self.lanes else 0 for i in range(lanes)])
 
     def with_lane(self, lane: int, scalar: Vector) -> Vector:
         return scalar if self.lanes == 1 else self.same(f"insertelement {self}, {scalar}, i32 {lane}")
@@ -244,9 +224,7 @@ class Code:
         if lanes > 1 and stride == 0:
             return self.load(pointer, dtype).resize(lanes)
         if lanes > 1 and stride == -dtype.itemsize:
-            return self.load(self.offset(pointer, (lanes - 1) * stride), dtype, lanes).shuffle(
-                range(lanes)[::-1]
-            )
+            return self.load(self.offset(pointer, (lanes - 1) * stride), dtype, lanes).shuffle(range(lanes)[::-1])
         if lanes > 1 and stride not in (None, dtype.itemsize):
             vector = Vector(self, "poison", dtype, lanes)
             for lane in range(lanes):
@@ -269,9 +247,7 @@ class Code:
             self.lines.append(f"store {vector}, ptr {pointer}, align 1")
         else:
             name = f"llvm.masked.store.{_mangled(vector.dtype, padded)}.p0"
-            self.lines.append(
-                self.external(name, "void", [vector.resize(padded), f"ptr {pointer}", "i32 1", mask])
-            )
+            self.lines.append(self.external(name, "void", [vector.resize(padded), f"ptr {pointer}", "i32 1", mask]))
 
     def _padding(self, lanes: int) -> tuple[int, Vector | None]:
         padded = 1 << (lanes - 1).bit_length()
@@ -286,11 +262,7 @@ class Code:
 
     def fail_unless(self, condition: Vector) -> None:
         number = self._number()
-        self.lines += [
-            f"br {condition}, label %on{number}, label %off{number}",
-            f"off{number}:",
-            f"ret i32 {FAILED}",
-        ]
+        self.lines += [f"br {condition}, label %on{number}, label %off{number}", f"off{number}:", f"ret i32 {FAILED}"]
         self._begin_block(f"on{number}")
 
     @contextmanager
@@ -343,9 +315,7 @@ class Code:
             axes[0].length, pointers, axes[0].strides, lambda p, c: self.nest(axes[1:], p, body, c), carried
         )
 
-    def blocks(
-        self, axis: Axis, size: int, pointers: Sequence[str], body: Callable[[list[str], int], None]
-    ) -> None:
+    def blocks(self, axis: Axis, size: int, pointers: Sequence[str], body: Callable[[list[str], int], None]) -> None:
         """`body(pointers, size)` for each whole block along an axis, then once more for the remainder."""
 
         def whole_block(at: list[str], nothing: list[Vector]) -> list[Vector]:

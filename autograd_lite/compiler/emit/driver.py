@@ -83,9 +83,7 @@ class Driver:
             return code.address(buffer.constant.ctypes.data + view.offset)
         slot = len(inputs) + len(self.schedule.allocations) if buffer.slot is None else buffer.slot
         if slot not in bases:
-            bases[slot] = data_pointer(
-                code, slot, is_array=slot >= len(inputs) or inputs[slot].kind is np.ndarray
-            )
+            bases[slot] = data_pointer(code, slot, is_array=slot >= len(inputs) or inputs[slot].kind is np.ndarray)
         return code.offset(bases[slot], buffer.start + view.offset)
 
 

@@ -26,9 +26,7 @@ def _intrinsic(name: str) -> Instructions:
 
 
 _C_NAMES = {
-    **{
-        name: name for name in ("sin", "cos", "tan", "sinh", "expm1", "exp2", "log2", "log10", "cbrt", "fmod")
-    },
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "expm1", "exp2", "log2", "log10", "cbrt", "fmod")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: name for name in ("hypot", "erf", "erfc")},
     "power": "pow",

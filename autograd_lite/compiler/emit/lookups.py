@@ -25,18 +25,16 @@ def emit_lookup(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
     shape = np.broadcast_shapes(*(view.shape for view in call.args[1:]))
     indices = [view.broadcast(shape) for view in call.args[1:]]
     rows = rows.broadcast(shape + table.shape[depth:])
-    *outer, across = merged_axes(
-        table.shape[depth:], [table.strides[depth:], rows.strides[len(shape) :]]
-    ) or [Axis(1, (0, 0))]
+    *outer, across = merged_axes(table.shape[depth:], [table.strides[depth:], rows.strides[len(shape) :]]) or [
+        Axis(1, (0, 0))
+    ]
 
     def move(at: list[str], lanes: int) -> None:
         entry = code.load(at[0], table.dtype, lanes, across.strides[0])
         if gathering:
             code.store(at[1], entry, across.strides[1])
         else:
-            code.store(
-                at[0], entry + code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0]
-            )
+            code.store(at[0], entry + code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0])
 
     def row(pointers: list[str]) -> None:
         entry = table_pointer

@@ -36,9 +36,7 @@ class _LoopWriter:
         self.loads = [(variable, view) for variable, view in loop.loads.items() if _immediate(view) is None]
         self.views = [view for _, view in (*self.loads, *loop.stores)]
         self.pointers = [pointer_to(view) for view in self.views]
-        self.axes = merged_axes(loop.shape, [view.strides for view in self.views]) or [
-            Axis(1, (0,) * len(self.views))
-        ]
+        self.axes = merged_axes(loop.shape, [view.strides for view in self.views]) or [Axis(1, (0,) * len(self.views))]
         self.calls = sum(step.op is not None and step.op.name in CALLS for step in loop.steps)
         self.width = min(code.machine.lanes(each.dtype) for each in (*loop.loads, *loop.steps))
         self.across = min(reversed(self.axes), key=self._cost) if len(self.axes) > 1 else self.axes[0]
@@ -47,11 +45,8 @@ class _LoopWriter:
     def _cost(self, axis: Axis) -> float:
         """Roughly the instructions for each element, if vectors run along this axis."""
         lanes = min(axis.length, self.width)
-        moves = sum(
-            1 if abs(s) in (0, view.dtype.itemsize) else 2 * lanes
-            for s, view in zip(axis.strides, self.views)
-        )
-        cost = (moves + len(self.loop.steps) + 25 * self.calls) * math.ceil(axis.length / lanes)
+        moves = sum(1 if abs(s) in (0, view.dtype.itemsize) else 2 * lanes for s, view in zip(axis.strides, self.views))
+        cost: float = (moves + len(self.loop.steps) + 25 * self.calls) * math.ceil(axis.length / lanes)
         if self.loop.fold and not axis.strides[-1]:
             cost += 3 * math.log2(lanes)
         return cost / axis.length
@@ -65,9 +60,7 @@ class _LoopWriter:
             def block(pointers: list[str], lanes: int) -> None:
                 self._elements(pointers, lanes)
 
-            code.each(
-                self.axes, self.pointers, lambda pointers: code.blocks(across, self.width, pointers, block)
-            )
+            code.each(self.axes, self.pointers, lambda pointers: code.blocks(across, self.width, pointers, block))
 
     def _write_transpose(self) -> bool:
         dtype = self.views[-1].dtype
@@ -78,9 +71,7 @@ class _LoopWriter:
         if not rows or not columns or rows[0] is columns[0]:
             return False
         outer = [axis for axis in axes if axis is not rows[0] and axis is not columns[0]]
-        self.code.each(
-            outer, self.pointers, lambda at: emit_transpose(self.code, at, rows[0], columns[0], dtype)
-        )
+        self.code.each(outer, self.pointers, lambda at: emit_transpose(self.code, at, rows[0], columns[0], dtype))
         return True
 
     def _elements(self, pointers: list[str], lanes: int) -> Vector:
@@ -109,9 +100,7 @@ class _LoopWriter:
         folded = [axis for axis in self.axes if not axis.strides[-1]]
         # Several accumulators hide the latency of each addition.
         width = self.width if self.calls or len(self.loop.steps) > 8 else 4 * self.width
-        terms = math.prod(axis.length for axis in folded) * (
-            1 if across.strides[-1] else -(-across.length // width)
-        )
+        terms = math.prod(axis.length for axis in folded) * (1 if across.strides[-1] else -(-across.length // width))
         wide = FLOAT64 if name == "add" and dtype == FLOAT32 and terms > _LONG_SUM else dtype
 
         def accumulate(axes: list[Axis], pointers: list[str], lanes: int) -> Vector:
@@ -126,9 +115,7 @@ class _LoopWriter:
             if self.width < lanes < width:
                 code.blocks(across._replace(length=lanes), self.width, pointers, down_columns)
             else:
-                code.store(
-                    pointers[-1], accumulate(folded, pointers, lanes).astype(dtype), across.strides[-1]
-                )
+                code.store(pointers[-1], accumulate(folded, pointers, lanes).astype(dtype), across.strides[-1])
 
         def along_rows(pointers: list[str]) -> None:
             totals, done = [], 0
@@ -141,9 +128,7 @@ class _LoopWriter:
             code.store(pointers[-1], reduce(partial(apply, name), totals).astype(dtype))
 
         if across.strides[-1]:
-            code.each(
-                kept, self.pointers, lambda pointers: code.blocks(across, width, pointers, down_columns)
-            )
+            code.each(kept, self.pointers, lambda pointers: code.blocks(across, width, pointers, down_columns))
         else:
             code.each(kept, self.pointers, along_rows)
 

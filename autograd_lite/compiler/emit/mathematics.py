@@ -57,9 +57,7 @@ def _power_of_two(n: Vector, like: Vector) -> Vector:
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """n and q, with exp(x) = 2**n * (1 + q)."""
     high, low = _LN2[x.dtype.itemsize]
-    rounder = x.like(
-        1.5 * 2.0 ** np.finfo(x.dtype).nmant
-    )  # adding it leaves the nearest integer in the low bits
+    rounder = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)  # adding it leaves the nearest integer in the low bits
     shifted = x.multiply_add(1 / math.log(2), rounder)
     n = shifted - rounder
     r = n.multiply_add(-low, n.multiply_add(-high, x))
@@ -122,9 +120,7 @@ def from_c_library(name: str) -> Callable[..., Vector]:
         for lane in range(result.lanes):
             scalars = [arg.shuffle([lane]) for arg in args]
             symbol = name + "f" * (result.dtype.itemsize == 4)
-            result = result.with_lane(
-                lane, scalars[0].same(result.code.external(symbol, scalars[0].type, scalars))
-            )
+            result = result.with_lane(lane, scalars[0].same(result.code.external(symbol, scalars[0].type, scalars)))
         return result
 
     return call

@@ -21,30 +21,21 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
     vectors = min(code.machine.registers // 8, -(-columns.length // width))
     most_rows = min(12, code.machine.registers * 3 // 4 // vectors)
     # A height that divides the rows needs no second tile for the remainder.
-    height = next(
-        (h for h in range(most_rows, most_rows * 2 // 3 - 1, -1) if rows.length % h == 0), most_rows
-    )
+    height = next((h for h in range(most_rows, most_rows * 2 // 3 - 1, -1) if rows.length % h == 0), most_rows)
 
     def tile(pointers: list[str], tile_rows: int, tile_columns: int) -> None:
-        pieces = [
-            (start * dtype.itemsize, min(width, tile_columns - start))
-            for start in range(0, tile_columns, width)
-        ]
+        pieces = [(start * dtype.itemsize, min(width, tile_columns - start)) for start in range(0, tile_columns, width)]
         lanes = 1 << (pieces[0][1] - 1).bit_length()
 
         def step(at: list[str], sums: list[Vector]) -> list[Vector]:
-            right = [
-                code.load(code.offset(at[1], start), dtype, count).resize(lanes) for start, count in pieces
-            ]
+            right = [code.load(code.offset(at[1], start), dtype, count).resize(lanes) for start, count in pieces]
             updated: list[Vector] = []
             for row in range(tile_rows):
                 left = code.load(code.offset(at[0], row * a.strides[-2]), dtype, lanes, stride=0)
                 updated += [left.multiply_add(each, sums[len(updated) + i]) for i, each in enumerate(right)]
             return updated
 
-        sums = iter(
-            code.nest([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces)))
-        )
+        sums = iter(code.nest([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
         for row in range(tile_rows):
             for start, count in pieces:
                 code.store(code.offset(pointers[2], row * c.strides[-2] + start), next(sums).resize(count))
@@ -54,9 +45,7 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
 
     batch = merged_axes(c.shape[:-2], [view.strides[:-2] for view in (a, b, c)])
     code.each(
-        batch,
-        [pointer_to(view) for view in (a, b, c)],
-        lambda at: code.blocks(columns, vectors * width, at, panel),
+        batch, [pointer_to(view) for view in (a, b, c)], lambda at: code.blocks(columns, vectors * width, at, panel)
     )
 
 
@@ -67,13 +56,8 @@ def emit_transpose(code: Code, pointers: list[str], rows: Axis, columns: Axis, d
     high = [pick + size // 2 for pick in low]
 
     def tile(at: list[str], tile_rows: int, tile_columns: int) -> None:
-        loaded = [
-            code.load(code.offset(at[0], row * rows.strides[0]), dtype, tile_columns)
-            for row in range(tile_rows)
-        ]
-        vectors = [each.resize(size) for each in loaded] + [code.constant(0, dtype, size)] * (
-            size - tile_rows
-        )
+        loaded = [code.load(code.offset(at[0], row * rows.strides[0]), dtype, tile_columns) for row in range(tile_rows)]
+        vectors = [each.resize(size) for each in loaded] + [code.constant(0, dtype, size)] * (size - tile_rows)
         for _ in range(size.bit_length() - 1):  # interleaving the two halves log2(size) times transposes
             pairs = zip(vectors[: size // 2], vectors[size // 2 :])
             vectors = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]

@@ -35,19 +35,10 @@ def _field(code: Code, pointer: str, offset: int, dtype: np.dtype[np.generic] = 
 
 def input_table(program: Program) -> np.ndarray:
     """A row for each input: its type, and for an array its scalar type, flags, size in bytes, rank and shape."""
-    rows = np.zeros(
-        (len(program.inputs), 5 + max((each.ndim for each in program.inputs), default=0)), np.int64
-    )
+    rows = np.zeros((len(program.inputs), 5 + max((each.ndim for each in program.inputs), default=0)), np.int64)
     for row, each in zip(rows, program.inputs):
         flags = _C_CONTIGUOUS | _WRITEABLE * (each in program.updates)
-        fields = [
-            id(each.kind),
-            id(each.dtype.type),
-            flags,
-            each.size * each.dtype.itemsize,
-            each.ndim,
-            *each.shape,
-        ]
+        fields = [id(each.kind), id(each.dtype.type), flags, each.size * each.dtype.itemsize, each.ndim, *each.shape]
         row[: len(fields)] = fields
     return rows
 
@@ -93,8 +84,5 @@ def _check_apart(code: Code, pointers: list[str], slot: int, own_row: np.ndarray
     )
     either_written = ((_field(code, row, 16) | int(own_row[2])) & _WRITEABLE).differs(0)
     with code.only_if(is_other & either_written & _field(code, row, 0).equals(id(np.ndarray))):
-        mine, theirs = (
-            _field(code, _item(code, slot), _DATA),
-            _field(code, code.load_pointer(pointers[0], 0), _DATA),
-        )
+        mine, theirs = (_field(code, _item(code, slot), _DATA), _field(code, code.load_pointer(pointers[0], 0), _DATA))
         code.fail_unless((mine + int(own_row[3]) <= theirs) | (theirs + _field(code, row, 24) <= mine))

@@ -1,0 +1,12 @@
+"""Gives the examples in docstrings the names that the README imports."""
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+import nn
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(np=np, ag=ag, nn=nn, Value=ag.Value)

@@ -1,0 +1,62 @@
+"""What the tests compare with. None of it uses the engine's derivatives."""
+
+import numpy as np
+
+from autograd_lite import Value
+
+
+def leaves(result):
+    """The arrays in a result, in order."""
+    if isinstance(result, (list, tuple)):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [result]
+
+
+def plain(result):
+    return [np.asarray(leaf.data if isinstance(leaf, Value) else leaf) for leaf in leaves(result)]
+
+
+def assert_close(result, expected, tolerance=1e-10):
+    result, expected = plain(result), plain(expected)
+    assert [each.shape for each in result] == [each.shape for each in expected]
+    for got, wanted in zip(result, expected):
+        size = np.max(np.abs(wanted.astype(float)), initial=1, where=np.isfinite(wanted))
+        np.testing.assert_allclose(got.astype(float), wanted.astype(float), tolerance, tolerance * size)
+
+
+def slopes(f, points, directions, step=1e-5):
+    """The derivative of each array in f(*points) along the directions, by a five-point difference."""
+
+    def at(t):
+        return [each.astype(float) for each in plain(f(*(x + t * v for x, v in zip(points, directions))))]
+
+    samples = zip(*(at(k * step) for k in (-2, -1, 1, 2)))
+    return [(8 * (c - b) - (d - a)) / (12 * step) for a, b, c, d in samples]
+
+
+def numeric_gradients(f, points, step=1e-6):
+    gradients = [np.zeros(np.shape(x)) for x in points]
+    for place, gradient in enumerate(gradients):
+        for index in np.ndindex(gradient.shape):
+            ends = []
+            for sign in (1, -1):
+                moved = [np.array(x, float) for x in points]
+                moved[place][index] += sign * step
+                ends.append(f(*moved))
+            gradient[index] = (ends[0] - ends[1]) / (2 * step)
+    return gradients
+
+
+def weighted_sum(f):
+    """`f` as one number, with weights that differ from element to element."""
+
+    def total(*args):
+        result = np.sum(args[0]) * 0
+        for place, leaf in enumerate(leaves(f(*args))):
+            dtype = getattr(leaf, "dtype", np.dtype(type(leaf)))
+            if dtype.kind == "f":
+                weights = np.cos(place + np.arange(np.size(leaf))).reshape(np.shape(leaf)).astype(dtype)
+                result = result + np.sum(leaf * weights)
+        return result
+
+    return total

@@ -1,0 +1,563 @@
+"""The contract of ag.jit: a compiled function returns, and leaves behind, what the plain one would."""
+
+import copy
+import itertools
+import multiprocessing
+import os
+import random
+import sys
+import time
+import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autograd_lite as ag
+import nn
+from autograd_lite import Value
+from autograd_lite.compiler import jit
+
+from .oracles import assert_close, plain
+
+X = np.array([0.5, -1.0, 2.0])
+SCALE = 2.0
+
+
+def same_as_plain(scenario, tolerance=1e-10):
+    """Runs a generator of observations twice: once with ag.jit, and once with a wrapper that does nothing."""
+    runs = [[copy.deepcopy(plain(each)) for each in scenario(wrap)] for wrap in (ag.jit, lambda f: f)]
+    assert runs[1]
+    assert_close(*runs, tolerance)
+
+
+def trainer(wrap, widths=(3, 5, 2), optimizer=nn.Adam, dtype=np.float64, activation="tanh"):
+    model = nn.MLP(widths[0], widths[1:], activation, dtype=dtype, rng=0)
+    optimizer = optimizer(model.parameters(), lr=0.01)
+
+    @wrap
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = nn.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return model, optimizer, step
+
+
+def batch(size, widths=(3, 2), dtype=np.float64, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((size, widths[0])).astype(dtype), rng.integers(widths[-1], size=size)
+
+
+def state_of(model):
+    return [(p.data, p.grad) for p in model.parameters()]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("widths", "size", "activation"),
+    [
+        ((2, 16, 16, 2), 100, "tanh"),
+        ((1, 1, 3), 1, "sigmoid"),
+        ((67, 131, 7), 13, "relu"),
+        ((500, 300, 5), 250, "tanh"),
+    ],
+)
+def test_a_training_step(widths, size, activation, dtype):
+    def scenario(wrap):
+        model, _, step = trainer(wrap, widths, partial(nn.SGD, momentum=0.9), dtype, activation)
+        for seed in range(4):
+            yield step(*batch(size, widths, dtype, seed)), state_of(model)
+
+    same_as_plain(scenario, 1e-10 if dtype is np.float64 else 1e-4)
+
+
+def test_a_step_is_one_native_call():
+    _, _, step = trainer(ag.jit)
+    x, y = batch(4)
+    step(x, y)
+    called = []
+    sys.setprofile(lambda frame, event, arg: event == "call" and called.append(frame.f_code.co_name))
+    step(x, y)
+    sys.setprofile(None)
+    assert not {"step", "forward", "backward", "_apply", "_call_numpy"} & set(called)
+    assert "NumPy calls: none" in step.report()
+
+
+def test_it_follows_the_model_and_the_optimizer():
+    def scenario(wrap):
+        model, optimizer, step = trainer(wrap)
+        first = model.layers[0]
+        changes = [
+            lambda: setattr(optimizer, "lr", 0.1),
+            lambda: setattr(optimizer, "betas", (0.5, 0.6)),
+            lambda: setattr(first.weight, "data", np.ones((5, 3))),
+            lambda: first.weight.data.fill(0.25),
+            lambda: setattr(model, "activation", ag.relu),
+            lambda: setattr(first.bias, "requires_grad", False),
+            lambda: setattr(first.bias, "requires_grad", True),
+            lambda: first.weight.register_hook(lambda g: -g),
+            lambda: setattr(first, "forward", lambda x: 2 * x @ first.weight.T),
+            lambda: model.layers.__setitem__(1, nn.Linear(5, 2, rng=1)),
+            lambda: step.__wrapped__(*batch(4)) if wrap is ag.jit else step(*batch(4)),
+        ]
+        for change in changes:
+            for _ in range(3):
+                yield step(*batch(4)), state_of(model)
+            change()
+        yield step(*batch(4)), state_of(model)
+
+    same_as_plain(scenario)
+
+
+def test_a_new_rate_or_float_needs_no_new_recording():
+    _, optimizer, step = trainer(ag.jit)
+    scaled = ag.jit(lambda x, rate: x * (1 - rate) if isinstance(rate, float) else None)
+    for rate in (0.1, 0.2, 0.3):
+        optimizer.lr = rate
+        step(*batch(4))
+        result = scaled(np.ones(2, np.float32), rate)
+        assert result.dtype == np.float32
+        assert_allclose(result, 1 - rate)
+    assert "recording 2" not in step.report() + scaled.report()
+
+
+def test_it_follows_arguments():
+    def scenario(wrap):
+        f = wrap(
+            lambda x, power=2, *, options=None: (
+                (np.sum(x) if isinstance(x, list) else x) ** power * (options or {"k": 1})["k"]
+            )
+        )
+        matrix = np.arange(1.0, 13).reshape(3, 4)
+        given = [
+            matrix,
+            matrix.T,
+            matrix[:, ::2],
+            matrix[::-1],
+            matrix.astype("f4"),
+            matrix.astype(int),
+            matrix.astype(">f8"),
+        ]
+        for x in [*given, np.array(2.0), np.float32(2), 2.0, 2, True, np.zeros((0, 2)), np.broadcast_to(X, (2, 3))] * 2:
+            yield f(x), np.result_type(f(x)).num
+        for power, k in itertools.product([2, 3, 2.0], [1, 0.5]):
+            yield f(matrix, power, options={"k": k})
+
+    same_as_plain(scenario)
+
+
+def helper(x):
+    return x * SCALE
+
+
+@dataclass(slots=True)
+class Settings:
+    shift: float
+    factor = 1.0
+
+    @property
+    def doubled(self):
+        return 2 * self.shift * self.factor
+
+
+def test_it_follows_outside_values(monkeypatch):
+    def scenario(wrap):
+        monkeypatch.setitem(globals(), "SCALE", 2.0)
+        monkeypatch.setattr(Settings, "factor", 1.0)
+        settings, table, array, offset = Settings(1.0), {"rates": [1.0, 2.0]}, np.ones(3), 0.0
+        space, scaled = SimpleNamespace(k1=1.0), partial(np.multiply, np.ones(3))
+
+        @wrap
+        def f(x, extra=[1.0]):  # noqa: B006
+            return (
+                helper(x)
+                + settings.doubled
+                + sum(table["rates"])
+                + array
+                + offset
+                + extra[0]
+                + scaled(x) * getattr(space, f"k{1}")
+            )
+
+        changes = [
+            lambda: monkeypatch.setitem(globals(), "SCALE", 3.0),
+            lambda: setattr(settings, "shift", 5.0),
+            lambda: setattr(Settings, "factor", 7.0),
+            lambda: table["rates"].append(4.0),
+            lambda: table["rates"].__setitem__(0, -1.0),
+            lambda: table.update(rates=(9.0,)),
+            lambda: array.fill(8),
+            lambda: scaled.args[0].fill(2),
+            lambda: setattr(space, "k1", 3.0),
+            lambda: getattr(f, "__wrapped__", f).__defaults__[0].insert(0, 6.0),
+        ]
+        for change in changes:
+            yield f(X), f(X)
+            change()
+        offset = 0.5
+        yield f(X)
+
+    same_as_plain(scenario)
+
+
+def test_outside_values_are_followed_under_a_debugger_too(monkeypatch):
+    before = sys.gettrace()
+    sys.settrace(lambda *_: None)
+    try:
+        test_it_follows_outside_values(monkeypatch)
+        test_a_step_is_one_native_call()
+    finally:
+        sys.settrace(before)
+
+
+def test_handwritten_updates_and_accumulated_gradients():
+    def scenario(wrap):
+        w, b, m = Value(X), Value(0.5), Value(np.ones((2, 3)))
+
+        @wrap
+        def accumulate(x):
+            ((w @ x + b + m.sum()) ** 2).backward()
+
+        @wrap
+        def update(rate):
+            w.grad *= 0.5
+            w.data -= rate * w.grad
+            b.data -= rate * b.grad
+            m.data[1] += rate
+            m.data[0, 1] = w.data[0]
+            m.data = m.data[::-1]
+            w.grad, b.grad = 0, None
+
+        for seed in range(4):
+            for x in batch(2, seed=seed)[0]:
+                accumulate(x)
+                yield w.grad, b.grad, m.grad
+            update(0.01 * seed)
+            yield w.data, b.data, m.data, w.grad, b.has_grad
+
+    same_as_plain(scenario)
+
+
+def test_arguments_that_are_written_to():
+    def scenario(wrap):
+        @wrap
+        def f(a, b):
+            old = a.copy()
+            a += b[::-1]
+            b[...] = old
+            a[0] = b[1]
+            return a * b
+
+        a, b = X.copy(), X**2
+        for pair in [(a, b), (a, b), (b, a), (a, b)]:
+            yield f(*pair), a, b
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ag.JitWarning)
+            yield f(a, a), a
+            yield f(a, b), a, b
+
+    same_as_plain(scenario)
+
+
+def test_values_as_arguments():
+    def scenario(wrap):
+        outside = Value(X)
+
+        @wrap
+        def f(a, b):
+            loss = (a * b * outside).sum()
+            loss.backward()
+            a.data -= 0.1
+            return loss, a
+
+        u, v, frozen = Value(X), Value(2 * X), Value(X, requires_grad=False)
+        for pair in [
+            (u, v),
+            (u, v),
+            (v, u),
+            (u, u),
+            (outside, v),
+            (u, outside),
+            (frozen, v),
+            (Value(X), v),
+            (u, v),
+        ] * 2:
+            loss, returned = f(*pair)
+            assert returned is pair[0]
+            yield float(loss), [(each.data, each.grad) for each in (u, v, outside, frozen)]
+
+    same_as_plain(scenario)
+
+
+def test_a_tracked_result_can_be_differentiated():
+    def scenario(wrap):
+        model, x = nn.MLP(3, [4, 2], "tanh", rng=0), Value(X)
+        predict = wrap(lambda x, data: model(x * data))
+        for seed in range(3):
+            data = batch(4, seed=seed)[0]
+            loss = (predict(x, data) ** 2).sum() + predict(x * 2, data).sum()
+            data[:] = 0
+            for p in model.parameters():
+                p.data -= 0.1
+            loss.backward()
+            yield loss, x.grad, state_of(model)
+        with ag.no_grad():
+            yield predict(x, data).requires_grad
+
+    same_as_plain(scenario)
+
+
+def test_it_never_hands_back_a_buffer_that_it_will_overwrite():
+    w = Value(X)
+
+    @ag.jit
+    def f(x):
+        w.grad = None
+        y = w * x
+        y.sum().backward()
+        w.data -= 0.5
+        return x, y, y.data[1:], np.ones(2), w.grad, np.array(1.0) * x[0]
+
+    results, graphs = [], []
+    for k in range(4):
+        graphs.append((w * w).sum())
+        results.append((f(X + k), w.grad))
+    for k, ((x, y, tail, ones, gradient, first), kept) in enumerate(results):
+        assert_close(
+            [x, y, tail, ones, gradient, kept, first],
+            [X + k, (X - k / 2) * (X + k), ((X - k / 2) * (X + k))[1:], np.ones(2), X + k, X + k, X[0] + k],
+        )
+        ones[:] = 9
+    w.grad = None
+    graphs[2].backward()
+    assert_allclose(w.grad, 2 * (X - 1))
+
+
+def test_branches_and_loops_on_data():
+    def scenario(wrap):
+        calls = ag.zeros(2)
+
+        @wrap
+        def f(x):
+            calls.data[0] += 1
+            while x.sum() > 1:
+                x = x / 2
+            if x[0] < 0:
+                calls.data[1] += 1
+            return x[: int(np.argmax(x)) + 1]
+
+        for scale in [1, 5, -1, 1, 5, 0.1, -1, 5]:
+            yield f(X * scale), calls.data
+
+    same_as_plain(scenario)
+
+
+def test_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(jit, "MAX_RECORDINGS", 3)
+    f = ag.jit(lambda x, n: x * n)
+    with pytest.warns(ag.JitWarning, match="more than 3") as caught:
+        assert_array_equal([f(X, n) for n in range(9)], np.outer(range(9), X))
+    assert len(caught) == 1
+    assert "recording 4" not in f.report()
+
+
+def test_bad_input_raises_and_commits_nothing():
+    model, _, step = trainer(ag.jit)
+    x, y = batch(4)
+    step(x, y)
+    step(x, y)
+    before = [p.data.copy() for p in model.parameters()]
+    for label in (2, -1, 2**40):
+        with pytest.raises(ValueError, match=f"{label} is not a class label"):
+            step(x, np.array([0, 1, label, 0]))
+    assert_close([p.data for p in model.parameters()], before, 0)
+
+    lookup = ag.jit(ag.value_and_grad(lambda x, index: x[index].sum()))
+    lookup(X, np.array([0, 1]))
+    for index in (3, -4, -(2**63)):
+        with pytest.raises(IndexError):
+            lookup(X, np.array([0, index]))
+    assert_close(lookup(X, np.array([-3, 0])), (1.0, np.array([2, 0, 0])))
+
+    invert = ag.jit(np.linalg.inv)
+    invert(np.eye(2))
+    with pytest.raises(np.linalg.LinAlgError):
+        invert(np.zeros((2, 2)))
+
+
+def unrepeatable_functions():
+    rng, counter, log, holder = (np.random.default_rng(0), itertools.count(), [], SimpleNamespace(h=Value(X), calls=0))
+    big, total, python_rng = np.ones(200_000), np.zeros(3), random.Random(0)
+    np.random.seed(0)
+
+    def counts(x):
+        holder.calls += 1
+        return x * holder.calls
+
+    def keeps_state(x):
+        holder.h = (holder.h * x).detach()
+        return holder.h
+
+    def adds_into_an_array(x):
+        np.add(total, x, out=total)
+        return total
+
+    return {
+        "Generator": lambda x: x + rng.random(3),
+        "global random numbers": lambda x: x + np.random.rand(3),
+        "Python's random numbers": lambda x: x + python_rng.random(),
+        "iterator": lambda x: x + next(counter),
+        "clock": lambda x: x + (time.time() < 0),
+        "item": lambda x: x * x.sum().item(),
+        "text": lambda x: len(f"{x.sum():.0f}"),
+        "mask": lambda x: x[x > 0.7],
+        "list": lambda x: log.append(x * 2) or sum(log),
+        "large array": lambda x: x + big[:3],
+        "counter": counts,
+        "attribute": keeps_state,
+        "outside array": adds_into_an_array,
+    }
+
+
+@pytest.mark.parametrize("name", unrepeatable_functions())
+def test_what_cannot_be_replayed_runs_plain_with_one_warning(name):
+    def scenario(wrap):
+        f = wrap(unrepeatable_functions()[name])
+        for k in range(5):
+            yield f(X * k * k)
+
+    with pytest.warns(ag.JitWarning, match=r"test_jit\.py:\d+") as caught:
+        same_as_plain(scenario)
+    assert len(caught) == 1
+
+
+def test_a_container_that_is_changed():
+    def descend(params):
+        params["w"] = params["w"] * 0.5
+        return params
+
+    params, f = {"w": X}, ag.jit(descend)
+    with pytest.warns(ag.JitWarning, match="list or dict"):
+        assert f(params) is f(params) is params
+    assert type(params["w"]) is np.ndarray
+    assert_array_equal(params["w"], X / 4)
+
+
+def test_set_up_on_the_first_call_is_allowed():
+    class Mean:
+        @ag.jit
+        def __call__(self, x):
+            if not hasattr(self, "total"):
+                self.total = ag.zeros(x.shape)
+            self.total.data += x
+            return self.total.data * 1
+
+    mean = Mean()
+    assert_array_equal([mean(X) for _ in range(4)], np.outer([1, 2, 3, 4], X))
+    assert "is compiled" in Mean.__call__.report()
+
+
+def test_an_exception_leaves_values_usable():
+    w = Value(X)
+
+    def fails(x):
+        w.data += x
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        ag.jit(fails)(X)
+    assert type(w.data) is np.ndarray
+    assert_array_equal(w.data, 2 * X)
+
+
+def test_a_scalar_network():
+    def scenario(wrap):
+        weights = [Value(w) for w in np.linspace(-1, 1, 40).tolist()]
+
+        @wrap
+        def step(samples):
+            loss = sum((sum((w * x + v).tanh() for w, v in itertools.pairwise(weights)) - y) ** 2 for x, y in samples)
+            for w in weights:
+                w.grad = 0
+            loss.backward()
+            for w in weights:
+                w.data -= 1e-4 * w.grad
+            return loss
+
+        for seed in range(3):
+            yield step(batch(10, (2, 1), seed=seed)[0].tolist()), [w.data for w in weights]
+            assert {type(w.data) for w in weights} == {float}
+
+    same_as_plain(scenario)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "cosh"])
+def test_vector_mathematics_is_within_a_few_ulp(name, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    edges = [0, 1, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 88.7, 89.4, 103, 709.7, 710.4, 744]
+    sizes = [
+        *np.exp(rng.uniform(np.log(info.tiny), np.log(info.max), 200)),
+        *rng.uniform(0, 2, 300),
+        *rng.uniform(0, 90, 200),
+        *edges,
+    ]
+    x = np.array([sign * size for size in sizes for sign in (1, -1)], dtype)
+    f = ag.jit(getattr(np, name))
+    with np.errstate(all="ignore"):
+        f(x)
+        got, numpys = f(x), getattr(np, name)(x)
+    ordinary = np.isfinite(numpys) & np.isfinite(x) & (numpys != 0)
+    assert_array_equal(got[~ordinary], numpys[~ordinary])
+    with mpmath.workdps(40):
+        errors = [abs(getattr(mpmath, name)(a) - b) for a, b in zip(x[ordinary].tolist(), got[ordinary].tolist())]
+    assert np.max(np.array(errors, float) / np.spacing(np.abs(numpys[ordinary]))) <= 4
+
+
+def test_a_long_float32_sum_keeps_its_digits():
+    f, x = ag.jit(lambda x: (x.sum(), x.reshape(-1, 4).sum(0))), np.full(4_000_000, 0.1, np.float32)
+    f(x)
+    assert_close(f(x), (4e5, np.full(4, 1e5)), 1e-6)
+
+
+def test_threads_share_one_function():
+    model = nn.MLP(3, [64, 2], rng=0)
+    predict = ag.jit(ag.no_grad()(model))
+    inputs = [batch(200, seed=seed)[0] for seed in range(8)] * 30
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(predict, inputs)), [model(x) for x in inputs])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_after_a_fork():
+    f = ag.jit(lambda x: np.tanh(x).sum())
+    f(X)
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    child = context.Process(target=lambda: results.put([f(2 * X), f(X[1:]), f(X[:2])]))
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert_allclose(results.get(), [np.tanh(x).sum() for x in (2 * X, X[1:], X[:2])])
+
+
+def test_memory_stays_flat():
+    _, _, step = trainer(ag.jit)
+    x, y = batch(4)
+    step(x, y)
+    tracemalloc.start()
+    for _ in range(20_000):
+        step(x, y)
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert used < 20_000

@@ -1,0 +1,171 @@
+"""Every check, on every record."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+from autograd_lite import Value
+from autograd_lite.engine.backward import _shares
+from autograd_lite.engine.dispatch import ArrayLike
+from autograd_lite.engine.graph import VERSION, ancestry
+from autograd_lite.engine.masked import Masked
+from autograd_lite.ops.functions import FUNCTIONS
+from autograd_lite.ops.op import OPS, UFUNCS, Sparse
+
+from .oracles import assert_close, leaves, numeric_gradients, plain, slopes, weighted_sum
+from .records import RECORDS, TESTED_ELSEWHERE
+
+every_record = pytest.mark.parametrize("record", RECORDS, ids=[record.name for record in RECORDS])
+
+
+def all_gradients(record):
+    return ag.grad(weighted_sum(record.function), tuple(range(len(record.shapes))))
+
+
+def check_value_and_gradient(record, inputs):
+    values = [Value(x) for x in inputs]
+    assert_close(record.function(*values), record.oracle(*inputs))
+    weighted_sum(record.function)(*values).backward()
+    assert_close([v.grad for v in values], numeric_gradients(weighted_sum(record.oracle), inputs), 1e-6)
+    for value, x in zip(values, inputs):
+        np.testing.assert_array_equal(value.data, x)
+    return values
+
+
+def test_every_op_and_function_has_a_record(monkeypatch):
+    used = set()
+
+    def spy(owner, name):
+        original = getattr(owner, name)
+
+        def method(self, first, *args, **keywords):
+            used.add(first)
+            return original(self, first, *args, **keywords)
+
+        monkeypatch.setattr(owner, name, method)
+
+    spy(Value, "_apply")
+    spy(ArrayLike, "__array_function__")
+    spy(ArrayLike, "__array_ufunc__")
+    for record in RECORDS:  # some ops appear only inside rules
+        all_gradients(record)(*map(Value, record.inputs()))
+    missing = {*OPS.values(), *FUNCTIONS, *UFUNCS} - used - TESTED_ELSEWHERE
+    assert not {each for each in missing if UFUNCS.get(each) not in used and not is_for_booleans(each)}
+
+
+def is_for_booleans(item):
+    """Values are never boolean, so these run only under vmap and jit, where the records do reach them."""
+    names = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "any", "all", "nonzero", "last_writer")
+    return getattr(item, "name", getattr(item, "__name__", None)) in names
+
+
+@every_record
+def test_value_and_gradient(record):
+    inputs = record.inputs()
+    expected = [value.grad for value in check_value_and_gradient(record, inputs)]
+    assert_close(all_gradients(record)(*inputs), expected)
+
+    values = [Value(x) for x in inputs]
+    values[0].register_hook(lambda g: None)  # a hook makes the pass carry masks
+    weighted_sum(record.function)(*values).backward()
+    assert_close([value.grad for value in values], expected)
+
+
+@every_record
+def test_forward_mode_and_second_order(record):
+    inputs, directions = record.inputs(), record.inputs(seed=1)
+    outputs, tangents = ag.jvp(record.function, inputs, directions)
+    assert_close(outputs, record.oracle(*inputs))
+    assert_close(tangents, slopes(record.oracle, inputs, directions), 1e-6)
+
+    gradient = all_gradients(record)
+    expected = slopes(gradient, inputs, directions)
+    assert_close(ag.jvp(gradient, inputs, directions)[1], expected, 1e-6)
+    assert_close(ag.vjp(gradient, *inputs)[1](tuple(directions)), expected, 1e-6)
+
+
+@every_record
+def test_float32(record):
+    inputs = record.inputs(dtype=np.float32)
+    result, expected = record.function(*map(Value, inputs)), record.oracle(*inputs)
+    assert_close(result, expected, 1e-4)
+    for got, wanted in zip(plain(result), plain(expected)):
+        assert got.dtype == np.float32 or wanted.dtype != np.float32
+    gradients = all_gradients(record)(*inputs)
+    assert {each.dtype for each in gradients} == {np.dtype(np.float32)}
+    assert_close(gradients, all_gradients(record)(*(x.astype(float) for x in inputs)), 2e-3)
+
+
+@every_record
+def test_vmap(record):
+    examples = [record.inputs(seed) for seed in range(2)]
+    batch = [np.stack(column) for column in zip(*examples)]
+    if not record.fixed_shape:
+        with pytest.raises(TypeError, match="Under vmap"):
+            ag.vmap(record.function)(*batch)
+        return
+    for f in (record.function, all_gradients(record)):
+        assert_close(ag.vmap(f)(*batch), [np.stack(column) for column in zip(*(plain(f(*x)) for x in examples))])
+    for place in range(len(batch)) if len(batch) > 1 else ():
+        mixed = [[x[i] if i == place else examples[0][i] for i in range(len(batch))] for x in examples]
+        axes = tuple(0 if i == place else None for i in range(len(batch)))
+        gradient = all_gradients(record)
+        result = ag.vmap(gradient, axes)(*(batch[i] if i == place else x for i, x in enumerate(examples[0])))
+        assert_close(result, [np.stack(column) for column in zip(*(gradient(*x) for x in mixed))])
+    total = weighted_sum(record.function)
+    outer = ag.grad(lambda *xs: ag.vmap(total)(*xs).sum(), tuple(range(len(batch))))(*batch)
+    assert_close(outer, ag.vmap(all_gradients(record))(*batch))
+
+
+@every_record
+def test_compiled_equals_plain(record):
+    def both(double, single):
+        return [(record.function(*inputs), all_gradients(record)(*inputs)) for inputs in (double, single)]
+
+    compiled = ag.jit(both)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error" if record.fixed_shape else "ignore", ag.JitWarning)
+        for seed in range(3):
+            inputs = record.inputs(seed), record.inputs(seed, np.float32)
+            for got, wanted, tolerance in zip(compiled(*inputs), both(*inputs), (1e-10, 1e-3)):
+                assert_close(got, wanted, tolerance)
+                assert [type(each) for each in leaves(got)] == [type(each) for each in leaves(wanted)]
+                assert [each.dtype for each in plain(got)] == [each.dtype for each in plain(wanted)]
+    assert "recording 2" not in compiled.report()
+
+
+@every_record
+def test_empty_and_scalar_shapes(record):
+    """Wherever NumPy accepts them without a warning."""
+    first = record.shapes[0][0]
+    variants = [
+        [() for _ in record.shapes],
+        [tuple(0 if n == first else n for n in shape) for shape in record.shapes],
+        [tuple(0 if n == record.shapes[0][-1] else n for n in shape) for shape in record.shapes],
+    ]
+    accepted = []
+    for shapes in variants:
+        inputs = record.inputs(shapes=shapes)
+        try:
+            weighted_sum(record.oracle)(*inputs)
+        except (ValueError, IndexError, TypeError, ArithmeticError, RuntimeError, Warning):
+            continue
+        check_value_and_gradient(record, inputs)
+        accepted.append(inputs)
+    if accepted and record.fixed_shape:
+        every = lambda cases: [(record.function(*x), all_gradients(record)(*x)) for x in cases]  # noqa: E731
+        compiled = ag.jit(every)
+        compiled(accepted)
+        assert_close(compiled(accepted), every(accepted))
+
+
+@every_record
+def test_an_op_that_leaves_elements_out_says_so(record):
+    total = weighted_sum(record.function)(*map(Value, record.inputs()))
+    for node in ancestry([total._node]):
+        if node.args and node.op is not VERSION and not node.op.selects and not (node.notes and node.notes.has_mask):
+            for share in _shares(node, Masked(np.ones_like(node.data))):
+                assert type(share) is not Sparse
+                assert getattr(share, "kept", True) is True, node.op
