@@ -2,10 +2,10 @@
 
 import argparse
 
-from .cases import scalars, training
+from .cases import gradients, scalars, training, transforms
 from .harness import Bench
 
-SUITES = {"training": training, "scalars": scalars}
+SUITES = {"training": training, "scalars": scalars, "gradients": gradients, "transforms": transforms}
 
 
 def duration(seconds):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-ROUNDS, SECONDS_IN_A_ROUND, CHECKED_CALLS = 7, 0.1, 3
-SECONDS_TO_SETTLE = 0.15  # the last engine's threads spin for a while before they sleep
+ROUNDS, SECONDS_IN_A_ROUND, CHECKED_CALLS = 5, 0.06, 3
+SECONDS_TO_SETTLE = 0.1  # the last engine's threads spin for a while before they sleep
 
 
 class Work(NamedTuple):
@@ -89,9 +89,9 @@ class Bench(ExitStack):
         times = {key: [] for key in forms}
         for _ in range(ROUNDS):
             for key in forms:
-                time.sleep(SECONDS_TO_SETTLE)
                 self._connection(key).send(True)
                 times[key].append(self._connection(key).recv())
+                time.sleep(SECONDS_TO_SETTLE)
         results = {}
         for key in forms:
             self._connection(key).send(False)

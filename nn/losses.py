@@ -30,7 +30,9 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
             f"mse_loss got an input of shape {input.shape} and a target of shape {target.shape}. "
             "Reshape one of them so that both are the same."
         )
-    if target.dtype.kind != "f" and input.dtype.kind == "f":
+    if input.dtype.kind != "f":
+        input = input.astype(np.float64)
+    if target.dtype.kind != "f":
         target = target.astype(input.dtype)
     losses, scale = np.square(input - target), _scale(reduction, input.size)
     return losses if scale is None else losses.sum() * scale

@@ -200,15 +200,15 @@ class Adam(Optimizer):
     def descent(self, gradient: Any, state: State, lr: float) -> Any:
         beta1, beta2 = self.betas
         state[0].data = count = state[0].data + 1
-        # The running means are kept without their factors 1 - beta, and start at zero. Correcting for
-        # both in the scalars saves four passes over the arrays.
-        total, total_square = state[1].data, state[2].data
+        # The first mean is kept without its factor 1 - beta1, and both start at zero. Correcting for
+        # that in the scalars saves three passes over the arrays.
+        total, mean_square = state[1].data, state[2].data
         total *= beta1
         total += gradient
-        total_square *= beta2
-        total_square += gradient * gradient
-        root = ((1 - beta2**count) / (1 - beta2)) ** 0.5
-        descent = np.sqrt(total_square)
+        mean_square *= beta2
+        mean_square += (1 - beta2) * gradient * gradient
+        root = (1 - beta2**count) ** 0.5
+        descent = np.sqrt(mean_square)
         descent += self.eps * root
         descent = total / descent
         descent *= lr * root * (1 - beta1) / (1 - beta1**count)

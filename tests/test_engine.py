@@ -112,6 +112,8 @@ def test_copies_keep_their_own_graph():
     assert not x.has_grad
     x_copy.data[0] = 7
     assert x.data[0] == 1
+    copy.copy(x).sum().backward()
+    assert not x.has_grad
 
 
 @pytest.mark.parametrize(
@@ -246,6 +248,24 @@ def test_lists_of_scalars_keep_their_gradients(join):
     assert x.grad == pytest.approx(8)
 
 
+def test_statistics_of_lists_keep_their_gradients():
+    x = np.array([1.0, 2.0, 4.0])
+    for function in (np.mean, np.var, np.std):
+        assert_allclose(
+            ag.grad(lambda x, f=function: f([a * a for a in x]))(x), ag.grad(lambda x, f=function: f(x * x))(x)
+        )
+
+
+def test_looking_at_data_does_not_multiply_it():
+    w, h = Value(np.eye(200)), np.ones(200)
+    tracemalloc.start()
+    for _ in range(30):
+        h = w @ h / w.data.max()
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert used < 3 * w.nbytes
+
+
 def test_augmented_assignment():
     x = y = Value([1.0, 2.0])
     y += 1
@@ -317,6 +337,35 @@ def test_reading_each_element_makes_one_dense_gradient():
     assert peak < x.data.nbytes * len(x) / 10
 
 
+@pytest.mark.parametrize("shape", [(300,), (100, 3)])
+def test_filling_an_array_in_place_equals_stacking(shape):
+    def run(rate, in_place):
+        z = np.zeros_like(rate, shape=shape) if in_place else [np.zeros(shape[1:])] * shape[0]
+        z[0], total = np.ones(shape[1:]), 0
+        for i in range(1, len(z)):
+            z[i] = z[i - 1] + rate * np.sin(z[i - 1])
+            z[i // 2] = z[i // 2] * (1.001 if i % 3 else 0.999)
+            if i % 40 == 0:
+                total = total + np.sum(ag.asarray(z) ** 2) + ag.asarray(z)[[0, i]].sum()
+        return total + np.sum(ag.asarray(z) ** 3)
+
+    for derivative in (ag.grad, ag.hessian):
+        assert derivative(run)(0.01, True) == pytest.approx(derivative(run)(0.01, False))
+
+
+def test_filling_an_array_takes_linear_memory():
+    x, z = Value(1.0), ag.zeros((2000, 20))
+    tracemalloc.start()
+    for i in range(1, len(z)):
+        z[i] = z[i - 1] + x
+    z.sum().backward()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert x.grad == z.data.sum() == 20 * sum(range(2000))
+    assert_array_equal(z.grad, 1)
+    assert peak < 50 * z.data.nbytes
+
+
 def test_hooks():
     x, seen = Value([0.0, 4.0]), []
     root = np.sqrt(x)
@@ -363,7 +412,7 @@ def test_debug_names_the_line():
         (lambda x: np.sum(x, out=np.empty(())), "out"),
         (lambda x: np.exp(x, where=True), "where"),
         (lambda x: np.quantile(x, 0.5, method="hazen"), "hazen"),
-        (lambda x: np.subtract.reduce(x), "np.subtract.reduce"),
+        (lambda x: np.add.reduceat(x, [0]), "np.add.reduceat"),
         (lambda x: np.copyto(np.zeros(2), x), "ag.zeros"),
     ],
 )

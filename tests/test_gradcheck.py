@@ -82,5 +82,13 @@ def test_a_module_is_checked_by_name_and_left_as_it_was(dtype):
     assert not weight.has_grad
 
 
+def test_it_does_not_pass_what_it_did_not_check():
+    w = ag.Value(X)
+    with pytest.raises(ValueError, match="use its arguments"):
+        ag.gradcheck(lambda _: (w**3).sum(), w, order=2)
+    assert not ag.gradcheck(lambda x: x[0] * x[1], [1, 2.0], grad=lambda x: [99, x[0]])
+    assert "Held fixed, as integers: n" in str(ag.gradcheck(lambda x, n: x**n, 2.0, 3))
+
+
 def test_names_stay_text_in_a_notebook():
     assert "&lt;b&gt;" in ag.gradcheck(lambda tree: tree["<b>"] ** 2, {"<b>": 1.0})._repr_html_()

@@ -66,6 +66,12 @@ GRADIENTS = {
     "relu": (lambda x: ag.relu(np.sqrt(x) - 0.5).sum(), [0, 1], [0, 0.5]),
     "sort": (lambda x: np.sort(np.sqrt(x))[-1], [1, 0], [0.5, 0]),
     "median": (lambda x: np.median(np.sqrt(x)), [1, 0, 4], [0.5, 0, 0]),
+    "above the median": (lambda x: np.median(-np.sqrt(x)), [0, 1, 4], [0, -0.5, 0]),
+    "beside a knot": (lambda x: np.interp(1.0, [0, 1, 2], np.sqrt(x)), [1, 4, 0], [0, 0.25, 0]),
+    "central difference": (lambda x: np.gradient(np.sqrt(x))[1], [1, 0, 4], [-0.25, 0, 0.125]),
+    "matrix norms at 0": (lambda x: la.norm(x, 2) + la.norm(x, "nuc"), np.zeros((2, 2)), np.zeros((2, 2))),
+    "huge weights": (lambda w: np.average([1e200, 3e200], weights=w), [1e200, 1e200], [-0.5, 0.5]),
+    "subnormal on the way": (np.prod, [1e-162, 3e-162, 1e300], [3e138, 1e138, 0]),
     "nansum": (lambda x: np.nansum(np.sqrt(x)), [-1, 4], [0, 0.25]),
     "nanstd": (lambda x: np.nanstd(np.sqrt(x)), [-1, 1, 4], [0, -0.25, 0.125]),
     "triangle": (lambda x: np.tril(np.sqrt(x)).sum(), [[1, 0], [1, 1]], [[0.5, 0], [0.5, 0.5]]),
@@ -202,6 +208,12 @@ def test_scalars_behave_like_arrays(f):
         y.backward()
         results.append(np.ravel([y.data, *(each.grad for each in made)]))
     assert_allclose(*results)
+
+
+def test_values_that_repeat_up_to_rounding_give_no_plausible_gradient():
+    q = la.qr(np.random.default_rng(0).normal(size=(3, 3))).Q
+    assert not np.isfinite(ag.grad(lambda a: la.eigh(a).eigenvectors[0, 0])(q @ np.diag([1.0, 1, 3]) @ q.T)).all()
+    assert not np.isfinite(ag.grad(lambda a: la.svd(a).U[0, 0])(q)).all()
 
 
 def test_an_index_past_the_end():

@@ -1,9 +1,12 @@
 """The contract of ag.jit: a compiled function returns, and leaves behind, what the plain one would."""
 
+import array
 import copy
+import datetime
 import itertools
 import multiprocessing
 import os
+import queue
 import random
 import sys
 import time
@@ -17,6 +20,8 @@ from types import SimpleNamespace
 import mpmath
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
@@ -364,7 +369,7 @@ def test_branches_and_loops_on_data():
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(jit, "MAX_RECORDINGS", 3)
     f = ag.jit(lambda x, n: x * n)
-    with pytest.warns(ag.JitWarning, match="more than 3") as caught:
+    with pytest.warns(ag.JitWarning, match="has 3 recordings") as caught:
         assert_array_equal([f(X, n) for n in range(9)], np.outer(range(9), X))
     assert len(caught) == 1
     assert "recording 4" not in f.report()
@@ -399,6 +404,14 @@ def unrepeatable_functions():
     big, total, python_rng = np.ones(200_000), np.zeros(3), random.Random(0)
     np.random.seed(0)
 
+    waiting, opaque, empty = queue.Queue(), array.array("d", [1]), SimpleNamespace()
+    for number in range(9):
+        waiting.put(number)
+
+    def counts_from_nothing(x):
+        empty.calls = getattr(empty, "calls", 0) + 1
+        return x * empty.calls
+
     def counts(x):
         holder.calls += 1
         return x * holder.calls
@@ -415,6 +428,11 @@ def unrepeatable_functions():
         "Generator": lambda x: x + rng.random(3),
         "global random numbers": lambda x: x + np.random.rand(3),
         "Python's random numbers": lambda x: x + python_rng.random(),
+        "a library's random numbers": lambda x: x + scipy.stats.norm.rvs(size=3),
+        "queue": lambda x: x + waiting.get(),
+        "date": lambda x: x + (datetime.datetime.now().year < 0),
+        "opaque object": lambda x: x + opaque[0],
+        "counter that starts missing": counts_from_nothing,
         "iterator": lambda x: x + next(counter),
         "clock": lambda x: x + (time.time() < 0),
         "item": lambda x: x * x.sum().item(),
@@ -438,6 +456,88 @@ def test_what_cannot_be_replayed_runs_plain_with_one_warning(name):
     with pytest.warns(ag.JitWarning, match=r"test_jit\.py:\d+") as caught:
         same_as_plain(scenario)
     assert len(caught) == 1
+
+
+def test_it_follows_what_is_missing_reordered_patched_or_inside_a_library():
+    def scenario(wrap):
+        class Scale:
+            def __call__(self, x):
+                return x * getattr(self, "factor", 1.0)
+
+        def shift(x):
+            return x + 1
+
+        scale, table, sparse = Scale(), {"a": 1.0, "b": 2.0}, scipy.sparse.csr_array(np.eye(3))
+        f = wrap(lambda x: sparse.toarray() @ shift(scale(x)) * next(iter(table.values())))
+        changes = [
+            lambda: setattr(scale, "factor", 3.0),
+            lambda: table.update(a=table.pop("a")),
+            lambda: sparse.data.fill(2),
+            lambda: setattr(shift, "__code__", (lambda x: x - 1).__code__),
+            lambda: setattr(Scale, "__call__", lambda self, x: -x),
+        ]
+        for change in changes:
+            yield f(X), f(X)
+            change()
+        yield f(X)
+
+    same_as_plain(scenario)
+
+
+def test_results_keep_their_identity_and_gradients():
+    def scenario(wrap):
+        w = Value(X)
+
+        @wrap
+        def step(x):
+            w.grad = None
+            h = w * x
+            loss = (h * h).sum()
+            loss.backward()
+            np.clip(w.grad, -3, 3, out=w.grad)
+            w.data -= 0.1
+            return loss, h, ag.softmax(h), w.grad, (y := x * 2), y
+
+        both = wrap(lambda x: ((h := np.tanh(w * x)), (h * h).sum()))
+        for k in range(3):
+            loss, h, probabilities, gradient, first, second = step(X + k)
+            gradient *= 0.5
+            yield loss.grad, h.grad, probabilities, w.grad, first is second
+            h, loss = both(X + k)
+            loss.backward()
+            yield h.grad, w.grad
+
+    same_as_plain(scenario)
+
+
+def test_switching_to_training_inside_the_step():
+    model = nn.MLP(3, [2], rng=0)
+    step = ag.jit(ag.no_grad()(lambda x: model.train()(x)))
+    for _ in range(3):
+        for _ in range(3):
+            step(X)
+        assert model.training
+        model.eval()
+    assert "is compiled" in step.report()
+
+
+def test_no_stand_in_is_left_behind():
+    history, holder = [], SimpleNamespace()
+
+    def f(x):
+        history.append({"total": x.sum()})
+        holder.latest = x * 2
+        return SimpleNamespace(y=x + 1)
+
+    with pytest.warns(ag.JitWarning, match="returns a SimpleNamespace"):
+        result = ag.jit(f)(X)
+    assert [type(result.y), type(holder.latest), type(history[0]["total"])] == [np.ndarray, np.ndarray, np.float64]
+
+
+def test_integers_compare_exactly():
+    f = ag.jit(lambda a, b: (a > -1, b < 300, a == b))
+    for _ in range(2):
+        assert np.all(f(np.ones(2, np.uint64), np.ones(2, np.int8)))
 
 
 def test_a_container_that_is_changed():

@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.special
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import autograd_lite as ag
 import nn
@@ -60,6 +60,10 @@ def test_losses(shape, reduction, reduce):
         assert_close(nn.cross_entropy(ag.Value(x), target, reduction=reduction), reduce(losses))
     assert_close(nn.mse_loss(ag.Value(x), x**2, reduction=reduction), reduce((x - x**2) ** 2))
     assert ag.gradcheck(lambda x: nn.cross_entropy(x, labels, reduction=reduction), x)
+
+
+def test_mse_of_small_integers_does_not_wrap():
+    assert nn.mse_loss(np.uint8([0]), np.uint8([20])) == 400
 
 
 def test_per_sample_gradients():
@@ -143,7 +147,8 @@ def test_optimizers_follow_the_textbook_and_skip_what_was_not_reached(kind, text
         assert_close(parameters, weights)
 
 
-def test_a_step_releases_the_graph_of_the_step_before():
+@pytest.mark.parametrize("objective", [lambda loss: loss, lambda loss: loss / 2 + 1])
+def test_a_step_releases_the_graph_of_the_step_before(objective):
     model, other = nn.MLP(2, [3, 1], rng=0), ag.Value(2.0)
     optimizers = [nn.SGD(layer.parameters(), lr=0.1) for layer in model.layers]
     unrelated = other * other
@@ -153,11 +158,11 @@ def test_a_step_releases_the_graph_of_the_step_before():
         prediction = model(np.ones((4, 2)))
         hidden.append(weakref.ref(prediction._home))
         losses.append(nn.mse_loss(prediction, np.zeros((4, 1))))
-        losses[-1].backward()
+        objective(losses[-1]).backward()
         for optimizer in optimizers:
             optimizer.step()
     assert [node() is None for node in hidden] == [True, True, False]
     assert "layers.0.weight" in ag.draw(losses[-1]).source
-    assert_array_equal(np.array(losses), [loss.item() for loss in losses])
+    assert losses[0].item() > losses[1].item()
     unrelated.backward()
     assert other.grad == 8

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.graph import ancestry
+from ..engine.modes import changed_mode
 from ..engine.trees import map_leaves, take_apart
 from ..engine.value import Value
 from ..ops.op import FLOAT32
@@ -45,6 +47,10 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | No
     subject = Subject(f, inputs, grad)
     with subject.borrowed(), np.errstate(all="ignore"):
         report = _check(subject)
+    if subject.fixed:
+        report.remarks.append(
+            f"Held fixed, as integers: {', '.join(subject.fixed[:5])}{', ...' * (len(subject.fixed) > 5)}"
+        )
     if order == 2 and report:
         second = gradcheck(_gradient_function(f, subject), *inputs)
         report.rows += [row._replace(name=f"{row.name}, order 2") for row in second.rows]
@@ -55,6 +61,10 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | No
 def _weights(shape: Any) -> np.ndarray:
     """Several outputs are checked through one sum of them, with weights that no mistake is likely to cancel."""
     return np.random.default_rng(0).uniform(0.5, 1.5, shape) if np.prod(shape) > 1 else np.ones(shape)
+
+
+def _depends(output: Value, variables: list[Value]) -> bool:
+    return not {each._home for each in variables}.isdisjoint(ancestry([output._homed()]))
 
 
 def _gradient_function(f: Callable[..., Any], subject: Subject) -> Callable[..., Any]:
@@ -69,6 +79,10 @@ def _gradient_function(f: Callable[..., Any], subject: Subject) -> Callable[...,
             remaining = iter(replacements)
             return f(*map_leaves(lambda leaf: next(remaining) if isinstance(leaf, Value) else leaf, inputs))
 
+        with changed_mode(lowest_tracked_level=0):
+            outputs, pull_back = vjp(of_variables, *(variable.detach() for variable in variables))
+        if any(isinstance(leaf, Value) and _depends(leaf, variables) for leaf in take_apart(outputs)[0]):
+            raise ValueError("order=2 needs f to use its arguments, not the same Values from outside.")
         outputs, pull_back = vjp(of_variables, *variables)
         return pull_back(map_leaves(lambda output: _weights(np.shape(output)), outputs))
 

@@ -34,12 +34,18 @@ def _has_kind(leaf: Any, kinds: str) -> bool:
     return isinstance(leaf, (int, float, np.ndarray, np.generic)) and np.asarray(leaf).dtype.kind in kinds
 
 
+def _as_reals(given: Any) -> Any:
+    """In a list such as [1, 2.5], the integers are not labels."""
+    is_mixed = type(given) is list and set(map(type, given)) == {int, float}
+    return [float(number) for number in given] if is_mixed else given
+
+
 class Subject:
     """Each checked input is a Value: the caller's own, a module's parameter, or one made for plain numbers."""
 
     def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], grad: Callable[..., Any] | None) -> None:
         self._f, self._grad = f, grad
-        self._leaves, self._structure = take_apart(tuple(inputs))
+        self._leaves, self._structure = take_apart(tuple(map(_as_reals, inputs)))
         children = zip(self._structure.children, _argument_names(f, len(inputs)))
         self._paths = [path for child, name in children for path in paths(child, name)]
         self.variables: dict[Value, str] = {}
@@ -50,6 +56,11 @@ class Subject:
                 self._collect(kinds)
         if not self.variables:
             raise ValueError("gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f.")
+
+    @property
+    def fixed(self) -> list[str]:
+        leaves = enumerate(zip(self._leaves, self._paths))
+        return [path for place, (leaf, path) in leaves if place not in self._places and _has_kind(leaf, "iu")]
 
     def _collect(self, kinds: str) -> None:
         for place, (leaf, path) in enumerate(zip(self._leaves, self._paths)):

@@ -2,6 +2,7 @@
 
 jit.py        the cache of recordings, and when to run plain
 guards.py     what a recording assumes about the world outside the function
+outside.py    the kinds of object that the guards meet there
 traced.py     the array that records what is done with it
 tracing.py    one recorded call: its inputs, the Values that it touched, its results
 program.py    the recorded program

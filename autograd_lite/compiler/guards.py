@@ -10,39 +10,51 @@ import copy
 import dis
 import gc
 import inspect
-import io
-import os
 import random
 import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.storage import is_immutable, owner_of, same_bits
+from ..engine.storage import is_immutable, owner_of
 from ..engine.value import Value
 from ..ops.op import OPS, Op
+from .outside import (
+    GENERATORS,
+    IMMUTABLE,
+    attributes,
+    closure,
+    has_hidden_state,
+    in_library,
+    is_c_descriptor,
+    is_harmless,
+    is_unrepeatable,
+    random_state,
+    same_array,
+    same_value,
+)
 from .traced import concrete
 from .tracing import hooks_of
 
 MAX_CONDITIONS = 20_000
 MAX_ARRAY_BYTES = 1 << 20
 
-_PLAIN = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_SITE = os.path.dirname(os.path.dirname(np.__file__))
-_LIBRARIES = (_PACKAGE, *(os.path.join(_SITE, name, "") for name in ("numpy", "scipy")), "<frozen ")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LOOKUPS_BY_STRING = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _NOT_CALLED_BY_USE = {"__init__", "__new__", "__repr__", "__str__", "__init_subclass__", "__post_init__"}
-_CLOCKS = [getattr(time, name + unit) for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
-_UNREPEATABLE = {id(each) for each in (*_CLOCKS, os.urandom, input, np.random.default_rng, np.random.RandomState)}
-_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
 class Namespace:
@@ -64,48 +76,6 @@ class Condition(NamedTuple):
     name: str  # the variable or attribute that led here
 
 
-def same_value(now: Any, before: Any) -> bool:
-    return type(now) is type(before) and repr(now) == repr(before) and bool(now == before or now != now)
-
-
-def _same_array(now: np.ndarray, before: np.ndarray) -> bool:
-    if now.shape != before.shape or now.dtype != before.dtype:
-        return False
-    return now.tobytes() == before.tobytes() if now.nbytes <= 1 << 16 else same_bits(now, before)
-
-
-def _random_state(generator: Any) -> str:
-    if isinstance(generator, random.Random):
-        return repr(os.urandom(8) if isinstance(generator, random.SystemRandom) else generator.getstate())
-    if isinstance(generator, np.random.RandomState):
-        _, key, *rest = generator.get_state()
-        return repr((np.asarray(key).tobytes(), rest))
-    return repr(getattr(generator, "bit_generator", generator).state)
-
-
-def _in_library(item: CodeType | ModuleType | type) -> bool:
-    """Whether it belongs to this package, NumPy, SciPy or Python, whose insides are taken not to change."""
-    if isinstance(item, CodeType):
-        path = item.co_filename
-    else:
-        module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
-        if module is not None and module.__name__ in sys.builtin_module_names:
-            return True
-        path = getattr(module, "__file__", None) or ""
-    return path.startswith(_LIBRARIES) or (path.startswith(_STANDARD_LIBRARY) and "-packages" not in path)
-
-
-def _attributes(item: Any) -> Mapping[str, Any]:
-    found = getattr(item, "__dict__", None)
-    return found if isinstance(found, Mapping) else {}
-
-
-def _closure(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # a cell may still be empty
-            yield name, cell, cell.cell_contents
-
-
 class Guards:
     """What a piece of code can reach is noted just before it first runs, so that what it changes shows afterwards."""
 
@@ -117,11 +87,15 @@ class Guards:
         self._code: list[CodeType] = []
         self._names: dict[str, None] = {}
         self._looks_up_by_string: set[type | None] = set()
-        self._generators: list[tuple[Any, str, str]] = []
+        # Libraries draw from the global generators without the function ever naming them.
+        shared = (np.random.random.__self__, random.random.__self__)  # type: ignore[attr-defined]
+        self._generators = [(generator, random_state(generator), "random") for generator in shared]
+        self._if_run: defaultdict[int, list[Condition]] = defaultdict(list)
         self._seen: dict[int, Any] = {}
         self._owners: list[tuple[Any, set[str]]] = []
         self._waiting: deque[tuple[Any, str, type | None]] = deque((each, "", None) for each in (function, *arguments))
         self._functions: defaultdict[int, list[tuple[FunctionType, type | None]]] = defaultdict(list)
+        self._opened: set[int] = set()
         self._ran: dict[int, CodeType] = {}
         # A debugger or a coverage tool keeps the trace hook. Then all that could run counts as running.
         self._can_watch = sys.gettrace() is None
@@ -146,7 +120,7 @@ class Guards:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
         if id(frame.f_code) not in self._ran:
             code = self._ran[id(frame.f_code)] = frame.f_code
-            if not _in_library(code):
+            if not in_library(code):
                 functions = self._functions.pop(id(code), [])
                 for function, method_of in functions:
                     self._open(function, method_of)
@@ -178,7 +152,7 @@ class Guards:
 
     def drew_random_numbers(self) -> str | None:
         for generator, before, name in self._generators:
-            if _random_state(generator) != before:
+            if random_state(generator) != before:
                 return f"it draws random numbers; draw them outside and pass them in ({self.line_of(name)})"
         return None
 
@@ -200,7 +174,7 @@ class Guards:
     def _pin(self, place: str, item: Any, name: str, method_of: type | None = None) -> None:
         """Require that the expression `place` still gives `item`, and look into that."""
         known = self.namespace.name(item)
-        if item is not None and issubclass(type(item), _PLAIN):
+        if item is not None and issubclass(type(item), IMMUTABLE):
             self._require(f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
@@ -211,7 +185,7 @@ class Guards:
 
     def _visit(self, item: Any, name: str, method_of: type | None) -> None:
         item = concrete(item)
-        if isinstance(item, _PLAIN) or id(item) in self._seen:
+        if isinstance(item, IMMUTABLE) or id(item) in self._seen:
             return
         self._seen[id(item)] = item
         known = self.namespace.name
@@ -222,9 +196,9 @@ class Guards:
             self._visit_array(item, name)
         elif isinstance(item, FunctionType):
             self._visit_function(item, name, method_of)
-        elif isinstance(item, _GENERATORS):
-            self._generators.append((item, _random_state(item), name))
-        elif id(item) in _UNREPEATABLE or (isinstance(item, Iterator) and not isinstance(item, io.IOBase)):
+        elif isinstance(item, GENERATORS):
+            self._generators.append((item, random_state(item), name))
+        elif is_unrepeatable(item):
             self._refuse(f"`{name}` gives something new each time; use it outside and pass the result in", name)
         elif isinstance(item, (set, bytearray)):
             self._require(f"{known(item)} == {known(copy.copy(item))}", name)
@@ -238,15 +212,35 @@ class Guards:
             if OPS.get(item.name) is not item:  # a user's primitive
                 self._also(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
         elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
-            if not isinstance(owner := getattr(item, "__self__", None), ModuleType):
+            owner, module = (
+                getattr(item, "__self__", None),
+                sys.modules.get(getattr(item, "__module__", None) or "builtins"),
+            )
+            if module is not None and not in_library(module):
+                self._refuse(f"`{name}` is compiled code, whose effects cannot be seen; use it outside", name)
+            elif not isinstance(owner, ModuleType):
                 self._also(name, owner)
-        else:
-            if isinstance(item, (list, tuple, deque, Mapping)):
-                self._visit_entries(item, name)
-            if type(item) not in (list, tuple, dict):
-                self._also(name, _attributes(item).get("__wrapped__"), method_of=method_of)
-                if not str(type(item).__module__).startswith("autograd_lite."):
-                    self._owners.append((item, set()))
+        elif type(item) in (list, tuple, dict):
+            self._visit_entries(item, name)
+        elif not is_c_descriptor(item):
+            self._visit_object(item, name, method_of)
+
+    def _visit_object(self, item: Any, name: str, method_of: type | None) -> None:
+        wrapped = attributes(item).get("__wrapped__")
+        if isinstance(wrapped, FunctionType) and hasattr(item, "cache_clear"):
+            # Its result is used although it may not run.
+            self._ran[id(wrapped.__code__)] = wrapped.__code__
+        self._also(name, wrapped, method_of=method_of)
+        if isinstance(item, (list, tuple, deque, Mapping)):
+            self._visit_entries(item, name)
+        elif wrapped is not None or is_harmless(item):
+            if in_library(type(item)):
+                return
+        elif not isinstance(item, (type, ModuleType)) and has_hidden_state(item):
+            self._refuse(
+                f"changes to `{name}`, a {type(item).__name__}, cannot be seen; pass its data as an array", name
+            )
+        self._owners.append((item, set()))
 
     def _visit_array(self, array: np.ndarray, name: str) -> None:
         known = self.namespace.name
@@ -257,7 +251,7 @@ class Guards:
         elif array.nbytes > MAX_ARRAY_BYTES:
             self._refuse(f"`{name}` is too large to check on each call; pass it as an argument", name)
         else:
-            self._require(f"{known(_same_array)}({known(array)}, {known(array.copy())})", name)
+            self._require(f"{known(same_array)}({known(array)}, {known(array.copy())})", name)
 
     def _visit_entries(self, container: Any, name: str) -> None:
         known = self.namespace.name
@@ -266,25 +260,32 @@ class Guards:
         elif type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}:
             self._require(f"{known(container)} == {known(container.copy())}", name)
         else:
-            self._require(f"len({known(container)}) == {len(container)}", name)
+            if isinstance(container, Mapping) and set(map(type, container)) <= {int, str}:
+                self._require(f"[*{known(container)}] == {known(list(container))}", name)
+            else:
+                self._require(f"len({known(container)}) == {len(container)}", name)
             for key in list(container) if isinstance(container, Mapping) else range(len(container)):
                 self._pin(f"{known(container)}[{known(key)}]", container[key], name)
                 self._also(name, key)
 
     def _visit_function(self, function: FunctionType, name: str, method_of: type | None) -> None:
-        if _in_library(function.__code__):  # perhaps a wrapper, such as ag.grad returns
-            self._also(name, *(contents for _, _, contents in _closure(function)))
+        if in_library(function.__code__):  # perhaps a wrapper, such as ag.grad returns
+            self._also(name, *(contents for _, _, contents in closure(function)))
             return
-        if vars(function):
-            self._owners.append((function, set()))
         if self._can_watch and id(function.__code__) not in self._ran:
             self._functions[id(function.__code__)].append((function, method_of))
         else:
             self._open(function, method_of)
 
     def _open(self, function: FunctionType, method_of: type | None) -> None:
+        known = self.namespace.name
+        self.conditions += self._if_run.pop(id(function), [])
+        self._opened.add(id(function))
+        self._require(f"{known(function)}.__code__ is {known(function.__code__)}", function.__name__)
+        if method_of is None:
+            self._owners.append((function, set()))
         self._read_names(function.__code__, function.__globals__, method_of)
-        for name, cell, contents in _closure(function):
+        for name, cell, contents in closure(function):
             self._pin(f"{self.namespace.name(cell)}.cell_contents", contents, name)
         self._also(function.__name__, function.__defaults__, function.__kwdefaults__)
 
@@ -306,45 +307,54 @@ class Guards:
                 self._read_names(inner, variables, method_of)
 
     def _follow_attributes(self, owner: Any, done: set[str]) -> None:
-        known = self.namespace.name
-        if isinstance(owner, ModuleType) and _in_library(owner):
-            for name in (self._names.keys() & vars(owner).keys()) - done:
-                done.add(name)
-                if owner in (np.random, random, time) or name in ("random", "urandom"):
-                    self._also(name, vars(owner)[name])
+        if isinstance(owner, (ModuleType, type)) and in_library(owner):
+            self._follow_library(owner, done)
             return
-
-        is_class = isinstance(owner, type)
-        classes = [c for c in (owner if is_class else type(owner)).__mro__ if not _in_library(c)]
-        own = {} if is_class else _attributes(owner)
-        wanted = set(self._names)
-        if not isinstance(owner, ModuleType) and not self._looks_up_by_string.isdisjoint([None, *classes]):
-            wanted.update(own)
-            if "" not in done and own:
+        known, is_class = self.namespace.name, isinstance(owner, type)
+        classes = [c for c in (owner if is_class else type(owner)).__mro__ if not in_library(c)]
+        own, wanted = {} if is_class else attributes(owner), set(self._names)
+        if not isinstance(owner, (ModuleType, type)) and hasattr(owner, "__dict__"):
+            if "" not in done:  # an attribute that was missing may appear, or hide a method
                 self._require(f"len({known(own)}) == {len(own)}", "")
-            done.add("")
-        if not is_class:
-            wanted -= _NOT_CALLED_BY_USE
-        for cls in classes if "__" not in done else ():  # operators, calls and indexing use these without naming them
-            special = {name for name in vars(cls) if name.startswith("__")} - (
-                set() if is_class else _NOT_CALLED_BY_USE
+            # A library's own code is not read, so it may use any attribute.
+            from_library = not classes and type(owner) not in (SimpleNamespace, FunctionType)
+            if from_library or not self._looks_up_by_string.isdisjoint([None, *classes]):
+                wanted.update(own)
+        if "" not in done:  # operators, calls and indexing use these without naming them
+            wanted.update(
+                name for cls in classes for name in vars(cls) if name.startswith("__") and callable(vars(cls)[name])
             )
-            self._also("", *(vars(cls)[name] for name in special if callable(vars(cls)[name])), method_of=cls)
-        done.add("__")
+        done.add("")
 
-        for name in wanted - done:
+        for name in (wanted if is_class else wanted - _NOT_CALLED_BY_USE) - done:
             if name in own:
                 self._pin(f"{known(own)}[{name!r}]", own[name], name)
                 done.add(name)
                 continue
             for cls in (cls for cls in classes if name in vars(cls)):  # super() may reach any of them
                 done.add(name)
-                if type(member := vars(cls)[name]) is not MemberDescriptorType:
-                    if hasattr(owner, "__dict__") and not is_class and not isinstance(member, property):
-                        self._require(f"len({known(own)}) == {len(own)}", name)  # an attribute could hide it
-                    self._pin(f"{known(self._class_dict(cls))}[{name!r}]", member, name, method_of=cls)
-                elif not is_class and hasattr(owner, name):
-                    self._pin(f"{known(owner)}.{name}", getattr(owner, name), name)
+                self._follow_member(None if is_class else owner, cls, name)
+
+    def _follow_member(self, instance: Any, cls: type, name: str) -> None:
+        known, member = self.namespace.name, vars(cls)[name]
+        place = f"{known(self._class_dict(cls))}[{name!r}]"
+        if type(member) is MemberDescriptorType:
+            if instance is not None and hasattr(instance, name):
+                self._pin(f"{known(instance)}.{name}", getattr(instance, name), name)
+        elif isinstance(member, FunctionType) and id(member) not in self._opened and not in_library(member.__code__):
+            self._if_run[id(member)].append(Condition(f"{place} is {known(member)}", name))
+            self._also(name, member, method_of=cls)
+        else:
+            self._pin(place, member, name, method_of=cls)
+
+    def _follow_library(self, owner: Any, done: set[str]) -> None:
+        """Only to find its clocks and random numbers."""
+        for name in (self._names.keys() & vars(owner).keys()) - done:
+            done.add(name)
+            if name in ("now", "utcnow", "today"):
+                self._refuse(f"`{name}` gives something new each time; use it outside and pass the result in", name)
+            elif owner in (np.random, random, time) or name in ("random", "urandom", "datetime", "date"):
+                self._also(name, vars(owner)[name])
 
     def _class_dict(self, cls: type) -> Mapping[str, Any]:
         found: Mapping[str, Any] = self._seen.setdefault(-id(cls), vars(cls))

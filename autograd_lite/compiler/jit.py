@@ -18,7 +18,7 @@ from ..engine.value import Value
 from ..ops.op import Box
 from .guards import Guards
 from .replay import MISS, Replay
-from .traced import is_real
+from .traced import is_real, replace_escaped
 from .tracing import Trace
 
 MAX_RECORDINGS = 32
@@ -69,6 +69,7 @@ class Compiled:
             if result is not MISS:
                 if replay is not replays[0]:
                     self._replays = [replay, *(other for other in replays if other is not replay)]
+                self._changed_outside = False
                 return result
         return self._miss(args, kwargs, tried=replays)
 
@@ -79,9 +80,10 @@ class Compiled:
         if len(tried) >= MAX_RECORDINGS:
             self._misses += 1
             if self._misses == 1:
+                broken = tried[0].guards.first_broken()
+                what = f"`{broken.name}`" if broken and broken.name else "a shape, an integer or a branch"
                 self._warn(
-                    f"it has met more than {MAX_RECORDINGS} combinations of shapes, integers, branches and outside "
-                    "values, and only those stay compiled; pass what changes as an array or a float"
+                    f"{what} keeps changing, and it has {MAX_RECORDINGS} recordings; pass that as an array or a float"
                 )
             if self._misses % CALLS_BETWEEN_EVICTIONS:
                 return self.__wrapped__(*args, **kwargs)
@@ -97,8 +99,13 @@ class Compiled:
         function = self.__wrapped__
         guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
         trace = Trace()
-        with guards.watching():
-            result = trace.run(function, args, kwargs)
+        try:
+            with guards.watching():
+                result = trace.run(function, args, kwargs)
+            leaked = trace.has_leaked(result)
+        finally:
+            if trace.alive:
+                replace_escaped()
 
         where = guards.line_of("")
         obstacle = guards.obstacle or trace.obstacle or guards.drew_random_numbers()
@@ -108,7 +115,7 @@ class Compiled:
             broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
             changed_before, self._changed_outside = (
                 self._changed_outside,
-                broken is not None or trace.has_leaked(result),
+                leaked or broken is not None,
             )
             if self._changed_outside and not changed_before:
                 return result  # it may only have been setting something up on its first call

@@ -14,12 +14,14 @@ import numpy as np
 from ..engine.graph import RELEASED, Node
 from ..engine.modes import is_grad_enabled
 from ..engine.value import Value, constant, from_node
+from ..ops.op import Op
 from .executable import Executable
-from .guards import Guards, same_value
+from .guards import Guards
+from .outside import same_value
 from .program import Variable
 from .schedule import schedule
 from .simplify import simplify
-from .tracing import Spent, State, Trace, Tracked, Untracked, hooks_of
+from .tracing import GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 
 MISS = object()
 """What a replay returns, having changed nothing, if the recording does not fit this call."""
@@ -27,11 +29,12 @@ MISS = object()
 _CONDITIONS_IN_A_LINE = 200
 
 
-def _spent(data: Any, label: str | None) -> Value:
-    value = from_node(Node(RELEASED, (), None, data), 0)
+def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, label: str | None) -> Value:
+    node = Node(op, args, None, data)
+    node.grad = grad
     if label is not None:
-        value.label = label
-    return value
+        node.annotate().label = label
+    return from_node(node, 0)
 
 
 class Replay:
@@ -42,7 +45,10 @@ class Replay:
         self._conditions: list[str] = []
         self._inputs: dict[Variable, str] = {}
         self._value_names: dict[int, str] = {}
+        self._made: dict[int, str] = {}
         self._before: list[str] = []
+        self._after: list[str] = []
+        self.guards = guards
 
         self._require("not no_grad" if is_grad_enabled() else "no_grad")
         self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments))
@@ -159,24 +165,38 @@ class Replay:
         )
 
     def _result(self, leaf: Any) -> str:
+        """The expression for one result. What was one object in the plain call is one here too."""
         known = self._known
         if type(leaf) is Variable:
             return self._output(leaf)
         if type(leaf) is State:
             return self._name(leaf)
-        if type(leaf) is Untracked:
-            return f"{known(constant)}({self._output(leaf.data)})"
-        if type(leaf) is Spent:
-            return f"{known(_spent)}({self._output(leaf.data)}, {leaf.label!r})"
-        if type(leaf) is Tracked:
-            args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
-            return f"{known(from_node)}({known(Node)}({known(leaf.op)}, ({args}), None, {self._output(leaf.data)}), 0)"
-        return known(leaf)
+        if type(leaf) is GradOf:
+            return f"{self._name(leaf.state)}.grad"
+        if type(leaf) not in (Plain, Untracked, Spent, Tracked):
+            return known(leaf)
+        if id(leaf) not in self._made:
+            made = self._output(leaf.data)
+            if type(leaf) is Untracked:
+                made = f"{known(constant)}({made})"
+            elif type(leaf) is Spent:
+                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {leaf.label!r})"
+            elif type(leaf) is Tracked:
+                args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
+                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {leaf.label!r})"
+            self._made[id(leaf)] = f"v{len(self._made)}"
+            self._after.append(f"{self._made[id(leaf)]} = {made}")
+        return self._made[id(leaf)]
+
+    def _gradient(self, grad: Variable | None) -> str:
+        if grad is None or grad.constant is None or grad.shape:
+            return "None" if grad is None else self._output(grad)
+        return self._known(grad.kind(grad.constant))  # a loss's own gradient is always 1
 
     def _source_of(self, arg: Any) -> str:
         """What the node of a tracked result points to."""
         if type(arg) is not State:
-            return self._result(arg)
+            return self._result(arg) + "._node" * (type(arg) in (Spent, Tracked))
         value, node = self._name(arg), f"n{len(self._before)}"
         self._before.append(f"{node} = {value}._node or {value}._new_version()")
         data = f"{node}.data"
@@ -212,5 +232,5 @@ class Replay:
             elif index is not None and output.kind is np.ndarray:
                 read = f"{known(np.array)}({read})"
             lines.append(f"r{number} = {read}")
-        lines += [f"{spare}.append(workspace)", *commits, f"return {result}"]
+        lines += [f"{spare}.append(workspace)", *commits, *self._after, f"return {result}"]
         return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join(lines)

@@ -135,6 +135,8 @@ class _Rewriter:
             dtypes = [BOOL] * len(args)
         else:
             given = [arg.kind if arg.kind in (int, float) else arg.dtype for arg in step.args]
+            if any(arg.dtype == np.uint64 for arg in args) and any(_may_be_negative(arg) for arg in step.args):
+                return None  # no machine type holds both
             dtypes = list(op.forward.resolve_dtypes((*given, None))[:-1])
             if any(
                 arg.kind is int and dtype.kind in "iu" and dtype.itemsize < 8 for arg, dtype in zip(step.args, dtypes)
@@ -186,6 +188,10 @@ class _Rewriter:
         terms = self.make(arithmetic.multiply, [a, b], np.broadcast_shapes(a.shape, b.shape), step.dtype)
         fold = Variable(step.shape, step.dtype, reductions.total, params={"axis": (terms.ndim - 2,)})
         return self._fold(fold, [terms])
+
+
+def _may_be_negative(x: Variable) -> bool:
+    return x.dtype.kind == "i" and (x.constant is None or bool((x.constant < 0).any()))
 
 
 def _call(op: Op, kinds: tuple[type, ...], params: Params, *arrays: np.ndarray) -> Any:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -201,8 +204,10 @@ class Traced(ArrayLike):
         if any(isinstance(each, Box) and each._level >= 0 for each in inputs):
             return NotImplemented
         (out, *more) = kwargs.get("out", (None,))
-        if type(out) is Traced and not more and method == "__call__" and len(kwargs) == 1:
-            out._overwrite(ufunc(*inputs))
+        if type(out) is Traced and not more and method == "__call__" and kwargs.keys() <= {"out", "where"}:
+            with np.errstate(all="ignore" if "where" in kwargs else None):
+                result = ufunc(*inputs)
+            out._overwrite(np.where(kwargs["where"], result, out) if "where" in kwargs else result)
             return out
         if (method == "__call__" and kwargs) or (not (ufunc in UFUNCS or scipy_ufunc(ufunc)) and method == "__call__"):
             return _numpy_call(f"np.{ufunc.__name__}", ufunc, inputs, kwargs)
@@ -217,6 +222,9 @@ class Traced(ArrayLike):
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params) -> Any:
         if any(issubclass(kind, Box) and kind is not Traced for kind in types):
             return NotImplemented
+        if type(out := kwargs.get("out")) is Traced:
+            out._overwrite(function(*args, **{key: given for key, given in kwargs.items() if key != "out"}))
+            return out
         lowering = FUNCTIONS.get(function)
         if active_recorder() is not None and lowering is not None:
             if lowering.writes:
@@ -254,8 +262,8 @@ class Traced(ArrayLike):
         recorder = active_recorder()
         if recorder is not None and (type(self._data) is np.ndarray or self.variable.constant is None):
             recorder.give_up(
-                "it turns an array into Python numbers or text, as .item(), float(), np.asarray() and print() do; "
-                "return the array, and do that outside"
+                "it needs an array's plain numbers, as .item(), float(), np.asarray(), print() and indexing an "
+                "array that is not an argument all do; do that outside, or pass the indexed array in"
             )
         return self._data
 
@@ -267,7 +275,7 @@ class Traced(ArrayLike):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._data, name):
             raise AttributeError(f"{type(self._data).__name__!r} object has no attribute {name!r}")
-        return getattr(self._data if name in ("itemsize", "nbytes") else self._leave(), name)
+        return getattr(self._leave(), name)
 
     def __hash__(self) -> int:
         return hash(self._leave())
@@ -327,3 +335,16 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
 def is_real(x: Any) -> bool:
     """Whether `x` is an array or a NumPy scalar that compiled code can hold."""
     return (type(x) is np.ndarray or issubclass(type(x), np.generic)) and x.dtype.kind in "fiub" and x.dtype.isnative
+
+
+def replace_escaped() -> None:
+    """Put the real arrays in the place of stand-ins that a recorded call stored in lists, dicts and attributes."""
+    escaped = [item for item in gc.get_objects() if type(item) is Traced]
+    for holder in gc.get_referrers(*escaped):
+        entries = holder if isinstance(holder, (list, deque, dict)) else getattr(holder, "__dict__", None)
+        if type(holder) is CellType:
+            holder.cell_contents = concrete(holder.cell_contents)
+        elif holder is not escaped and type(holder) is not Traced and isinstance(entries, (list, deque, dict)):
+            for key, item in list(entries.items() if isinstance(entries, dict) else enumerate(entries)):
+                if type(item) is Traced:
+                    entries[key] = item._data

@@ -43,7 +43,16 @@ class Spent(NamedTuple):
     """A result whose backward pass has run inside the call."""
 
     data: Variable
+    grad: Outcome
     label: str | None
+
+
+class GradOf(NamedTuple):
+    state: State
+
+
+class Plain(NamedTuple):
+    data: Variable
 
 
 class Untracked(NamedTuple):
@@ -55,7 +64,8 @@ class Tracked(NamedTuple):
 
     data: Variable
     op: Op
-    args: list[Any]  # States, Variables and constants
+    args: list[Any]  # States, other results, Variables and constants
+    label: str | None
 
 
 class Trace(Recorder):
@@ -134,7 +144,9 @@ class Trace(Recorder):
 
     def _note_outcome(self, result: Any) -> None:
         leaves, self.result_structure = take_apart(result)
-        self.results = [self._describe(leaf) for leaf in leaves]
+        for leaf in leaves:
+            if isinstance(leaf, Value):
+                self.touches(leaf)
         for home, state in self.states.items():
             value = state.value
             if value._home is not home or home.op is not state.op or hooks_of(home) is not state.hooks:
@@ -151,33 +163,40 @@ class Trace(Recorder):
                 self.program.updates[variable] = final
                 if not traced._data.flags.c_contiguous:
                     self.objection = "it writes into an argument that is not contiguous; pass a copy"
-        for description in self.results:
-            sources = description.args if type(description) is Tracked else ()
-            if any(type(s) is State and (s.new_data or s.data in self.program.updates) for s in sources):
-                self.objection = "it changes a Value that its tracked result depends on; .detach() that"
 
-    def _describe(self, leaf: Any) -> Any:
+        # Older Values come first, since the graph of a later one may lead to them.
+        described: dict[int, Any] = {}
+        for leaf in sorted(leaves, key=lambda leaf: leaf._homed().order if isinstance(leaf, Value) else 0):
+            if id(leaf) not in described:
+                described[id(leaf)] = self._describe(leaf, described)
+                if isinstance(leaf, Value):
+                    described[id(leaf._home)] = described[id(leaf)]
+        self.results = [described[id(leaf)] for leaf in leaves]
+
+    def _describe(self, leaf: Any, earlier: dict[int, Any]) -> Any:
         if isinstance(leaf, Value):
-            self.touches(leaf)
-            return self.states.get(leaf._homed()) or self._describe_value(leaf)
+            return self.states.get(leaf._homed()) or self._describe_value(leaf, earlier)
         if type(leaf) is Traced or is_real(leaf):
-            return self.variable_of(leaf)
+            owners = (state for home, state in self.states.items() if home.grad is leaf and state.grad_written)
+            return GradOf(owner) if leaf.shape and (owner := next(owners, None)) else Plain(self.variable_of(leaf))
         if not isinstance(leaf, (int, float, str, bytes, np.dtype)):
             self.objection = f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
         return leaf
 
-    def _describe_value(self, value: Value) -> Any:
+    def _describe_value(self, value: Value, earlier: dict[int, Any]) -> Any:
         data, home = self.variable_of(value._data), value._homed()
         if home.op is CONSTANT:
             return Untracked(data)
         if home.op is LEAF:
             self.objection = "it returns a leaf that it made; return the leaf's .data and .grad"
             return None
-        if home.op is RELEASED or home.grad is not None:
-            return Spent(data, value.label)
+        gradient = home.gradient()
+        spent = Spent(data, None if gradient is None else self.variable_of(gradient), value.label)
+        if home.op is RELEASED or gradient is not None:
+            return spent
 
         def is_source(node: Node) -> bool:
-            return not node.args or (node.op is VERSION and node.args[0] in self.states)
+            return not node.args or id(node) in earlier or (node.op is VERSION and node.args[0] in self.states)
 
         output: Any = value._node or value._new_version()
         op, inputs = condense("jit", output, is_source)
@@ -185,11 +204,15 @@ class Trace(Recorder):
         for each in inputs:
             if type(each) is not Node:
                 args.append(self.variable_of(each) if isinstance(each, (Traced, np.ndarray)) else each)
+            elif id(each) in earlier:
+                args.append(earlier[id(each)])
             elif each.args:
-                args.append(self.states[each.args[0]])
+                args.append(state := self.states[each.args[0]])
+                if state.new_data or state.data in self.program.updates:
+                    return spent  # the numbers that it was computed from are gone
             else:  # a leaf that was made inside, whose gradient nobody can read
                 args.append(None)
-        return Tracked(data, op, args)
+        return Tracked(data, op, args, value.label)
 
     def _settle_values(self, values: Iterable[Value]) -> None:
         """Put the real arrays back into the Values and their graphs."""

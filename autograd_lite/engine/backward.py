@@ -10,11 +10,11 @@ from numpy import ndarray
 
 from ..ops.arithmetic import astype
 from ..ops.functions import as_operand
-from ..ops.op import PLAIN, Array, Sparse, dtype_of, shape_of
+from ..ops.op import PLAIN, Array, Sparse, dtype_of, is_differentiated, shape_of
 from ..ops.reductions import sum_to
 from . import debugging
 from .graph import ON_FLOATS, RELEASED, VERSION, Node
-from .masked import Masked, has_nan, is_differentiated, mask, mask_zeros, unmask
+from .masked import Masked, has_nan, mask, mask_zeros, unmask
 from .modes import current_mode
 from .storage import as_data, private_copy
 
@@ -52,10 +52,11 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
 def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> list[Array]:
     """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves."""
     sparse: dict[Node, list[Sparse]] = {}
+    owned: set[Node] = set()  # whose cotangent is an array that this pass made, and may add to
     at_leaves = []
     for node in nodes:
         if sparse and node in sparse:
-            _add_sparse(found, node, sparse.pop(node))
+            _add_sparse(found, owned, node, sparse.pop(node))
         g = found.get(node)
         if g is None:
             continue
@@ -77,11 +78,21 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
         if op is VERSION:
             del found[node]
             found[args[0]] = found[args[0]] + g if args[0] in found else g
+            owned.discard(args[0])
             continue
-        if not keep_all:
+        if not keep_all or (node.notes is not None and node.notes.superseded):
             del found[node]
 
-        for parent, share in zip(args, _shares(node, g)):
+        shares: Sequence[Array]
+        if op.rule_in_place is not None and node in owned and node not in found and type(args[0]) is Node:
+            shares = op.rule_in_place(g, **node.params or {})
+            shares = shares[: 1 + (type(args[1]) is Node)]
+        else:
+            shares = _shares(node, g)
+        if op.rule_in_place is not None and type(shares[0]) is ndarray and args[0] not in found:
+            owned.add(args[0])
+
+        for parent, share in zip(args, shares):
             if share is None:
                 continue
             primal = parent.data
@@ -94,7 +105,13 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
             if masking:
                 share = mask(share)
                 debugging.check_backward(node, g, share)
-            found[parent] = found[parent] + share if parent in found else share
+            if parent not in found:
+                found[parent] = share
+            elif parent in owned and type(share) is ndarray:
+                found[parent] += share
+            else:
+                found[parent] = found[parent] + share
+                (owned.add if type(found[parent]) is ndarray else owned.discard)(parent)
     return at_leaves
 
 
@@ -155,11 +172,13 @@ def fit(g: Array, primal: Array, source: str) -> Array:
     return g if shape else as_data(g)
 
 
-def _add_sparse(found: Cotangents, node: Node, parts: list[Sparse]) -> None:
+def _add_sparse(found: Cotangents, owned: set[Node], node: Node, parts: list[Sparse]) -> None:
     for total in dict.fromkeys(each.total for each in parts):
-        share = total([each.part for each in parts if each.total is total], shape_of(node.data))
+        onto = found.pop(node) if node in owned else None
+        share = total([each.part for each in parts if each.total is total], shape_of(node.data), onto)
         share = fit(share, node.data, "index")
         found[node] = found[node] + share if node in found else share
+        (owned.add if type(found[node]) is ndarray else owned.discard)(node)
 
 
 def _run_hooks(node: Node, g: Array) -> Array:

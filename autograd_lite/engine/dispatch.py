@@ -6,44 +6,19 @@ Every kind of box inherits it, so each only has to say how it applies an op.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ops import indexing
-from ..ops.arithmetic import cast, stop_gradient
-from ..ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
-from ..ops.logspace import log_of_summed_exps
-from ..ops.op import OPS, UFUNCS, Array, Box, Op, Params, innermost
-from ..ops.sorting import running_maximum
-from ..ops.special import scipy_ufunc
+from ..ops.arithmetic import stop_gradient
+from ..ops.functions import FUNCTIONS, as_operand, numpy_name
+from ..ops.op import OPS, UFUNCS, Array, Box, Op, Params, dtype_of, innermost
+from ..ops.ufuncs import general_ufunc, unsupported
 
 Method = Callable[..., Any]
-
-_FOLDS: dict[tuple[np.ufunc, str], Method] = {
-    (np.add, "reduce"): np.sum,
-    (np.multiply, "reduce"): np.prod,
-    (np.maximum, "reduce"): np.max,
-    (np.minimum, "reduce"): np.min,
-    (np.logical_or, "reduce"): np.any,
-    (np.logical_and, "reduce"): np.all,
-    (np.fmax, "reduce"): np.nanmax,
-    (np.fmin, "reduce"): np.nanmin,
-    (np.hypot, "reduce"): lambda x, **keywords: FUNCTIONS[np.linalg.vector_norm]((x,), keywords),
-    (np.logaddexp, "reduce"): log_of_summed_exps,
-    (np.maximum, "accumulate"): running_maximum,
-    (np.minimum, "accumulate"): lambda x, axis: -running_maximum(-x, axis),
-    (np.add, "accumulate"): np.cumsum,
-    (np.multiply, "accumulate"): np.cumprod,
-}
-
-
-def _unsupported(name: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{name} does not work on Values. Write it with functions that do, declare it with ag.primitive, "
-        "or pass v.data if no gradient should flow through it."
-    )
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Method:
@@ -54,7 +29,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Method:
         if kind is float or kind is int or (kind is type(self) and other._level == self._level):
             if type(op) is Op:
                 return self._apply(op, (other, self) if reflected else (self, other), {})
-        elif other is None or kind is str:
+        elif other is None or kind is str or getattr(other, "__array_ufunc__", True) is None:
             return NotImplemented
         other = as_operand(other)
         return op(other, self) if reflected else op(self, other)
@@ -88,39 +63,16 @@ class ArrayLike(Box):
     def __array_function__(self, function: Method, types: Any, args: Sequence[Any], kwargs: Params) -> Any:
         lowering = FUNCTIONS.get(function)
         if lowering is None:
-            raise _unsupported(numpy_name(function))
+            raise unsupported(numpy_name(function))
         return lowering(args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        op = UFUNCS.get(ufunc) or scipy_ufunc(ufunc)
-        if op is not None and method == "__call__" and not kwargs:
-            if len(inputs) == 1 and type(op) is Op:
-                return self._apply(op, inputs, {})
-            return op(*map(as_operand, inputs))
-        name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-        if method == "at" and op is not None and isinstance(inputs[0], ArrayLike) and ufunc in (np.add, np.subtract):
-            inputs[0][...] = op(inputs[0], indexing.summed_at(inputs[0], inputs[1], as_operand(inputs[2])))
-            return None
-        if "out" in kwargs or method == "at":
-            raise UnsupportedError(
-                f"{name} cannot write a Value into an existing array, as `array += v` and `out=` ask: the "
-                "gradient would be lost. Write `a = a + v`, or start from ag.zeros(shape)."
-            )
-        if (ufunc, method) in _FOLDS:
-            return _FOLDS[ufunc, method](*inputs, **{"axis": 0, **kwargs})
-        if op is None or method not in ("__call__", "outer"):
-            raise _unsupported(name)
-        operands = [as_operand(each) for each in inputs]
-        if (dtype := kwargs.pop("dtype", None)) is not None:
-            operands = [cast(each, dtype, copy=False) for each in operands]
-        if ufunc is np.vecdot and "axis" in kwargs:
-            axis = kwargs.pop("axis")
-            operands = [np.moveaxis(each, axis, -1) for each in operands]
-        if kwargs:
-            raise UnsupportedError(f"{name} on a Value does not support {', '.join(kwargs)}. It takes only dtype.")
-        if method == "outer":
-            operands[0] = np.reshape(operands[0], np.shape(operands[0]) + (1,) * np.ndim(operands[1]))
-        return op(*operands)
+        op = UFUNCS.get(ufunc)
+        if op is None or method != "__call__" or kwargs:
+            return general_ufunc(ufunc, method, inputs, kwargs)
+        if len(inputs) == 1 and type(op) is Op:
+            return self._apply(op, inputs, {})
+        return op(*map(as_operand, inputs))
 
     # fmt: off
     __add__,      __radd__      = _operator(np.add),          _operator(np.add, True)
@@ -155,6 +107,7 @@ class ArrayLike(Box):
     ravel,   squeeze,  repeat  = _method(np.ravel),   _method(np.squeeze),  _method(np.repeat)
     take,    diagonal, trace   = _method(np.take),    _method(np.diagonal), _method(np.trace)
     copy,    swapaxes, astype  = _method(np.copy),    _method(np.swapaxes), _method(np.astype)
+    argpartition               = _method(np.argpartition)
     conj,    searchsorted      = _method(np.real),    _method(np.searchsorted)
     # fmt: on
 
@@ -209,6 +162,24 @@ class ArrayLike(Box):
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all elements."""
+        return self.size * self.itemsize
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        # np.mean, var and std of a list cast their result to its own dtype if it has one, which would cut the graph.
+        if not self.shape and sys._getframe(1).f_globals.get("__name__") == "numpy._core._methods":
+            raise AttributeError("dtype")
+        return dtype_of(self._data)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -43,6 +43,8 @@ class Notes:
     line: str | None = None
     hooks: tuple[Callable[[Array], Array], ...] = ()
     has_mask: bool = False  # one of its constants is boolean, so it may leave elements out
+    hollow: bool = False  # see assignment.py
+    superseded: bool = False  # it is hollow, and no Value shows its gradient any more
     differentiated: bool = False
 
 

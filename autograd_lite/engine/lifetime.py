@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from weakref import ref
 
-from .graph import Node
+from .graph import ON_FLOATS, Node
 
 if TYPE_CHECKING:
     from .value import Value
 
+
+_NEAR = 32  # nodes from the output, among which the terms of a loss are looked for
 
 # For each live output that has been differentiated: the leaves that its pass reached, and those of
 # them that an optimizer has stepped since.
@@ -21,9 +23,18 @@ def _forget(output: ref[Node]) -> None:
     _passes.pop(output, None)
 
 
-def remember_pass(output: Node, leaves: list[Node]) -> None:
+def _reads_an_array(node: Node) -> bool:
+    return any(type(arg) is Node and getattr(arg.data, "shape", None) for arg in node.args)
+
+
+def remember_pass(output: Node, nodes: list[Node], leaves: list[Node]) -> None:
     if output.args:
         _passes[ref(output, _forget)] = leaves, set()
+    if output.params is not ON_FLOATS and _reads_an_array(output):
+        return
+    for node in nodes[1:_NEAR]:  # in `(loss + penalty).backward()`, it is these that the user keeps
+        if node.params is not ON_FLOATS and not getattr(node.data, "shape", None) and _reads_an_array(node):
+            _passes[ref(node, _forget)] = leaves, set()
 
 
 def release_earlier_graphs(parameters: Iterable[Value]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..ops.arithmetic import astype, multiply, where
-from ..ops.op import BOOL, FLOAT32, PLAIN, Array, Box, Op, Params, dtype_of, innermost, shape_of
+from ..ops.op import BOOL, FLOAT32, Array, Op, Params, dtype_of, innermost, is_differentiated, shape_of
 from ..ops.reductions import sum_to
 from ..ops.shapes import broadcast_to, ndim_of
 from .dispatch import ArrayLike
@@ -66,15 +66,6 @@ def mask(x: Array) -> Masked:
 def mask_zeros(seed: Array) -> Masked:
     """A seed whose zeros count as left out, unless they are only where a variable happens to be."""
     return mask(seed) if type(seed) is Masked or is_differentiated(seed) else Masked(seed, np.not_equal(seed, 0))
-
-
-def is_differentiated(x: Array) -> bool:
-    """Whether some enclosing derivative depends on `x`."""
-    while type(x) not in PLAIN and isinstance(x, Box):
-        if getattr(x, "requires_grad", False):
-            return True
-        x = x._data if x._level >= 0 else None
-    return False
 
 
 def has_nan(arrays: Sequence[Array]) -> bool:

@@ -14,6 +14,7 @@ from ..ops.op import FLOAT32, FLOAT64, Array, Box, dtype_of
 
 _ALWAYS_COPY_BYTES = 1 << 14
 _snapshots: WeakValueDictionary[tuple[Any, ...], ndarray] = WeakValueDictionary()
+_originals: WeakValueDictionary[int, ndarray] = WeakValueDictionary()
 
 
 def as_data(x: Array) -> Array:
@@ -59,6 +60,21 @@ def snapshot(x: Array) -> Array:
     if saved is None or not same_bits(saved, x):
         saved = _snapshots[key] = x.copy(order="K")
     return saved
+
+
+def lend(x: Array) -> Array:
+    """A copy for the user to write to."""
+    loan = x.copy()
+    if x.nbytes > _ALWAYS_COPY_BYTES and type(x) is ndarray:
+        _originals[id(loan)] = x
+    return loan
+
+
+def taken_back(loan: ndarray) -> ndarray:
+    """A loan that has ended. If it was only looked at, graphs go on sharing the original."""
+    original = _originals.pop(id(loan), None) if loan.nbytes > _ALWAYS_COPY_BYTES else None
+    alike = original is not None and original.shape == loan.shape and original.dtype == loan.dtype
+    return original if original is not None and alike and same_bits(original, loan) else loan
 
 
 def owner_of(x: ndarray) -> Any:

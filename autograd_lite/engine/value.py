@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from sys import getrefcount
@@ -10,19 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..ops import indexing
 from ..ops.arithmetic import stop_gradient
 from ..ops.functions import as_operand
-from ..ops.op import FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, innermost, shape_of
+from ..ops.op import FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
-from . import debugging
+from . import assignment, debugging
 from .backward import cotangents
 from .dispatch import ArrayLike
 from .graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Notes, Unreached, ancestry
 from .lifetime import remember_pass
 from .modes import DEFAULT, current_mode
 from .shortcuts import add_scalar_shortcuts
-from .storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
+from .storage import ONE_HOLDER, as_data, float_dtype, lend, private_copy, snapshot, taken_back
 
 _allocate = object.__new__
 _ONE = np.float32(1)
@@ -102,6 +102,8 @@ class Value(ArrayLike):
                     continue
                 # The result of a linear op may be a view, so it must not see later writes either.
                 arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
+            elif level and isinstance(arg, Value) and not arg.requires_grad:
+                arg = arg._snapshot()
             if kind is not float and kind is not int:
                 constants, nested = True, nested or type(arg) not in PLAIN
             edges.append(arg)
@@ -127,8 +129,8 @@ class Value(ArrayLike):
             value = constant(result)
         if mode is not DEFAULT:
             if tracked and (mode.scopes or mode.debug):
-                node.annotate().scopes = mode.scopes
-                node.annotate().line = debugging.users_line() if mode.debug else None
+                notes = value._homed().annotate()
+                notes.scopes, notes.line = mode.scopes, debugging.users_line() if mode.debug else None
             if mode.debug:
                 debugging.check_forward(op, inputs, result)
             if mode.watcher is not None:
@@ -141,6 +143,7 @@ class Value(ArrayLike):
             if type(self._data) is not ndarray or getrefcount(self._data) > ONE_HOLDER:
                 return snapshot(self._data)
             self._lent = False  # whoever had the array has let go of it
+            self._data = taken_back(self._data)
         return self._data
 
     def _new_version(self) -> Node | None:
@@ -163,7 +166,7 @@ class Value(ArrayLike):
     def _become(self, other: Box) -> None:
         self._lent = False
         if isinstance(other, Value):
-            self._data, self._level, self._node, self._home = (other._data, other._level, other._node, other._home)
+            self._data, self._level, self._node, self._home = other._data, other._level, other._node, other._home
         else:  # an untracked wrapper, just outside the box of a transform
             self._data, self._level, self._node, self._home = other, other._level + 0.5, None, None
 
@@ -213,7 +216,7 @@ class Value(ArrayLike):
         if home.args:
             home.annotate().differentiated = True
         if retain_graph:
-            remember_pass(home, leaves)
+            remember_pass(home, nodes, leaves)
         else:
             for node in nodes:
                 node.release()
@@ -245,7 +248,7 @@ class Value(ArrayLike):
         if type(data) is not ndarray and isinstance(data, Box) and data._level >= 0:
             return snapshot(stop_gradient(data))
         if data.shape:
-            self._data = data = data.copy()
+            self._data = data = lend(data)
             if type(self) is Value and hasattr(self, "_view") and type(data) is ndarray:
                 data.flags.writeable = False  # a write would not reach the Value that this is a slice of
             self._lent, self._node = True, None
@@ -342,25 +345,11 @@ class Value(ArrayLike):
             raise TypeError(f"A label must be a string, not {type(label).__name__}. For an array, write Value([a, b]).")
         self._homed().annotate().label = label
 
+    def __getitem__(self, key: Any) -> Any:
+        return assignment.read(self, key)
+
     def __setitem__(self, key: Any, part: Any) -> None:
-        self._check_not_view()
-        lowest = current_mode().lowest_tracked_level
-        part = as_operand(part)
-        if isinstance(part, Value):
-            part = snapshot(part if part._level >= lowest else part.detach())
-        recorded = self.requires_grad and self._level >= lowest
-        if not recorded and self.shape and innermost(part) is part and innermost(self._data) is self._data:
-            self.data[key] = part
-        elif self._home is not None and self._home.op is LEAF:
-            raise RuntimeError(
-                "Assigning into a leaf would lose its gradient. Assign into v.copy(), start from ag.zeros, "
-                "or change the numbers alone with v.data[i] = x."
-            )
-        else:
-            label = self.label
-            self._become(indexing.setitem(self, key, part))
-            if label is not None:
-                self.label = label
+        assignment.assign(self, key, part)
 
     def _numbers(self) -> Array:
         data = self._touched()._data
@@ -387,6 +376,9 @@ class Value(ArrayLike):
             fields.append(f"label={self.label!r}")
         name = type(self).__name__
         return f"{name}({', '.join(fields)})".replace("\n", "\n" + " " * len(f"{name}(data="))
+
+    def __copy__(self) -> Value:
+        return copy.deepcopy(self) if self.is_leaf else +self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With the oldest nodes listed first, pickle and deepcopy never have to recurse through the graph.
@@ -430,7 +422,7 @@ def compute_quietly(op: Op, inputs: list[Array], params: Params) -> Array:
 
 
 def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array], linear: bool) -> Notes | None:
-    """Copy the constants, but for those that no rule will read. Returns what else is worth keeping about the constants."""
+    """Copy the constants, but for those that no rule will read. Returns what else is worth keeping about them."""
     labels: tuple[tuple[int, str], ...] = ()
     has_mask = False
     for position, edge in enumerate(edges):

@@ -170,13 +170,19 @@ def _real(val: Array) -> Array:
     return val
 
 
+@implements(np.angle)
+def _angle(z: Array, deg: bool = False) -> Array:
+    return np.arctan2(0, stop_gradient(z)) * (180 / math.pi if deg else 1)
+
+
 @implements(np.imag)
 def _imag(val: Array) -> Array:
     return np.zeros_like(val)
 
 
 @implements(np.nan_to_num)
-def _nan_to_num(x: Array, *, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
+def _nan_to_num(x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
+    require("np.nan_to_num", "copy", copy, True)
     largest = float(np.finfo(np.result_type(dtype_of(x), 1.0)).max)
     result = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
     return where(x == -np.inf, -largest if neginf is None else neginf, result)

@@ -58,12 +58,13 @@ def _balanced(x: Array) -> tuple[Array, Array]:
 
 
 def _prod(x: Array, axis: Shape, keepdims: bool) -> Array:
-    with np.errstate(all="ignore"):
-        result = _plain_prod(x, axis, keepdims=keepdims)
-    if result.dtype.kind != "f" or not axis or is_ordinary(result):
-        return result
-    factors, exponents = _balanced(merge_axes(x, axis))  # it may only have overflowed on the way
-    return np.ldexp(factors.prod(-1), exponents.sum(-1)).reshape(result.shape)
+    try:
+        with np.errstate(over="raise", under="raise"):
+            return _plain_prod(x, axis, keepdims=keepdims)
+    except FloatingPointError:  # perhaps only on the way
+        factors, exponents = _balanced(merge_axes(x, axis))
+        result = np.ldexp(factors.prod(-1), exponents.sum(-1))
+        return np.expand_dims(result, axis) if keepdims else result
 
 
 def _prod_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -174,7 +175,11 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     if edge_order == 2:
         first = first - along(bends, axis, slice(1)) * along(widths, axis, slice(1))
         last = last + along(bends, axis, slice(-1, None)) * along(widths, axis, slice(-1, None))
-    return concatenate(first, along(chords, axis, _HEAD) + bends * along(widths, axis, _HEAD), last, axis=axis)
+    if ndim_of(spacing):
+        inner = along(chords, axis, _HEAD) + bends * along(widths, axis, _HEAD)
+    else:  # the point itself has no weight, so it must not be read
+        inner = (along(f, axis, slice(2, None)) - along(f, axis, slice(-2))) / (2 * along(widths, axis, _HEAD))
+    return concatenate(first, inner, last, axis=axis)
 
 
 @implements(np.unwrap)

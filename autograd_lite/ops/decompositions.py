@@ -11,7 +11,7 @@ import numpy as np
 
 from .arithmetic import where
 from .functions import implements, require
-from .op import Array, define, innermost
+from .op import Array, define, innermost, is_differentiated
 from .rearranging import diagonal_matrices, tril
 from .solving import matrices, solve_triangular
 
@@ -32,6 +32,9 @@ def _to_lower(g: Array) -> Array:
 def _over_gaps(g: Array, values: Array) -> Array:
     """g[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
     gaps = values[..., None, :] - values[..., :, None]
+    # A gap that is only rounding would give a plausible wrong number. As 0, it gives a visible NaN or inf.
+    rounding = 16 * np.finfo(values.dtype).eps * np.abs(values).max(-1, keepdims=True, initial=0)
+    gaps = where(np.abs(gaps) <= rounding[..., None], 0.0, gaps)
     return where(_eye_like(g), 0.0, g / where(_eye_like(g), 1.0, gaps))
 
 
@@ -92,11 +95,11 @@ def _svd_rule(g: Array, out: Array, a: Array) -> Array:
 
 def _svdvals_rule(g: Array, out: Array, a: Array) -> Array:
     u, _, v = _svd_parts(svd(a), a.shape[-2])
-    return (g[..., None, :] * u) @ v.mT
+    return ((g * np.sign(out))[..., None, :] * u) @ v.mT  # like abs, a singular value has slope 0 at 0
 
 
 def _completion_rule(g: Array, out: Array, a: Array, remedy: str, basis: Any) -> None:
-    if (innermost(g) is not g and hasattr(g, "requires_grad")) or np.any(innermost(g) != 0):
+    if is_differentiated(g) or np.any(innermost(g) != 0):
         raise ValueError(
             f"The columns that complete an orthonormal basis are arbitrary, and have no gradient. Use {remedy}."
         )

@@ -36,7 +36,11 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
             right, left = chosen.pop(0), chosen.pop(0)
             chosen.insert(0, _contract(left, right, output + "".join(letters for _, letters in terms + chosen)))
         terms += chosen
-    return np.positive(_arranged(*terms[0], output)) if len(arrays) == 1 else _arranged(*terms[0], output)
+    if len(arrays) > 1:
+        return _arranged(*terms[0], output)
+    result = np.positive(_arranged(*terms[0], output))
+    result._view = True  # as it may be in NumPy
+    return result
 
 
 def _from_sublists(operands: Sequence[Any]) -> list[Any]:

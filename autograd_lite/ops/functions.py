@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ FUNCTIONS: dict[Callable[..., Any], Lowering] = {}
 class Lowering:
     """A NumPy function, rewritten in terms of ops. Parameters annotated `Array` arrive as operands."""
 
-    name: str
+    numpy_function: Callable[..., Any]
     function: Callable[..., Any]
     view: bool = False
     """NumPy's result may share memory with its argument."""
@@ -50,6 +51,8 @@ class Lowering:
         try:
             result = self.function(*args, **kwargs)
         except TypeError:
+            if len(args) > self.function.__code__.co_argcount and (named := self._named(args)):
+                return self(args[: -len(named)], named | kwargs)
             self._check_arguments(args, kwargs)
             raise
         if self.view:
@@ -57,6 +60,18 @@ class Lowering:
                 if isinstance(part, Box) and part is not args[0]:
                     part._view = True
         return result
+
+    def _named(self, args: Sequence[Any]) -> Params:
+        """The positional arguments from `out` on, which only NumPy's own signature can name."""
+        with suppress(ValueError):  # some of NumPy's C functions have no signature
+            parameters = list(inspect.signature(self.numpy_function).parameters.values())
+            if len(args) <= len(parameters) and all(p.kind != p.VAR_POSITIONAL for p in parameters):
+                return {p.name: arg for p, arg in list(zip(parameters, args))[self.function.__code__.co_argcount :]}
+        return {}
+
+    @property
+    def name(self) -> str:
+        return numpy_name(self.numpy_function)
 
     def _check_arguments(self, args: Sequence[Any], kwargs: Params) -> None:
         signature = inspect.signature(self.function)
@@ -82,7 +97,7 @@ def implements(*numpy_functions: Callable[..., Any], **traits: bool) -> Callable
 
     def register(function: F) -> F:
         for each in numpy_functions:
-            FUNCTIONS[each] = Lowering(numpy_name(each), function, **traits)
+            FUNCTIONS[each] = Lowering(each, function, **traits)
         return function
 
     return register

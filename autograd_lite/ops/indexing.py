@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .arithmetic import astype, cast, where
+from .arithmetic import cast, where
 from .functions import as_operand, implements
-from .op import OPS, Array, Box, Op, Shape, Sparse, define, dtype_of, lift_batch, shape_of
-from .shapes import broadcast_arrays, broadcast_to, moveaxis, ndim_of, pad_rank, ravel, reshape, size_of
+from .op import OPS, PLAIN, Array, Box, Op, Shape, Sparse, define, dtype_of, lift_batch, shape_of
+from .shapes import broadcast_arrays, broadcast_to, moveaxis, ndim_of, pad_rank, placeholder, ravel, reshape, size_of
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 ALL = slice(None)
@@ -56,9 +56,14 @@ embed = define(
 )
 
 
-def _total_of_subscripts(parts: list[tuple[Array, Key]], shape: Shape) -> Array:
+def _total_of_subscripts(parts: list[tuple[Array, Key]], shape: Shape, onto: Array) -> Array:
+    if onto is not None and all(type(g) in PLAIN for g, _ in parts):
+        for g, key in parts:
+            onto[key] += g
+        return onto
     cotangents, keys = zip(*parts)
-    return embed(*cotangents, keys=keys, shape=shape)
+    total = embed(*cotangents, keys=keys, shape=shape)
+    return total if onto is None else onto + total
 
 
 def _with_batch_index(mapped: Sequence[bool], indices: Sequence[Array], size: int) -> list[Array]:
@@ -103,7 +108,13 @@ scatter = define(
 )
 
 
-def _total_of_gathers(parts: list[tuple[Array, Sequence[Array]]], shape: Shape) -> Array:
+def _total_of_gathers(parts: list[tuple[Array, Sequence[Array]]], shape: Shape, onto: Array) -> Array:
+    if onto is not None and all(type(x) in PLAIN for g, indices in parts for x in (g, *indices)):
+        for g, indices in parts:
+            np.add.at(onto, indices, g)
+        return onto
+    if onto is not None:
+        return onto + _total_of_gathers(parts, shape, None)
     if len(parts) == 1:
         return scatter(parts[0][0], *parts[0][1], shape=shape)
     by_depth: dict[int, list[list[Array]]] = {}
@@ -124,6 +135,12 @@ def _replace(x: Array, part: Array, key: Key) -> Array:
     return result
 
 
+def _replace_rule_in_place(g: Array, key: Key) -> tuple[Array, Array]:
+    to_part = g[key].copy()
+    g[key] = 0
+    return g, to_part
+
+
 # A copy of x, with x[key] = part.
 replace: Op = define(
     "replace",
@@ -134,6 +151,7 @@ replace: Op = define(
     linear=True,
     batch=lambda op, mapped, *args, key: op(*lift_batch(mapped, args), key=(ALL, *key)),
     symbol="assign",
+    rule_in_place=_replace_rule_in_place,
 )
 
 
@@ -154,7 +172,7 @@ def nonzero(a: Array) -> tuple[Array, ...]:
     return np.nonzero(numbers(a))
 
 
-def _parse(key: Any) -> tuple[list[Any], bool]:
+def parse(key: Any) -> tuple[list[Any], bool]:
     """The entries of an index, and whether all are basic."""
     entries, basic = list(key) if type(key) is tuple else [key], True
     for place, entry in enumerate(entries):
@@ -175,7 +193,7 @@ def _parse(key: Any) -> tuple[list[Any], bool]:
 
 def getitem(x: Array, key: Any) -> Array:
     """x[key], for any NumPy index."""
-    entries, basic = _parse(key)
+    entries, basic = parse(key)
     if basic:
         result = subscript(x, key=tuple(entries))
         if isinstance(result, Box):
@@ -234,15 +252,18 @@ def _fitted(part: Array, shape: Shape) -> Array:
     return part if shape_of(part) == shape else broadcast_to(part, shape=shape)
 
 
+def fitted_to(x: Array, key: Key, part: Array) -> Array:
+    """`part` in the dtype and shape of x[key], for a basic key."""
+    return _fitted(part if dtype_of(part) == x.dtype else cast(part, x.dtype), shape_of(placeholder(x)[key]))
+
+
 def setitem(x: Array, key: Any, part: Array) -> Array:
     """What x holds after x[key] = part. Where an index repeats, the last part wins."""
-    entries, basic = _parse(key)
+    entries, basic = parse(key)
     part, shape = as_operand(part), shape_of(x)
-    if dtype_of(part) != dtype_of(x):
-        part = astype(part, dtype=x.dtype) if x.dtype.kind == "f" else cast(part, x.dtype)
     if basic:
-        region = np.broadcast_to(False, shape)[tuple(entries)]
-        return replace(x, _fitted(part, region.shape), key=tuple(entries))
+        return replace(x, fitted_to(x, tuple(entries), part), key=tuple(entries))
+    part = cast(part, x.dtype, copy=False)
     if len(entries) == 1 and dtype_of(entries[0]).kind == "b" and shape_of(entries[0]) == shape and not ndim_of(part):
         return where(entries[0], part, x)
     size = math.prod(shape)

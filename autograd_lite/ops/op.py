@@ -45,8 +45,7 @@ class Box:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the elements."""
-        return dtype_of(self._data)
+        raise NotImplementedError
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         raise NotImplementedError
@@ -79,6 +78,8 @@ class Op:
     _: KW_ONLY
     joint_rule: Callable[..., Sequence[Array]] | None = None
     """Instead of `rules`: gives the cotangents of all arguments at once."""
+    rule_in_place: Callable[..., Sequence[Array]] | None = None
+    """`rule_in_place(g, **params)`: the same for a plain `g`, which it turns into the first cotangent."""
     elementwise: bool = False
     linear: bool = False
     """Linear in all its differentiable arguments together, so its rules read only their shapes."""
@@ -143,11 +144,11 @@ def ufunc(function: np.ufunc, *rules: Rule | None, **traits: Any) -> Op:
 class Sparse(NamedTuple):
     """A cotangent that is zero almost everywhere.
 
-    The backward pass collects an array's sparse cotangents and calls `total(parts, shape)` once, so
-    reading n elements one by one costs O(n).
+    The backward pass collects an array's sparse cotangents and calls `total(parts, shape, onto)` once,
+    so reading n elements one by one costs O(n). `onto` is None, or an array that may be added to.
     """
 
-    total: Callable[[list[Any], Shape], Array]
+    total: Callable[[list[Any], Shape, Array], Array]
     part: Any
 
 
@@ -165,6 +166,15 @@ def innermost(x: Array) -> Array:
     while type(x) not in PLAIN and isinstance(x, Box) and x._level >= 0:
         x = x._data
     return x
+
+
+def is_differentiated(x: Array) -> bool:
+    """Whether some enclosing derivative depends on `x`."""
+    while type(x) not in PLAIN and isinstance(x, Box):
+        if getattr(x, "requires_grad", False):
+            return True
+        x = x._data if x._level >= 0 else None
+    return False
 
 
 def lift_batch(mapped: Sequence[bool], args: Sequence[Array]) -> list[Array]:

@@ -151,10 +151,11 @@ def _kron(a: Array, b: Array) -> Array:
 def _cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
+    if a.shape[axisa] == b.shape[axisb] == 2:
+        (a0, a1), (b0, b1) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
+        return a0 * b1 - a1 * b0
     if a.shape[axisa] != 3 or b.shape[axisb] != 3:
-        raise ValueError(
-            "np.cross on a Value needs vectors of length 3. In the plane, write a[0] * b[1] - a[1] * b[0]."
-        )
+        raise ValueError("np.cross on a Value needs two vectors of length 3, or two of length 2.")
     (a0, a1, a2), (b0, b1, b2) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
     return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
 

@@ -10,6 +10,7 @@ import numpy as np
 from .functions import as_operand, implements
 from .indexing import numbers
 from .op import Array, Box, Op, dtype_of
+from .shapes import placeholder
 
 
 def _of_fixed_shape(function: Callable[..., Any], operands: int) -> None:
@@ -42,6 +43,14 @@ for _function in (np.isclose, np.allclose, np.array_equal, np.array_equiv, np.se
     _of_fixed_shape(_function, 2)
 for _function in (np.argwhere, np.flatnonzero, np.lexsort, np.array2string, np.array_str):
     _of_any_shape(_function)
+
+
+def _of_shape_alone(function: Callable[..., Any]) -> None:
+    implements(function)(lambda arr, *args, **keywords: function(placeholder(arr), *args, **keywords))
+
+
+for _function in (np.triu_indices_from, np.tril_indices_from, np.diag_indices_from):
+    _of_shape_alone(_function)
 
 
 @implements(np.result_type)

@@ -14,6 +14,7 @@ from .functions import implements, require
 from .indexing import embed, gather
 from .op import Array, Op, define, dtype_of, shape_of
 from .shapes import ndim_of
+from .sorting import blend
 
 
 def _slide(signal: Array, kernel: Array) -> Array:
@@ -74,7 +75,7 @@ def _interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = N
     start, end, low, high = (gather(knots, place) for knots in (xp, fp) for place in (after - 1, after))
     below, above, no_width = x < xp[0], x > xp[-1], start == end
     share = where(below | above | no_width, 1.0, x - start) / where(no_width, 1.0, end - start)
-    inside = where(below, fp[0] if left is None else left, low + share * (high - low))
+    inside = where(below, fp[0] if left is None else left, blend(low, high, share))
     return where(above, fp[-1] if right is None else right, inside)
 
 
@@ -101,6 +102,25 @@ def _polysub(a1: Array, a2: Array) -> Array:
 def _polymul(a1: Array, a2: Array) -> Array:
     """Leading zeros stay, since their gradients are not zero."""
     return _convolve(a1 if np.size(a1) else np.zeros(1), a2 if np.size(a2) else np.zeros(1))
+
+
+@implements(np.polydiv)
+def _polydiv(u: Array, v: Array) -> tuple[Array, Array]:
+    """The remainder keeps its leading zeros too."""
+    remainder, quotient = np.atleast_1d(u) * 1.0, []
+    while len(remainder) >= len(v := np.atleast_1d(v)):
+        quotient.append(remainder[0] / v[0])
+        remainder = (remainder - quotient[-1] * _padded(v, 0, len(remainder) - len(v)))[1:]
+    return np.stack(quotient) if quotient else np.zeros(1), remainder if len(remainder) else np.zeros(1)
+
+
+@implements(np.poly)
+def _poly(seq_of_zeros: Array) -> Array:
+    if ndim_of(seq_of_zeros) != 1:
+        raise ValueError("np.poly on a Value takes a vector of roots.")
+    return reduce(
+        lambda p, root: _padded(p, 0, 1) - root * _padded(p, 1, 0), seq_of_zeros, np.ones(1, seq_of_zeros.dtype)
+    )
 
 
 @implements(np.polyder)

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from .arithmetic import where
 from .functions import implements
-from .op import Array, define, dtype_of, innermost, shape_of
+from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of
 from .rearranging import tril, triu
 from .reductions import is_ordinary
 from .shapes import expand_dims, ndim_of
@@ -39,11 +39,16 @@ def _solve_triangular_rule(g: Array, out: Array, a: Array, b: Array, lower: bool
     return tril(to_a, -unit_diagonal) if lower else triu(to_a, +unit_diagonal), to_b
 
 
+def _is_near_singular(a: Array) -> bool:
+    sizes = np.linalg.svdvals(a)
+    return bool(np.any(sizes[..., -1] < 1e-6 * sizes[..., 0]))
+
+
 def _cofactors(a: Array, determinant: Array) -> Array:
     """The gradient of the determinant. It exists for singular matrices too."""
-    size, nested = a.shape[-1], type(innermost(a)) is ndarray and innermost(a) is not a
+    size, nested = a.shape[-1], is_differentiated(a)
     # Near a singular matrix the formula is still accurate, but its own derivative cancels.
-    if not a.size or (is_ordinary(determinant) and not (nested and np.any(np.linalg.cond(innermost(a)) > 1e6))):
+    if not a.size or (is_ordinary(determinant) and not (nested and _is_near_singular(innermost(a)))):
         return _per_matrix(determinant) * inv(a).mT
     if type(a) is ndarray and np.isfinite(a).all():
         u, s, vh = np.linalg.svd(a)

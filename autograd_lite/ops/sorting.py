@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require
-from .indexing import ALL, getitem, numbers
-from .op import Array, define, dtype_of, innermost, shape_of, shift_axis
+from .indexing import ALL, getitem, numbers, setitem
+from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
 from .reductions import axes_of, merge_axes
 from .shapes import ndim_of, ravel, reshape, size_of
 
@@ -118,8 +118,10 @@ def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **k
         conditions.append(~np.any(np.stack(conditions), axis=0))
     result = np.zeros(shape_of(x), dtype_of(x))
     for condition, piece in zip(conditions, funclist, strict=True):
-        with np.errstate(all="ignore"):  # each piece is computed everywhere, and kept where it holds
-            result = np.where(condition, piece(x, *args, **keywords) if callable(piece) else piece, result)
+        if not callable(piece):
+            result = np.where(condition, piece, result)
+        elif np.any(condition := numbers(condition).astype(bool)):  # it sees only its own elements, as in NumPy
+            result = setitem(result, condition, piece(x[condition], *args, **keywords))
     return result
 
 
@@ -134,6 +136,20 @@ def _unique(
     _, *found = np.unique(numbers(ar), True, True, True, axis)
     extras = [each for each, wanted in zip(found, (return_index, return_inverse, return_counts)) if wanted]
     return (take(ar, found[0], axis), *extras) if extras else take(ar, found[0], axis)
+
+
+def blend(low: Array, high: Array, share: Array) -> Array:
+    """The point `share` of the way from low to high. An end that has no share cannot spoil it."""
+    ends = []
+    for end, weight in ((low, 1 - share), (high, share)):
+        unused = (weight == 0) & ~np.isfinite(end) if is_differentiated(share) else weight == 0
+        ends.append(where(unused, 0.0, end) * weight)
+    return ends[0] + ends[1]
+
+
+@implements(np.union1d)
+def _union1d(ar1: Array, ar2: Array) -> Array:
+    return _unique(np.concatenate([ar1, ar2], axis=None))
 
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -159,8 +175,7 @@ def _quantiles(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_
     below = cast(np.floor(place), np.intp)
     low, high = (take_along_axis(rows, take_along_axis(order, i)) for i in (below, np.minimum(below + 1, count - 1)))
     share = cast(place - below, rows.dtype)
-    exact = (share == 0) & ~(np.isfinite(low) & np.isfinite(high))
-    result = where(exact, low, where(exact, 0.0, low) * (1 - share) + where(exact, 0.0, high) * share)
+    result = blend(low, high, share)
     if not skip_nan:
         result = result * where(count < rows.shape[-1], np.float32(np.nan), np.float32(1))
     kept = [1 if each in axes else n for each, n in enumerate(shape_of(a))] if keepdims else rows.shape[:-1]

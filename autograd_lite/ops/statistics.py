@@ -13,7 +13,7 @@ from .arithmetic import cast, stop_gradient
 from .functions import implements
 from .indexing import ALL, numbers, scatter, subscript
 from .norms import length
-from .op import Array, Shape, dtype_of, shape_of
+from .op import Array, Box, Shape, dtype_of, shape_of
 from .reductions import axes_of, count_where, has_infinity, mean, total
 from .shapes import ndim_of
 
@@ -58,7 +58,7 @@ def _spread(function: Callable[..., Any]) -> None:
             if not has_infinity(squares):
                 return np.divide(squares, freedom)
         spread = np.divide(length(deviations, axis=axes, keepdims=keepdims), freedom**0.5)
-        return np.square(spread) if is_variance else spread
+        return arithmetic.where(np.isinf(squares), np.square(spread), squares / freedom) if is_variance else spread
 
 
 for _function in (np.var, np.std, np.nanvar, np.nanstd):
@@ -117,9 +117,9 @@ def _average(
         if not axes or shape_of(weights) != tuple(a.shape[each] for each in axes):
             raise ValueError(f"Weights of shape {shape_of(weights)} do not fit axis={axis} of shape {shape_of(a)}.")
         weights = np.moveaxis(np.expand_dims(weights, tuple(range(len(axes), a.ndim))), range(len(axes)), axes)
-    weight = np.sum(weights, axis, keepdims=keepdims)
-    result = np.sum(a * weights, axis, keepdims=keepdims) / weight
-    return (result, np.broadcast_to(weight * 1.0, shape_of(result))) if returned else result
+    weight = np.sum(weights, axis, keepdims=True)
+    result = np.sum(a * (weights / weight), axis, keepdims=keepdims)  # in this order, nothing overflows on the way
+    return (result, np.sum(np.broadcast_to(weights * 1.0, a.shape), axis, keepdims=keepdims)) if returned else result
 
 
 def _variables_in_rows(m: Array, y: Array, rowvar: bool, dtype: Any) -> Array:
@@ -167,3 +167,25 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
 def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     counts = np.bincount(numbers(x), minlength=minlength)
     return counts if weights is None else scatter(cast(weights, np.float64, copy=False), x, shape=counts.shape)
+
+
+@implements(np.histogram)
+def _histogram(a: Array, bins: Any = 10, range: Any = None, density: bool = False, weights: Array = None) -> Any:
+    """Gradients flow to the weights. Counts and edges are plain."""
+    points = numbers(a).ravel()
+    counts, edges = np.histogram(points, numbers(bins) if isinstance(bins, Box) else bins, range, density)
+    if weights is None:
+        return counts, edges
+    inside = np.flatnonzero((points >= edges[0]) & (points <= edges[-1]))
+    sums = scatter(
+        np.ravel(weights)[inside], np.searchsorted(edges[:-1], points[inside], "right") - 1, shape=counts.shape
+    )
+    return sums / np.diff(edges).astype(sums.dtype) / sums.sum() if density else sums, edges
+
+
+@implements(np.apply_over_axes, calls_back=True)
+def _apply_over_axes(func: Callable[..., Array], a: Array, axes: Any) -> Array:
+    for axis in normalize_axis_tuple(axes, ndim_of(a)):
+        result = func(a, axis)
+        a = result if ndim_of(result) == ndim_of(a) else np.expand_dims(result, axis)
+    return a

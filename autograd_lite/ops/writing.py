@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .functions import UnsupportedError, implements
+from .functions import UnsupportedError, implements, require
 from .indexing import numbers, setitem
 from .op import Array, Box
 from .shapes import ravel
@@ -26,7 +26,8 @@ def _assign(function: str, target: Array, key: Any, part: Array, flat: bool = Fa
 
 
 @implements(np.copyto, writes=True)
-def _copyto(dst: Array, src: Array, *, where: Array = None) -> None:
+def _copyto(dst: Array, src: Array, casting: str = "same_kind", where: Array = None) -> None:
+    require("np.copyto", "casting", casting, "same_kind", "unsafe")
     _assign("np.copyto", dst, ..., src if where is None else np.where(where, src, dst))
 
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from ..engine.storage import as_data, float_dtype
 from ..engine.trees import put_together, take_apart
-from ..ops.op import Array, shape_of
+from ..ops.op import Array, innermost, shape_of
 from ..ops.shapes import moveaxis, reshape, size_of
 from .batching import over_rows
 from .boundary import Argnums, Function, as_primal, exported, of_chosen
 from .forward import jvp, push
+from .primitive import is_users
 from .reverse import Tape, grad
 
 # Unit vectors go through in batches that keep the largest intermediate under this many elements.
@@ -64,16 +65,22 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
             tape = Tape(function, tree)
             outputs, output_structure, reverse = tape.outputs, tape.output_structure, mode == "reverse"
             reverse |= sum(map(size_of, outputs)) <= width
+            # A user's own rule may be written for plain arrays only, which forward mode cannot use.
+            reverse |= any(is_users(node.op) and not node.op.elementwise for node in tape.nodes)
             width = max((size_of(node.data) for node in tape.nodes), default=1)
             if reverse:
                 blocks = _on_unit_vectors(tape.pull_back, outputs, width) if outputs else []
             tape.release()
             del tape
         if blocks is None:
+            runs: list[list[Array]] = []
 
             def pushed(seeds: list[Array]) -> list[Array]:
                 nonlocal outputs, output_structure
                 outputs, tangents, output_structure = push(function, structure, inputs, seeds)
+                runs.append([innermost(output) for output in outputs] if len(runs) < 2 else [])
+                if len(runs) == 2 and not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(*runs)):
+                    raise ValueError("Forward mode calls f repeatedly, and its result changed. Pass mode='reverse'.")
                 return list(tangents)
 
             blocks = [[moveaxis(each, 0, -1) for each in row] for row in zip(*_on_unit_vectors(pushed, inputs, width))]

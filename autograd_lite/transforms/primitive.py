@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.masked import is_differentiated
 from ..ops.functions import as_operand
-from ..ops.op import Array, Box, Op, Rule, innermost, shape_of
+from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to
 from .boundary import Function, settled, zeros_like
 
@@ -40,6 +39,10 @@ def primitive(forward: Function, *rules: Rule | None, name: str | None = None, e
         elementwise=elementwise,
     )
     return update_wrapper(partial(_call, op), forward, ("__doc__", "__name__"), ())
+
+
+def is_users(op: Op) -> bool:
+    return isinstance(op.forward, _CheckedForward)
 
 
 def _call(op: Op, *args: Any, **params: Any) -> Any:

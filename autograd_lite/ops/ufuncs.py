@@ -1,0 +1,90 @@
+"""The less usual ways to call a ufunc: its methods, and its keywords."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from .arithmetic import cast
+from .functions import FUNCTIONS, UnsupportedError, as_operand
+from .indexing import summed_at
+from .logspace import log_of_summed_exps
+from .op import UFUNCS, Array, Box, Params
+from .sorting import running_maximum
+from .special import scipy_ufunc
+
+# Those that have a quicker way than applying the ufunc row by row.
+_METHODS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
+    (np.add, "reduce"): np.sum,
+    (np.multiply, "reduce"): np.prod,
+    (np.maximum, "reduce"): np.max,
+    (np.minimum, "reduce"): np.min,
+    (np.fmax, "reduce"): np.nanmax,
+    (np.fmin, "reduce"): np.nanmin,
+    (np.logical_or, "reduce"): np.any,
+    (np.logical_and, "reduce"): np.all,
+    (np.hypot, "reduce"): lambda x, **keywords: FUNCTIONS[np.linalg.vector_norm]((x,), keywords),
+    (np.logaddexp, "reduce"): log_of_summed_exps,
+    (np.add, "accumulate"): np.cumsum,
+    (np.multiply, "accumulate"): np.cumprod,
+    (np.maximum, "accumulate"): running_maximum,
+    (np.minimum, "accumulate"): lambda x, axis: -running_maximum(-x, axis),
+}
+
+
+def unsupported(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{name} does not work on Values. Write it with functions that do, declare it with ag.primitive, "
+        "or pass v.data if no gradient should flow through it."
+    )
+
+
+def general_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:
+    op = UFUNCS.get(ufunc) or scipy_ufunc(ufunc)
+    name = "np." * hasattr(np, ufunc.__name__) + ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+    if op is None or method == "reduceat" or (method == "at" and ufunc not in (np.add, np.subtract)):
+        raise unsupported(name)
+    if "out" in keywords or method == "at":
+        return _write(name, ufunc, method, inputs, keywords)
+    if (ufunc, method) in _METHODS:
+        return _METHODS[ufunc, method](*inputs, **{"axis": 0, **keywords})
+
+    operands = [as_operand(each) for each in inputs]
+    if (dtype := keywords.pop("dtype", None)) is not None:
+        operands = [cast(each, dtype, copy=False) for each in operands]
+    folding = method in ("reduce", "accumulate")
+    if folding or ufunc is np.vecdot:
+        axis = keywords.pop("axis", 0 if folding else -1)
+        operands = [np.moveaxis(np.atleast_1d(each), axis, 0 if folding else -1) for each in operands]
+    if keywords:
+        raise UnsupportedError(f"{name} on a Value does not support {', '.join(keywords)}. Leave it out.")
+    if method == "reduce":
+        return reduce(op, operands[0])
+    if method == "accumulate":
+        return np.stack(list(accumulate(operands[0], op)), axis) if len(operands[0]) else np.copy(inputs[0])
+    if method == "outer":
+        operands[0] = np.reshape(operands[0], np.shape(operands[0]) + (1,) * np.ndim(operands[1]))
+    return op(*operands)
+
+
+def _write(name: str, ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:
+    target: Any = inputs[0] if method == "at" else keywords.pop("out")[0]
+    if not isinstance(target, Box) or ufunc.nout > 1:
+        raise UnsupportedError(
+            f"{name} cannot write a Value into a plain array, as `array += v` and `out=` ask: the "
+            "gradient would be lost. Write `a = a + v`, or start from ag.zeros(shape)."
+        )
+    array: Any = target
+    if method == "at":
+        array[...] = ufunc(array, summed_at(array, inputs[1], as_operand(inputs[2])))
+    elif method == "__call__" and "where" in keywords:
+        chosen = keywords.pop("where")
+        with np.errstate(all="ignore"):  # NumPy would not have computed the other elements
+            array[...] = np.where(chosen, ufunc(*inputs, **keywords), array)
+    else:
+        array[...] = getattr(ufunc, method)(*inputs, **keywords)
+    return array
