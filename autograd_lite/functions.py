@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -214,6 +214,19 @@ def affine(x: Any, weight: Any, bias: Any) -> Any:
     return products.affine(x, weight, bias)
 
 
+def _refuse_labels(labels: Array, classes: int) -> NoReturn:
+    bad = next(label for label in np.ravel(innermost(labels)).tolist() if label not in range(classes))
+    raise ValueError(f"{bad} is not a class label. With {classes} classes, use whole numbers from 0 to {classes - 1}.")
+
+
+def _whole_numbers(labels: Array, classes: int) -> Array:
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.intp)
+    if np.any(innermost(whole) != innermost(labels)):
+        _refuse_labels(labels, classes)
+    return whole
+
+
 def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
     """-log_softmax(logits)[row, labels[row]] for each row; or, given `scale`, their sum times that.
 
@@ -226,18 +239,12 @@ def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
     shape = logits.shape
     if len(shape) != 2 or labels.shape != shape[:1]:
         raise ValueError(f"Logits of shape {shape} need one label for each row, not labels of shape {labels.shape}.")
-    numbers = labels
     if labels.dtype.kind not in "iu":
-        with np.errstate(invalid="ignore"):
-            numbers = labels.astype(np.intp)
-    given, whole = innermost(labels), innermost(numbers)
+        labels = _whole_numbers(labels, shape[1])
     # As unsigned integers, negative labels are too large as well.
-    if whole.size and (whole.astype(np.uintp).max() >= shape[1] or (numbers is not labels and (whole != given).any())):
-        bad = next(label for label in np.ravel(given).tolist() if label not in range(shape[1]))
-        raise ValueError(
-            f"{bad} is not a class label. With {shape[1]} classes, use whole numbers from 0 to {shape[1] - 1}."
-        )
-    return logspace.cross_entropy(logits, numbers, scale=scale)
+    if shape[0] and np.maximum.reduce(innermost(labels).astype(np.uintp), None) >= shape[1]:
+        _refuse_labels(labels, shape[1])
+    return logspace.cross_entropy(logits, labels, scale=scale, memo=[])
 
 
 def asarray(x: Any) -> Any:
@@ -246,7 +253,7 @@ def asarray(x: Any) -> Any:
     >>> ag.asarray([1, 2]), ag.asarray([Value(1.0), 2.0])
     (array([1, 2]), Value(data=[1., 2.]))
     """
-    if type(x) is not ndarray and isinstance(x, Box):
+    if isinstance(x, Box) or (type(x) is ndarray and x.dtype.kind in "fi"):
         return x
     x = as_operand(x)
     return np.asarray(x) if type(x) is float or type(x) is int else x

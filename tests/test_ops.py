@@ -13,6 +13,7 @@ from autograd_lite.engine.graph import VERSION, ancestry
 from autograd_lite.engine.masked import Masked
 from autograd_lite.ops.functions import FUNCTIONS
 from autograd_lite.ops.op import OPS, UFUNCS, Sparse
+from autograd_lite.transforms import pruning, reverse
 
 from .oracles import assert_close, leaves, numeric_gradients, plain, slopes, weighted_sum
 from .records import RECORDS, TESTED_ELSEWHERE
@@ -71,6 +72,14 @@ def test_value_and_gradient(record):
     values[0].register_hook(lambda g: None)  # a hook makes the pass carry masks
     weighted_sum(record.function)(*values).backward()
     assert_close([value.grad for value in values], expected)
+
+
+@every_record
+def test_pruning_keeps_what_the_rules_read(record, monkeypatch):
+    expected = all_gradients(record)(*record.inputs())
+    for module in (pruning, reverse):
+        monkeypatch.setattr(module, "WORTH_PRUNING", 1)
+    assert_close(all_gradients(record)(*record.inputs()), expected, 0)
 
 
 @every_record

@@ -75,9 +75,9 @@ def is_hollow(node: Node | None) -> bool:
 
 
 def read(source: Value, key: Any) -> Array:
-    """`source[key]`. If the source is being filled in place, the result does not hold on to its array."""
+    """`source[key]`, for a source that is being filled in place. The result does not hold on to its array."""
     result = indexing.getitem(source, key)
-    if is_hollow(source._home) and current_mode() is DEFAULT and (node := getattr(result, "_node", None)):
+    if current_mode() is DEFAULT and (node := getattr(result, "_node", None)):
         if node.args[0] is source._node:
             node.args = (source._home, *node.args[1:])
         if type(node.data) is ndarray:

@@ -16,7 +16,7 @@ from . import debugging
 from .graph import ON_FLOATS, RELEASED, VERSION, Node
 from .masked import Masked, has_nan, mask, mask_zeros, unmask
 from .modes import current_mode
-from .storage import as_data, private_copy
+from .storage import as_data, as_numpy, private_copy
 
 Cotangents = dict[Node, Array]
 
@@ -83,14 +83,12 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
         if not keep_all or (node.notes is not None and node.notes.superseded):
             del found[node]
 
-        shares: Sequence[Array]
-        if op.rule_in_place is not None and node in owned and node not in found and type(args[0]) is Node:
-            shares = op.rule_in_place(g, **node.params or {})
-            shares = shares[: 1 + (type(args[1]) is Node)]
-        else:
+        if op.rule_in_place is None:
             shares = _shares(node, g)
-        if op.rule_in_place is not None and type(shares[0]) is ndarray and args[0] not in found:
-            owned.add(args[0])
+        else:
+            shares = _shares_in_place(node, g, node in owned and node not in found)
+            if type(shares[0]) is ndarray and args[0] not in found:
+                owned.add(args[0])
 
         for parent, share in zip(args, shares):
             if share is None:
@@ -115,22 +113,38 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
     return at_leaves
 
 
-def _shares(node: Node, g: Array, as_numpy: bool = False) -> list[Array]:
+def _shares(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
     """What the node's rules give each of its arguments, or None."""
-    op, args, params = node.op, node.args, node.params or {}
-    operands = (g, node.data, *[arg.data if type(arg) is Node else arg for arg in args])
-    if as_numpy:
-        operands = tuple([np.float64(x) if type(x) is float else x for x in operands])
+    args, params = node.args, node.params or {}
+    rules: Any = node.op.rules
+    operands: tuple[Array, ...]
     try:
-        if op.joint_rule is not None:
-            return [
-                share if type(arg) is Node else None for arg, share in zip(args, op.joint_rule(*operands, **params))
-            ]
-        return [rule(*operands, **params) if type(arg) is Node and rule else None for arg, rule in zip(args, op.rules)]
+        # One and two arguments are spelt out, since a loop would cost more than a small rule.
+        if len(args) == 1 and rules and not in_numpy:
+            return (rules[0](g, node.data, args[0].data, **params),)
+        if len(args) == len(rules) == 2 and type(args[0]) is Node and all(rules) and not (in_numpy or params):
+            both = type(args[1]) is Node
+            operands = (g, node.data, args[0].data, args[1].data if both else args[1])
+            return rules[0](*operands), rules[1](*operands) if both else None
+
+        operands = (g, node.data, *[arg.data if type(arg) is Node else arg for arg in args])
+        if in_numpy:
+            operands = as_numpy(*operands)
+        if node.op.joint_rule is not None:
+            shares = node.op.joint_rule(*operands, **params)
+            return [share if type(arg) is Node else None for arg, share in zip(args, shares)]
+        return [rule(*operands, **params) if type(arg) is Node and rule else None for arg, rule in zip(args, rules)]
     except (ArithmeticError, ValueError):
-        if as_numpy:
+        if in_numpy:
             raise
-        return _shares(node, g, as_numpy=True)  # Python floats raise where NumPy gives inf or NaN
+        return _shares(node, g, in_numpy=True)
+
+
+def _shares_in_place(node: Node, g: Array, may_overwrite: bool) -> Sequence[Array]:
+    if not (may_overwrite and node.op.rule_in_place and type(node.args[0]) is Node):
+        return _shares(node, g)
+    shares = node.op.rule_in_place(g, **node.params or {})
+    return [share if type(arg) is Node else None for arg, share in zip(node.args, shares)]
 
 
 def _scalar_step(found: Cotangents, node: Node, g: float) -> bool:

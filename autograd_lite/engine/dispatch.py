@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..ops import indexing
 from ..ops.arithmetic import stop_gradient
@@ -26,7 +27,11 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Method:
 
     def method(self: Box, other: Any) -> Any:
         kind = type(other)
-        if kind is float or kind is int or (kind is type(self) and other._level == self._level):
+        if (
+            other._level == self._level
+            if kind is type(self)
+            else kind is float or kind is int or (kind is ndarray and other.dtype.kind == "f")
+        ):
             if type(op) is Op:
                 return self._apply(op, (other, self) if reflected else (self, other), {})
         elif other is None or kind is str or getattr(other, "__array_ufunc__", True) is None:
@@ -177,7 +182,7 @@ class ArrayLike(Box):
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
         # np.mean, var and std of a list cast their result to its own dtype if it has one, which would cut the graph.
-        if not self.shape and sys._getframe(1).f_globals.get("__name__") == "numpy._core._methods":
+        if type(self._data) is not ndarray and sys._getframe(1).f_globals.get("__name__") == "numpy._core._methods":
             raise AttributeError("dtype")
         return dtype_of(self._data)
 

@@ -59,13 +59,15 @@ class Node:
 
     __slots__ = ("__weakref__", "args", "data", "grad", "notes", "op", "order", "params")
 
-    def __init__(self, op: Op, args: tuple[Any, ...], params: Params | None, data: Array) -> None:
+    def __init__(
+        self, op: Op, args: tuple[Any, ...], params: Params | None, data: Array, notes: Notes | None = None
+    ) -> None:
         self.op = op
         self.args = args
         self.params = params
         self.data = data
         self.grad: Array = None
-        self.notes: Notes | None = None
+        self.notes = notes
         self.order = next_order()  # a node is younger than its arguments, so this is a topological order
 
     def annotate(self) -> Notes:
@@ -80,11 +82,6 @@ class Node:
                 return None
             self.grad = self.grad.zeros
         return self.grad
-
-    def release(self) -> None:
-        """Forget how this node was computed."""
-        if self.args and self.op is not VERSION:
-            self.op, self.args, self.params = RELEASED, (), None
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"grad": self.grad, "notes": self.notes}
@@ -104,3 +101,10 @@ def ancestry(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = Non
                 nodes.append(arg)
     nodes.sort(key=_ORDER, reverse=True)
     return nodes
+
+
+def release(nodes: Iterable[Node]) -> None:
+    """Forget how these nodes were computed."""
+    for node in nodes:
+        if node.args and node.op is not VERSION:
+            node.op, node.args, node.params = RELEASED, (), None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from weakref import ref
 
-from .graph import ON_FLOATS, Node
+from .graph import ON_FLOATS, Node, release
 
 if TYPE_CHECKING:
     from .value import Value
@@ -58,5 +58,5 @@ def release_earlier_graphs(parameters: Iterable[Value]) -> None:
         if stepped.isdisjoint(reached):
             stepped.update(reached)
         elif (output := weak_output()) is not None:
-            output.release()
+            release([output])
             _forget(weak_output)

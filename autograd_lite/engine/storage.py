@@ -29,6 +29,11 @@ def as_data(x: Array) -> Array:
     return np.float32(x) if getattr(x, "dtype", None) == FLOAT32 else float(x)
 
 
+def as_numpy(*operands: Array) -> tuple[Array, ...]:
+    """The operands, with NumPy's float in the place of Python's, which raises where NumPy gives inf or NaN."""
+    return tuple([np.float64(x) if type(x) is float else x for x in operands])
+
+
 def float_dtype(x: Array, requested: Any = None) -> np.dtype[Any]:
     """The dtype in which a Value holds `x`."""
     dtype = dtype_of(x) if requested is None else np.dtype(requested)

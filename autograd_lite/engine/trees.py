@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+_CONTAINERS = (list, tuple, dict, type(None))
+
 
 class Branch(NamedTuple):
     """A container with its leaves taken out. A child that is `...` stands for a leaf."""
@@ -17,6 +19,8 @@ class Branch(NamedTuple):
 
 def take_apart(tree: Any) -> tuple[list[Any], Any]:
     """The leaves of a tree, and its hashable structure. None is a container with no leaves."""
+    if not isinstance(tree, _CONTAINERS):
+        return [tree], ...
     leaves: list[Any] = []
     return leaves, _visit(tree, leaves)
 
@@ -34,7 +38,7 @@ def _visit(item: Any, leaves: list[Any]) -> Any:
 
 
 def put_together(structure: Any, leaves: Iterable[Any]) -> Any:
-    return _build(structure, iter(leaves))
+    return next(iter(leaves)) if structure is ... else _build(structure, iter(leaves))
 
 
 def _build(structure: Any, leaves: Iterator[Any]) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from ..ops import indexing
 from ..ops.arithmetic import stop_gradient
 from ..ops.functions import as_operand
 from ..ops.op import FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, shape_of
@@ -18,10 +19,10 @@ from ..ops.shapes import broadcast_to
 from . import assignment, debugging
 from .backward import cotangents
 from .dispatch import ArrayLike
-from .graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Notes, Unreached, ancestry
+from .graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Notes, Unreached, ancestry, release
 from .lifetime import remember_pass
-from .modes import DEFAULT, current_mode
-from .shortcuts import add_scalar_shortcuts
+from .modes import DEFAULT, Mode, current_mode
+from .shortcuts import add_shortcuts
 from .storage import ONE_HOLDER, as_data, float_dtype, lend, private_copy, snapshot, taken_back
 
 _allocate = object.__new__
@@ -84,57 +85,52 @@ class Value(ArrayLike):
     # Recording
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
-        mode, level = current_mode(), self._level
+        """Compute the op, and record it if a gradient could flow through it."""
+        mode, level, node = current_mode(), self._level, self._node
+        if len(args) == 1 and node and type(node.data) is ndarray and mode is DEFAULT and op.differentiable:
+            return from_node(Node(op, (node,), params, as_data(op.forward(node.data, **params))), level)
+
         recording = op.differentiable and level >= mode.lowest_tracked_level
-        inputs, edges = [], []
+        inputs, edges = [], []  # for each argument: its numbers, and what the node points to
         tracked = constants = nested = False
         for arg in args:
             kind = type(arg)
-            if kind not in PLAIN and isinstance(arg, Value) and arg._level == level:
-                if mode.watcher is not None:
-                    mode.watcher.touches(arg)
-                if recording and (node := arg._node or arg._new_version()) is not None:
-                    tracked, data = True, node.data
-                    edges.append(node)
-                    inputs.append(data)
-                    if type(data) not in PLAIN:
-                        nested = True
-                    continue
-                # The result of a linear op may be a view, so it must not see later writes either.
-                arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
-            elif level and isinstance(arg, Value) and not arg.requires_grad:
-                arg = arg._snapshot()
-            if kind is not float and kind is not int:
+            if kind is ndarray:
+                constants = True
+            elif kind is not float and kind is not int:
+                if (kind is Value or isinstance(arg, Value)) and (arg._level == level or not arg.requires_grad):
+                    if mode.watcher is not None:
+                        mode.watcher.touches(arg)
+                    if recording and (node := arg._node or arg._new_version()) is not None:
+                        tracked, data = True, node.data
+                        edges.append(node)
+                        inputs.append(data)
+                        if type(data) not in PLAIN:
+                            nested = True
+                        continue
+                    # The result of a linear op may be a view, so it must not see later writes either.
+                    arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
                 constants, nested = True, nested or type(arg) not in PLAIN
             edges.append(arg)
             inputs.append(arg)
 
-        result = (
-            compute_quietly(op, inputs, params)
-            if nested or type(inputs[0]) in (float, int)
-            else op.forward(*inputs, **params)
-        )
+        if nested or (type(inputs[0]) is not ndarray and type(inputs[-1]) is not ndarray):
+            result = compute_quietly(op, inputs, params)
+        else:
+            result = op.forward(*inputs, **params)
         if not op.differentiable and op is not stop_gradient:
             return result
         if type(result) is not ndarray or not result.ndim:
             result = as_data(result)
         if tracked:
             notes = _protect_constants(op, args, edges, op.linear and mode is DEFAULT) if constants else None
-            node = Node(op, tuple(edges), params or None, result)
-            node.notes = notes
-            value = from_node(node, level)
+            value = from_node(Node(op, tuple(edges), params, result, notes), level)
         elif nested and isinstance(result, Box) and result._level >= 0:
             return result
         else:
             value = constant(result)
         if mode is not DEFAULT:
-            if tracked and (mode.scopes or mode.debug):
-                notes = value._homed().annotate()
-                notes.scopes, notes.line = mode.scopes, debugging.users_line() if mode.debug else None
-            if mode.debug:
-                debugging.check_forward(op, inputs, result)
-            if mode.watcher is not None:
-                mode.watcher.made(value)
+            _report(value, op, inputs, mode)
         return value
 
     def _frozen(self) -> Array:
@@ -218,8 +214,7 @@ class Value(ArrayLike):
         if retain_graph:
             remember_pass(home, nodes, leaves)
         else:
-            for node in nodes:
-                node.release()
+            release(nodes)
 
     def register_hook(self, hook: Callable[[Array], Array]) -> HookHandle:
         """Call `hook(gradient)` once in each backward pass. If it returns an array, that flows on instead.
@@ -346,7 +341,7 @@ class Value(ArrayLike):
         self._homed().annotate().label = label
 
     def __getitem__(self, key: Any) -> Any:
-        return assignment.read(self, key)
+        return assignment.read(self, key) if assignment.is_hollow(self._home) else indexing.getitem(self, key)
 
     def __setitem__(self, key: Any, part: Any) -> None:
         assignment.assign(self, key, part)
@@ -387,7 +382,7 @@ class Value(ArrayLike):
         return _restore, (type(self), nodes), (getattr(self, "__dict__", None), slots)
 
 
-add_scalar_shortcuts(Value)
+add_shortcuts(Value)
 
 
 def from_node(node: Node, level: float) -> Value:
@@ -421,13 +416,26 @@ def compute_quietly(op: Op, inputs: list[Array], params: Params) -> Array:
         return op(*inputs, **params)
 
 
+def _report(value: Value, op: Op, inputs: list[Array], mode: Mode) -> None:
+    """Tell the modes that are on of a new result."""
+    if value._home is not None and (mode.scopes or mode.debug):
+        notes = value._home.annotate()
+        notes.scopes, notes.line = mode.scopes, debugging.users_line() if mode.debug else None
+    if mode.debug:
+        debugging.check_forward(op, inputs, value._data)
+    if mode.watcher is not None:
+        mode.watcher.made(value)
+
+
 def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array], linear: bool) -> Notes | None:
     """Copy the constants, but for those that no rule will read. Returns what else is worth keeping about them."""
     labels: tuple[tuple[int, str], ...] = ()
     has_mask = False
     for position, edge in enumerate(edges):
         if edge is args[position]:
-            has_mask |= type(edge) is not float and dtype_of(edge).kind == "b"
+            if type(edge) is float or type(edge) is int:
+                continue
+            has_mask |= dtype_of(edge).kind == "b"
             if not (linear and op.has_rule(position)):
                 edges[position] = snapshot(edge)
         elif type(edge) is not Node and (label := args[position].label) is not None:

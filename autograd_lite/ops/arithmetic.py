@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .functions import UnsupportedError, implements, require
-from .op import FLOAT32, FLOAT64, UFUNCS, Array, Box, Op, define, dtype_of, ufunc
+from .op import FLOAT32, FLOAT64, UFUNCS, Array, Op, define, dtype_of, is_differentiated, ufunc
 
 
 def zero(*_: Array, **params: Any) -> None:
@@ -59,10 +59,10 @@ def _power_base_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
         return g * (y * x) if y == 2 else g * (y * x ** (y - 1) if type(x) is not float else y * math.pow(x, y - 1))
     # x ** 0 is constant, so its slope is 0 even where x ** -1 overflows. Where the exponent is
     # itself being differentiated, only those points may be changed.
-    flat = np.equal(y, 0)
-    if isinstance(y, Box) and y._level >= 0:
-        flat = flat & (np.abs(x) < np.sqrt(np.finfo(dtype_of(out)).tiny))
-    y = astype(y, dtype=dtype_of(out))
+    flat, dtype = np.equal(y, 0), np.result_type(x, y, 1.0)
+    if is_differentiated(y):
+        flat = flat & (np.abs(x) < np.sqrt(np.finfo(dtype).tiny))
+    y = astype(y, dtype=dtype)
     return g * (y * np.power(x, where(flat, 0, y - 1)))
 
 

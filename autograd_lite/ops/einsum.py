@@ -72,6 +72,8 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, 
 
 def _without_repeats(x: Array, letters: str, lengths: dict[str, int]) -> Term:
     """Takes diagonals for repeated letters, and drops the axes of length 1 that are broadcast."""
+    if 1 not in shape_of(x) and len(set(letters)) == len(letters):
+        return x, letters
     for letter in letters:
         while letters.count(letter) > 1:
             first = letters.index(letter)
@@ -87,6 +89,8 @@ def _reshaped(x: Array, shape: Shape) -> Array:
 
 def _arranged(x: Array, letters: str, wanted: str) -> Array:
     """Sums over the letters that are not wanted, and puts the others in order."""
+    if letters == wanted:
+        return x
     if unwanted := tuple(axis for axis, letter in enumerate(letters) if letter not in wanted):
         x, letters = total(x, axis=unwanted, keepdims=False), "".join(c for c in letters if c in wanted)
     return x if letters == wanted else transpose(x, axes=tuple(map(letters.index, wanted)))
@@ -94,6 +98,9 @@ def _arranged(x: Array, letters: str, wanted: str) -> Array:
 
 def _contract(left: Term, right: Term, needed: str) -> Term:
     (a, a_letters), (b, b_letters) = left, right
+    if a_letters == b_letters:
+        kept = "".join(c for c in a_letters if c in needed)
+        return _arranged(a * b, a_letters, kept), kept
     lengths = dict(zip(a_letters + b_letters, shape_of(a) + shape_of(b)))
     batch = "".join(c for c in a_letters if c in b_letters and c in needed)
     inner = "".join(c for c in a_letters if c in b_letters and c not in needed)

@@ -34,14 +34,15 @@ class Lowering:
     def __post_init__(self) -> None:
         function = self.function
         code = function.__code__
-        self._operands = {key for key, kind in function.__annotations__.items() if kind.startswith("Array")}
+        self._operands = {key for key, kind in function.__annotations__.items() if kind == "Array"}
         self._positions = [i for i in range(code.co_argcount) if code.co_varnames[i] in self._operands]
 
     def __call__(self, args: Sequence[Any], kwargs: Params) -> Any:
-        args = list(args)
         for position in self._positions:
-            if position < len(args) and not isinstance(args[position], Box) and args[position] is not None:
-                args[position] = as_operand(args[position])
+            if position >= len(args):
+                break
+            if not isinstance(args[position], Box) and args[position] is not None:
+                args = (*args[:position], as_operand(args[position]), *args[position + 1 :])
         if kwargs:
             kwargs = {
                 key: as_operand(given) if key in self._operands and given is not None else given

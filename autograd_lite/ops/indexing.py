@@ -90,9 +90,17 @@ gather = define(
 )
 
 
+def _add_at(total: Array, indices: Sequence[Array], parts: Array) -> None:
+    if len(indices) == 1 and ndim_of(indices[0]) == 1 and total.size > 128 * len(total):
+        for row, part in zip(indices[0].tolist(), parts):  # np.add.at goes element by element
+            total[row] += part
+    else:
+        np.add.at(total, tuple(indices), parts)
+
+
 def _scatter(parts: Array, *indices: Array, shape: Shape) -> Array:
     total = np.zeros(shape, dtype_of(parts))
-    np.add.at(total, indices, parts)
+    _add_at(total, indices, parts)
     return total
 
 
@@ -111,7 +119,7 @@ scatter = define(
 def _total_of_gathers(parts: list[tuple[Array, Sequence[Array]]], shape: Shape, onto: Array) -> Array:
     if onto is not None and all(type(x) in PLAIN for g, indices in parts for x in (g, *indices)):
         for g, indices in parts:
-            np.add.at(onto, indices, g)
+            _add_at(onto, indices, g)
         return onto
     if onto is not None:
         return onto + _total_of_gathers(parts, shape, None)
@@ -193,6 +201,8 @@ def parse(key: Any) -> tuple[list[Any], bool]:
 
 def getitem(x: Array, key: Any) -> Array:
     """x[key], for any NumPy index."""
+    if type(key) is np.ndarray and key.dtype.kind == "i":
+        return gather(x, key)
     entries, basic = parse(key)
     if basic:
         result = subscript(x, key=tuple(entries))

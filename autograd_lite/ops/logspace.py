@@ -89,15 +89,26 @@ def log_of_summed_exps(x: Array, axis: Any, keepdims: bool = False) -> Array:
     return logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def _cross_entropy(logits: Array, labels: Array, scale: float | None) -> Array:
-    log_probabilities, rows = log_softmax(logits, axis=(1,)), np.arange(len(labels))
-    picked = log_probabilities[rows, labels] if type(labels) is ndarray else gather(log_probabilities, rows, labels)
+def _cross_entropy(logits: Array, labels: Array, scale: float | None, memo: list[Any]) -> Array:
+    rows = np.arange(len(labels))
+    if type(logits) is type(labels) is ndarray and logits.size:
+        log_probabilities = _log_softmax(logits, (1,))
+        picked, memo[:] = log_probabilities[rows, labels], [(logits, log_probabilities, rows)]
+    else:
+        picked = gather(log_softmax(logits, axis=(1,)), rows, labels)
     return -picked if scale is None else np.add.reduce(picked) * -scale
 
 
-def _cross_entropy_rule(g: Array, out: Array, logits: Array, labels: Array, scale: float | None) -> Array:
-    weights = softmax(logits, axis=(1,))
-    errors = _balanced(weights - (labels[:, None] == np.arange(logits.shape[1])), weights, (1,))
+def _cross_entropy_rule(
+    g: Array, out: Array, logits: Array, labels: Array, scale: float | None, memo: list[Any]
+) -> Array:
+    if memo and (saved := memo[0])[0] is logits:  # plain numbers, so nothing is lost by reusing the forward pass
+        _, log_probabilities, rows = saved
+        errors = np.exp(log_probabilities)
+        errors[rows, labels] = np.expm1(log_probabilities[rows, labels])
+    else:
+        weights = softmax(logits, axis=(1,))
+        errors = _balanced(weights - (labels[:, None] == np.arange(logits.shape[1])), weights, (1,))
     return (g[:, None] if scale is None else g * scale) * errors
 
 

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .arithmetic import cast, stop_gradient, where
 from .functions import implements
-from .op import Array, Shape, define, dtype_of, shift_axis
+from .op import PLAIN, Array, Shape, define, dtype_of, shift_axis
 from .reductions import axes_of, is_ordinary, total, unreduce
 from .shapes import ndim_of
 
@@ -22,18 +22,32 @@ def _unit(sizes: Array, axis: Shape, extreme: Any = np.max) -> Array:
 
 
 @np.errstate(over="ignore", under="ignore")
-def _length(x: Array, axis: Shape, keepdims: bool) -> Array:
+def _sum_of_squares(x: Array, axis: Shape, keepdims: bool) -> Array:
     if type(x) is ndarray and len(axis) == x.ndim and not keepdims:
-        squares = np.vdot(x, x)
-    else:
-        squares = total(x * x, axis=axis, keepdims=keepdims)
+        return np.vdot(x, x)
+    return total(x * x, axis=axis, keepdims=keepdims)
+
+
+sum_of_squares = define(
+    "sum_of_squares",
+    _sum_of_squares,
+    lambda g, out, x, axis, keepdims: 2 * unreduce(g, x, axis) * x,
+    composite=True,
+    batch=shift_axis,
+)
+
+
+def _length(x: Array, axis: Shape, keepdims: bool) -> Array:
+    squares = _sum_of_squares(x, axis, keepdims)
     if is_ordinary(squares):
         return np.sqrt(squares)
     unit = _unit(np.abs(x), axis)
-    return np.sqrt(total(np.square(x / unit), axis=axis, keepdims=keepdims)) * np.reshape(unit, np.shape(squares))
+    return np.sqrt(_sum_of_squares(x / unit, axis, keepdims)) * np.reshape(unit, np.shape(squares))
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
+    if type(g) in PLAIN and type(out) in PLAIN and is_ordinary(scale := np.divide(g, out)):
+        return unreduce(scale, x, axis) * x
     # Dividing by infinity makes every derivative 0 at the tip of the cone.
     return unreduce(g, x, axis) * (x / unreduce(where(out == 0, np.inf, out), x, axis))
 
@@ -66,6 +80,8 @@ def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array
 
 @implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    if ord is None and x.dtype.kind == "f":
+        return length(x, axis=axes_of(x, axis), keepdims=keepdims)
     axes = tuple(range(ndim_of(x))) if axis is None else normalize_axis_tuple(axis, ndim_of(x))
     if ord is None or len(axes) == 1 or (len(axes) == 2 and ord in ("fro", "f")):
         return _vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None or len(axes) == 2 else ord)

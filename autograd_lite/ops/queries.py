@@ -9,7 +9,7 @@ import numpy as np
 
 from .functions import as_operand, implements
 from .indexing import numbers
-from .op import Array, Box, Op, dtype_of
+from .op import Array, Box, Op, innermost
 from .shapes import placeholder
 
 
@@ -55,7 +55,10 @@ for _function in (np.triu_indices_from, np.tril_indices_from, np.diag_indices_fr
 
 @implements(np.result_type)
 def _result_type(*arrays_and_dtypes: Any) -> Any:
-    return np.result_type(*(dtype_of(each) if isinstance(each, Box) else each for each in arrays_and_dtypes))
+    def kind(x: Any) -> Any:
+        return x if not isinstance(x, Box) else 1.0 if type(innermost(x)) is float else x.dtype
+
+    return np.result_type(*map(kind, arrays_and_dtypes))
 
 
 @implements(np.iscomplexobj)

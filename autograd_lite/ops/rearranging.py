@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,8 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         rolled = _roll(ravel(a), shift, 0)
         return rolled if ndim_of(a) == 1 else reshape(rolled, shape=shape_of(a))
-    for distance, each in np.broadcast(as_shape(shift), as_shape(axis)):
+    pairs = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(as_shape(shift), as_shape(axis))
+    for distance, each in pairs:
         each = normalize_axis_index(each, a.ndim)
         cut = -int(distance) % max(a.shape[each], 1)
         a = concatenate(along(a, each, slice(cut, None)), along(a, each, slice(cut)), axis=each)
@@ -176,8 +178,15 @@ def _margin(array: Array, axis: int, side: int, width: int, mode: str, option: A
     return broadcast_to(cast(option, array.dtype), shape=(*array.shape[:axis], width, *array.shape[axis + 1 :]))
 
 
+@lru_cache(8)
+def _triangle(rows: int, columns: int, diagonal: int) -> Array:
+    mask = np.tri(rows, columns, diagonal, bool)
+    mask.flags.writeable = False
+    return mask
+
+
 def _at_or_below(m: Array, diagonal: int) -> Array:
-    return np.tri(m.shape[-2 if m.ndim > 1 else -1], m.shape[-1], diagonal, bool)
+    return _triangle(m.shape[-2 if m.ndim > 1 else -1], m.shape[-1], diagonal)
 
 
 @implements(np.tril)
@@ -199,8 +208,10 @@ def _diagonal_key(rows: int, columns: int, offset: int) -> tuple[Any, slice]:
 
 @implements(np.diagonal, view=True)
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    if (ndim_of(a), axis1, axis2) != (2, 0, 1):
-        a = moveaxis(a, (axis1, axis2), (-2, -1))
+    if (ndim_of(a), axis1, axis2) == (2, 0, 1):  # a gather's gradient is sparse in the matrix itself
+        places = np.arange(max(0, min(a.shape[0] + min(offset, 0), a.shape[1] - max(offset, 0))))
+        return gather(a, places - min(offset, 0), places + max(offset, 0)) if offset else gather(a, places, places)
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = a.shape
     return subscript(reshape(a, shape=(*batch, rows * columns)), key=_diagonal_key(rows, columns, offset))
 

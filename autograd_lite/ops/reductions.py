@@ -15,18 +15,19 @@ from . import arithmetic
 from .arithmetic import astype, cast
 from .functions import implements
 from .op import Array, Op, Rule, Shape, define, dtype_of, innermost, shape_of, shift_axis
-from .shapes import broadcast_to, ndim_of, ravel, reshape, size_of, transpose
+from .shapes import broadcast_to, ndim_of, ravel, reshape, transpose
 
 _SMALL = 1 << 13
 
 
 def axes_of(x: Array, axis: Any) -> Shape:
     """NumPy's `axis` argument as a sorted tuple of non-negative axes."""
-    if axis is None or (axis in (0, -1) and not ndim_of(x)):
-        return tuple(range(ndim_of(x)))
+    ndim = ndim_of(x)
+    if axis is None:
+        return tuple(range(ndim))
     if type(axis) is int:
-        return (normalize_axis_index(axis, ndim_of(x)),)
-    return tuple(sorted(normalize_axis_tuple(axis, ndim_of(x))))
+        return (normalize_axis_index(axis, ndim),) if ndim or axis not in (0, -1) else ()
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 def count_of(x: Array, axes: Shape) -> int:
@@ -43,17 +44,21 @@ def is_ordinary(x: Array) -> bool:
     """Whether all of x is finite and far from underflow, so that the quick way of computing it was sound."""
     sizes, least = abs(innermost(x)), 1e-30 if dtype_of(x).itemsize == 4 else 1e-290
     ordinary = (sizes > least) & (sizes < math.inf)
+    if type(ordinary) is ndarray:
+        return bool(np.count_nonzero(ordinary) == ordinary.size)
     return bool(ordinary.all() if shape_of(ordinary) else ordinary)
 
 
 def has_infinity(x: Array) -> bool:
-    infinite = abs(innermost(x)) == math.inf
-    return bool(infinite.any() if shape_of(infinite) else infinite)
+    x = innermost(x)
+    if type(x) in (float, np.float64, np.float32):
+        return math.isinf(x)
+    return bool(np.count_nonzero(np.isinf(x)) if type(x) is ndarray else np.isinf(x).any())
 
 
 def unreduce(reduced: Array, x: Array, axis: Shape) -> Array:
     """A reduction of x, shaped to broadcast against x."""
-    if ndim_of(reduced) in (0, ndim_of(x)):
+    if type(reduced) is float or not axis or axis[-1] < len(axis) or reduced.ndim in (0, x.ndim):
         return reduced
     return reshape(reduced, shape=tuple([1 if each in axis else length for each, length in enumerate(x.shape)]))
 
@@ -68,13 +73,34 @@ def reduction(name: str, combine: Any, *rules: Rule, **traits: Any) -> Op:
 
 
 def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
-    winners = np.equal(x, unreduce(out, x, axis)) | np.isnan(x)
+    winners = np.equal(x, unreduce(out, x, axis))
+    if type(winners) is ndarray and np.count_nonzero(winners) == np.size(out) and not np.isnan(out).any():
+        return unreduce(g, x, axis) * winners
+    winners = winners | np.isnan(x)
     ties = astype(total(winners, axis=axis, keepdims=True), dtype=dtype_of(x))
     return unreduce(g, x, axis) / ties * winners
 
 
 total = reduction(
     "sum", np.add, lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)), linear=True
+)
+
+
+@np.errstate(over="ignore")
+def _mean(x: Array, axis: Shape, keepdims: bool) -> Array:
+    summed, count = total(x, axis=axis, keepdims=keepdims), count_of(x, axis)
+    if has_infinity(summed):  # the mean may fit although the sum does not
+        return total(x / count, axis=axis, keepdims=keepdims)
+    return summed / count
+
+
+average = define(
+    "mean",
+    _mean,
+    lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis) / max(count_of(x, axis), 1), shape=shape_of(x)),
+    linear=True,
+    composite=True,
+    batch=shift_axis,
 )
 largest = reduction("max", np.maximum, _extreme_rule, selects=True)
 smallest = reduction("min", np.minimum, _extreme_rule, selects=True)
@@ -135,6 +161,8 @@ def reduce_with(
 def _sum(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Array = None, where: Array = None
 ) -> Array:
+    if dtype is initial is where is None:
+        return total(a, axis=axes_of(a, axis), keepdims=keepdims)
     return reduce_with(total, np.add, a, axis, dtype, keepdims, initial, where)
 
 
@@ -170,13 +198,12 @@ def count_where(a: Array, axes: Shape, keepdims: bool, where: Array) -> Array:
 def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = None) -> Array:
     if dtype is None and dtype_of(a).kind != "f":
         dtype = np.float64
-    count = count_where(a, axes_of(a, axis), keepdims, where)
-    with np.errstate(over="ignore"):
-        summed = reduce_with(total, np.add, a, axis, dtype, keepdims, None, where)
-    if not has_infinity(summed):
-        return summed / count if type(count) is int and count else np.divide(summed, count)
-    shrink = 2.0 ** math.frexp(size_of(a))[1]  # the mean may fit although the sum does not
-    return reduce_with(total, np.add, a / shrink, axis, dtype, keepdims, None, where) / count * shrink
+    a, axes = a if dtype is None else cast(a, dtype, copy=False), axes_of(a, axis)
+    if where is None:
+        return average(a, axis=axes, keepdims=keepdims)
+    # Scaling the mean of all, not dividing their sum, keeps its protection from overflow.
+    share = np.divide(count_of(a, axes), count_where(a, axes, keepdims, where))
+    return average(arithmetic.where(where, a, 0.0), axis=axes, keepdims=keepdims) * share
 
 
 def _position_of_extreme(function: Callable[..., Any]) -> None:

@@ -31,11 +31,13 @@ transpose: Op = define(
 
 def _broadcast(x: Array, shape: Shape) -> Array:
     x = np.asarray(x)
-    if x.ndim <= len(shape) and math.prod(shape) <= 2048:
+    if x.ndim:
+        if x.ndim > len(shape) or math.prod(shape) > 2048:
+            return np.broadcast_to(x, shape)
         filled = np.empty(shape, x.dtype)  # for so few elements a copy is quicker than a view
         filled[...] = x
         return filled
-    return np.broadcast_to(x, shape)
+    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
 def _batch_broadcast(op: Op, mapped: Sequence[bool], x: Array, shape: Shape) -> Array:
@@ -52,15 +54,15 @@ def pad_rank(x: Array, ndim: int) -> Array:
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    return tuple(map(operator.index, shape)) if type(shape) is tuple or np.iterable(shape) else (operator.index(shape),)
 
 
 def size_of(x: Array) -> int:
-    return math.prod(shape_of(x))
+    return math.prod(getattr(x, "shape", ()))
 
 
 def ndim_of(x: Array) -> int:
-    return len(shape_of(x))
+    return len(getattr(x, "shape", ()))
 
 
 @implements(np.reshape, view=True)
@@ -79,7 +81,7 @@ def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
 
 @implements(np.ravel, view=True)
 def ravel(a: Array, order: str = "C") -> Array:
-    return _reshape(a, (size_of(a),), order)
+    return reshape(a, shape=(size_of(a),)) if order == "C" else _reshape(a, -1, order)
 
 
 @implements(np.transpose, view=True)

@@ -76,6 +76,8 @@ det_sign = define("det_sign", lambda a: np.linalg.slogdet(a).sign, core_ndim=2)
 
 
 def _log_det_rule(g: Array, out: Array, a: Array) -> Array:
+    if np.isfinite(innermost(out)).all():
+        return _per_matrix(g) * inv(a).mT
     singular = _per_matrix(~np.isfinite(out))  # there the slope is not a number, and inv would refuse the whole batch
     inverse = inv(where(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
     return _per_matrix(g) * where(singular, np.nan, inverse.mT)

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require
-from .indexing import ALL, getitem, numbers, setitem
+from .indexing import ALL, gather, getitem, numbers, setitem
 from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
 from .reductions import axes_of, merge_axes
 from .shapes import ndim_of, ravel, reshape, size_of
@@ -18,11 +18,11 @@ from .shapes import ndim_of, ravel, reshape, size_of
 
 def _stable_order(x: Array, axis: int) -> Array:
     """Where no two elements are equal, every sort is stable, and NumPy's default is several times the quickest."""
-    if np.shape(x)[axis] > 64:
+    if x.shape[axis] > 64:
         ordered = np.moveaxis(np.sort(x, axis), axis, 0)
         if (ordered[:-1] < ordered[1:]).all():
             return np.argsort(x, axis)
-    return np.argsort(x, axis, stable=True)
+    return x.argsort(axis, stable=True)
 
 
 argsort = define("argsort", _stable_order, batch=shift_axis)
@@ -52,6 +52,8 @@ def _partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introsele
 def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if ndim_of(indices) != ndim_of(a):
         raise ValueError(f"Indices of shape {shape_of(indices)} need as many axes as the array's shape {a.shape}.")
+    if a.ndim == 1:
+        return (indices,)
     grid = np.indices([1 if each == axis else length for each, length in enumerate(a.shape)], sparse=True)
     return (*grid[:axis], indices, *grid[axis + 1 :])
 
@@ -59,7 +61,8 @@ def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 @implements(np.take_along_axis)
 def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     arr, axis = _flat_or_along(arr, axis)
-    return getitem(arr, index_along(arr, indices, axis))
+    index = index_along(arr, indices, axis)
+    return gather(arr, *index) if indices.dtype.kind in "iu" else getitem(arr, index)
 
 
 def _record_holder(x: Array, axis: int) -> Array:

@@ -12,22 +12,34 @@ from . import arithmetic
 from .arithmetic import cast, stop_gradient
 from .functions import implements
 from .indexing import ALL, numbers, scatter, subscript
-from .norms import length
-from .op import Array, Box, Shape, dtype_of, shape_of
-from .reductions import axes_of, count_where, has_infinity, mean, total
+from .norms import length, sum_of_squares
+from .op import Array, Box, Shape, define, dtype_of, shape_of, shift_axis
+from .reductions import axes_of, count_of, count_where, has_infinity, mean, total
 from .shapes import ndim_of
+
+
+def _centred(x: Array, axis: Shape) -> Array:
+    # Measured from one of their own, equal numbers deviate by exactly 0, however their mean rounds.
+    shifted = x - subscript(x, key=tuple([slice(1) if each in axis else ALL for each in range(ndim_of(x))]))
+    shifted -= total(shifted, axis=axis, keepdims=True) / count_of(x, axis)
+    return shifted
+
+
+centred = define(
+    "centred",
+    _centred,
+    lambda g, out, x, axis: g - total(g, axis=axis, keepdims=True) / max(count_of(x, axis), 1),
+    linear=True,
+    composite=True,
+    batch=shift_axis,
+)
 
 
 def _deviations(a: Array, axes: Shape, where: Array, centre: Array = None) -> Array:
     if centre is None:
-        # Measured from one of their own, equal numbers deviate by exactly 0, however their mean rounds.
         if where is None:
-            own = subscript(
-                stop_gradient(a), key=tuple(slice(1) if axis in axes else ALL for axis in range(ndim_of(a)))
-            )
-        else:
-            own = np.max(stop_gradient(a), axes, keepdims=True, where=where, initial=-np.inf)
-        a = a - own
+            return centred(a, axis=axes)
+        a = a - np.max(stop_gradient(a), axes, keepdims=True, where=where, initial=-np.inf)  # as in _centred
         centre = mean(a, axes, keepdims=True, where=where)
     return a - centre if where is None else arithmetic.where(where, a - centre, 0.0)
 
@@ -45,7 +57,7 @@ def _spread(function: Callable[..., Any]) -> None:
         mean: Array = None,
         correction: float | None = None,
     ) -> Array:
-        a, axes = cast(a, dtype or np.result_type(dtype_of(a), 1.0), copy=False), axes_of(a, axis)
+        a, axes = cast(a, dtype or np.float64, copy=False) if dtype or dtype_of(a).kind != "f" else a, axes_of(a, axis)
         if function in (np.nanvar, np.nanstd):
             where = _present(a, where)
         deviations = _deviations(a, axes, where, mean)
@@ -53,11 +65,10 @@ def _spread(function: Callable[..., Any]) -> None:
         freedom = max(freedom, 0) if where is None else arithmetic.where(freedom > 0, freedom, np.nan)
         is_variance = function in (np.var, np.nanvar)
         if is_variance:
-            with np.errstate(over="ignore"):
-                squares = total(np.square(deviations), axis=axes, keepdims=keepdims)
+            squares = sum_of_squares(deviations, axis=axes, keepdims=keepdims)
             if not has_infinity(squares):
-                return np.divide(squares, freedom)
-        spread = np.divide(length(deviations, axis=axes, keepdims=keepdims), freedom**0.5)
+                return squares / freedom
+        spread = length(deviations, axis=axes, keepdims=keepdims) / freedom**0.5
         return arithmetic.where(np.isinf(squares), np.square(spread), squares / freedom) if is_variance else spread
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from ..engine.storage import as_data, float_dtype, private_copy, snapshot
+from ..engine.storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
 from ..engine.trees import put_together, take_apart
 from ..ops.functions import as_operand
-from ..ops.op import Array, Box, dtype_of, shape_of
+from ..ops.op import FLOAT64, Array, Box, dtype_of, shape_of
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -18,14 +20,16 @@ Argnums = int | Sequence[int]
 
 def settled(x: Any) -> Array:
     """`x` as an operand, with any untracked Value opened."""
+    if type(x) is float or (type(x) is ndarray and x.dtype is FLOAT64):
+        return x
     x = as_operand(x)
-    return snapshot(x) if isinstance(x, Box) and x._level >= 0 else x
+    return x._snapshot() if isinstance(x, Box) and x._level >= 0 else x
 
 
 def as_primal(x: Any) -> Array:
     """An argument to differentiate by: real, and out of reach of the caller's writes."""
-    if type(x) is float:
-        return x
+    if type(x) is float or (type(x) is ndarray and x.dtype is FLOAT64 and x.ndim):
+        return snapshot(x)
     x = settled(x)
     dtype = float_dtype(x)
     return as_data(snapshot(x)) if dtype_of(x) == dtype else private_copy(x, dtype)
@@ -59,11 +63,30 @@ def zeros_like(primal: Array) -> Array:
 
 def exported(x: Array) -> Array:
     """A result that the caller may write to without disturbing anything else."""
-    return x.copy() if type(x) is np.ndarray else x
+    return x.copy(order="K") if type(x) is ndarray else x
+
+
+def handed_over(results: list[Array]) -> list[Array]:
+    """The same for each of a list, without copying a large array that nothing else refers to."""
+    for place in range(len(results)):
+        if type(results[place]) is ndarray and not (results[place].size > 4096 and _is_alone(results, place)):
+            results[place] = exported(results[place])
+    return results
+
+
+def _is_alone(arrays: list[Array], place: int) -> bool:
+    if getrefcount(arrays[place]) > ONE_HOLDER:
+        return False
+    x = arrays[place]
+    return x.base is None or (
+        x.flags.forc and x.flags.writeable and x.base.base is None and getrefcount(x.base) == ONE_HOLDER
+    )
 
 
 def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any]:
     """`f` as a function of the chosen arguments alone, and their values."""
+    if type(argnums) is int and 0 <= argnums < len(args):
+        return lambda chosen: f(*args[:argnums], chosen, *args[argnums + 1 :], **kwargs), args[argnums]
     single = not isinstance(argnums, (tuple, list))
     places: Any = [argnums] if single else argnums
     if not all(-len(args) <= place < len(args) for place in places):
@@ -83,4 +106,4 @@ def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[s
 def call_on_leaves(f: Function, structure: Any, leaves: Sequence[Array]) -> tuple[list[Array], Any]:
     """Call `f` on a tree, and take its result apart."""
     results, result_structure = take_apart(f(put_together(structure, leaves)))
-    return [settled(result) for result in results], result_structure
+    return list(map(settled, results)), result_structure

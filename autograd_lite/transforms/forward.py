@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from ..engine.masked import Masked, has_nan, mask, mask_zeros, unmask
 from ..engine.modes import current_mode, new_level
-from ..engine.storage import as_data
+from ..engine.storage import as_data, as_numpy
 from ..engine.trees import put_together, take_apart
 from ..engine.value import compute_quietly
 from ..ops.arithmetic import astype
-from ..ops.op import Array, Op, Params, dtype_of, is_differentiated, shape_of
+from ..ops.op import PLAIN, Array, Op, Params, dtype_of, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to
 from .boundary import Function, as_primal, call_on_leaves, exported, leaves_like, like, settled, zeros_like
 from .reverse import Tape
@@ -35,19 +33,29 @@ class Dual(StandIn):
         level = self._level
         if op.composite and not (op.elementwise or op.bilinear or op.batch):
             return op.forward(*args, **params)
-        primals, tangents = [], []
-        for position, arg in enumerate(args):
-            mine = type(arg) is Dual and arg._level == level
-            primals.append(arg._data if mine else settled(arg))
-            tangents.append(arg.tangent if mine and op.has_rule(position) else None)
-        out = compute_quietly(op, primals, params)
+        primals, moving = [], []
+        for arg in args:
+            if type(arg) is Dual and arg._level == level:
+                moving.append((len(primals), arg.tangent))
+                primals.append(arg._data)
+            else:
+                primals.append(arg if type(arg) in PLAIN else settled(arg))
+        out = op(*primals, **params) if type(primals[0]) is np.ndarray else compute_quietly(op, primals, params)
         if not op.differentiable or level < current_mode().lowest_tracked_level:
             return out
-        out = as_data(settled(out))
-        tangent = _push_forward(op, out, primals, tangents, params)
+        if type(out) is not np.ndarray or not out.ndim:
+            out = as_data(settled(out))
+        tangent = _push_forward(op, out, primals, moving, params)
         if tangent is None:
             tangent = zeros_like(out)
             return Dual(out, mask_zeros(tangent) if type(self.tangent) is Masked else tangent, level)
+        if (
+            type(tangent) is type(out) is np.ndarray
+            and tangent.shape == out.shape
+            and tangent.dtype is out.dtype
+            and type(self.tangent) is not Masked
+        ):
+            return Dual(out, tangent, level)
         if shape_of(tangent) != shape_of(out):
             tangent = broadcast_to(tangent, shape=shape_of(out))
         if dtype_of(tangent) != dtype_of(out):
@@ -62,28 +70,27 @@ class Dual(StandIn):
 
 
 @np.errstate(all="ignore")
-def _push_forward(op: Op, out: Array, primals: list[Array], tangents: list[Array], params: Params) -> Array:
-    moving = [(position, tangent) for position, tangent in enumerate(tangents) if tangent is not None]
-    if not moving:
-        return None
-    if op.elementwise:  # its Jacobian is diagonal, so it is its own transpose
-        rules: Any = op.rules
-        try:
-            terms = [rules[position](tangent, out, *primals, **params) for position, tangent in moving]
-        except (ArithmeticError, ValueError):  # Python floats raise where NumPy gives inf or NaN
-            out, *primals = (np.float64(x) if type(x) is float else x for x in (out, *primals))
-            terms = [rules[position](tangent * np.float64(1), out, *primals, **params) for position, tangent in moving]
-    elif op.linear:
-        fixed = [
-            zeros_like(primal) if op.has_rule(i) and tangents[i] is None else primal for i, primal in enumerate(primals)
-        ]
-        return op(*(rest if tangent is None else tangent for tangent, rest in zip(tangents, fixed)), **params)
-    elif op.bilinear:
-        terms = [op(*primals[:position], tangent, *primals[position + 1 :]) for position, tangent in moving]
-    else:
-        return _transposed_rule(op, out, primals, moving, params)
-    terms = [term for term in terms if term is not None]
-    return reduce(add, terms) if terms else None
+def _push_forward(op: Op, out: Array, primals: list[Array], moving: list[tuple[int, Array]], params: Params) -> Array:
+    """The tangent of the result, or None for zero. `moving` holds the position and tangent of each Dual."""
+    if op.linear and not op.elementwise:
+        given = dict(moving)
+        rest = (given[i] if i in given else zeros_like(x) if op.has_rule(i) else x for i, x in enumerate(primals))
+        return op(*rest, **params)
+    if not (op.elementwise or op.bilinear):
+        return _transposed_rule(op, out, primals, [each for each in moving if op.has_rule(each[0])], params)
+    total = None
+    for position, tangent in moving:
+        if op.bilinear:
+            term = op(tangent, primals[1]) if position == 0 else op(primals[0], tangent)
+        elif position >= len(op.rules) or (rule := op.rules[position]) is None:
+            continue
+        else:  # an elementwise op has a diagonal Jacobian, which is its own transpose
+            try:
+                term = rule(tangent, out, *primals, **params)
+            except (ArithmeticError, ValueError):
+                term = rule(*as_numpy(tangent, out, *primals), **params)
+        total = term if total is None else total if term is None else total + term
+    return total
 
 
 def _transposed_rule(

@@ -68,7 +68,9 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
             # A user's own rule may be written for plain arrays only, which forward mode cannot use.
             reverse |= any(is_users(node.op) and not node.op.elementwise for node in tape.nodes)
             width = max((size_of(node.data) for node in tape.nodes), default=1)
-            if reverse:
+            if reverse and len(outputs) == 1 and not shape_of(outputs[0]):
+                blocks = [tape.pull_back([as_data(np.ones((), float_dtype(outputs[0])))])]
+            elif reverse:
                 blocks = _on_unit_vectors(tape.pull_back, outputs, width) if outputs else []
             tape.release()
             del tape

@@ -9,13 +9,25 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import Cotangents, cotangents
-from ..engine.graph import INPUT, Node, ancestry
+from ..engine.graph import INPUT, Node, ancestry, release
 from ..engine.modes import new_level
 from ..engine.storage import as_data, float_dtype
 from ..engine.trees import put_together, take_apart
 from ..engine.value import Value, from_node
 from ..ops.op import Array, shape_of
-from .boundary import Argnums, Function, as_primal, call_on_leaves, exported, leaves_like, like, of_chosen, zeros_like
+from .boundary import (
+    Argnums,
+    Function,
+    as_primal,
+    call_on_leaves,
+    exported,
+    handed_over,
+    leaves_like,
+    like,
+    of_chosen,
+    zeros_like,
+)
+from .pruning import WORTH_PRUNING, prune
 
 
 class Tape:
@@ -23,27 +35,31 @@ class Tape:
 
     def __init__(self, f: Function, tree: Any) -> None:
         leaves, self.input_structure = take_apart(tree)
-        level = new_level()
-        self.inputs = [Node(INPUT, (), None, as_primal(leaf)) for leaf in leaves]
-        results, self.output_structure = call_on_leaves(
-            f, self.input_structure, [from_node(node, level) for node in self.inputs]
-        )
-        self.roots = [each._node if isinstance(each, Value) and each._level == level else None for each in results]
-        self.outputs = [each if root is None else root.data for each, root in zip(results, self.roots)]
-        self.nodes = ancestry(root for root in self.roots if root is not None)
+        level, values, large = new_level(), [], False
+        self.inputs: list[Node] = []
+        for leaf in leaves:
+            self.inputs.append(Node(INPUT, (), None, as_primal(leaf)))
+            values.append(from_node(self.inputs[-1], level))
+            large |= type(leaf) is np.ndarray and leaf.size >= WORTH_PRUNING
+        self.outputs, self.output_structure = call_on_leaves(f, self.input_structure, values)
+        self.roots: dict[int, Node] = {}  # for each output that depends on the inputs
+        for place, output in enumerate(self.outputs):
+            if type(output) is Value and output._level == level:
+                self.roots[place], self.outputs[place] = output._homed(), output._data
+        self.nodes = ancestry(self.roots.values())
+        if large:
+            prune(self.nodes)
 
     def pull_back(self, seeds: Sequence[Array]) -> list[Array]:
-        """The cotangent of each input, given one for each output, or None for zero."""
+        """The cotangent of each input, given one for each output."""
         starts: Cotangents = {}
-        for root, seed in zip(self.roots, seeds):
-            if root is not None and seed is not None:
-                starts[root] = starts[root] + seed if root in starts else seed
+        for place, root in self.roots.items():
+            starts[root] = starts[root] + seeds[place] if root in starts else seeds[place]
         found = cotangents(self.nodes, starts, keep_all=False)
         return [found[node] if node in found else zeros_like(node.data) for node in self.inputs]
 
     def release(self) -> None:
-        for node in self.nodes:
-            node.release()
+        release(self.nodes)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -67,7 +83,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
         (output,) = tape.outputs
         gradients = tape.pull_back([as_data(np.ones((), float_dtype(output))) if type(output) is not float else 1.0])
         tape.release()
-        return output, put_together(tape.input_structure, map(exported, gradients))
+        return output, put_together(tape.input_structure, handed_over(gradients))
 
     return evaluate
 
@@ -98,6 +114,6 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     def pull_back(cotangent: Any) -> Any:
         given = leaves_like(cotangent, tape.output_structure, "cotangents")
         gradients = tape.pull_back([like(seed, output, "cotangent") for seed, output in zip(given, tape.outputs)])
-        return put_together(tape.input_structure, map(exported, gradients))
+        return put_together(tape.input_structure, handed_over(gradients))
 
     return put_together(tape.output_structure, map(exported, tape.outputs)), pull_back
