@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 ROUNDS, SECONDS_IN_A_ROUND, CHECKED_CALLS = 5, 0.06, 3
+FEWEST_CALLS = 3  # in a round, so that slow calls include their share of garbage collection
 SECONDS_TO_SETTLE = 0.1  # the last engine's threads spin for a while before they sleep
 
 
@@ -39,7 +40,7 @@ def _serve(connection):
         first_call = time.perf_counter() - start
         results += [np.array(work.numbers(work.call()), float).ravel() for _ in range(CHECKED_CALLS - 1)]
         connection.send((np.concatenate(results), first_call))
-        repeats = 1
+        repeats = FEWEST_CALLS
         while connection.recv():
             seconds = _time(work, repeats)
             while seconds < SECONDS_IN_A_ROUND / 2:

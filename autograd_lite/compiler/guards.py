@@ -40,6 +40,7 @@ from .outside import (
     closure,
     has_hidden_state,
     in_library,
+    in_nn,
     is_c_descriptor,
     is_harmless,
     is_unrepeatable,
@@ -174,7 +175,9 @@ class Guards:
     def _pin(self, place: str, item: Any, name: str, method_of: type | None = None) -> None:
         """Require that the expression `place` still gives `item`, and look into that."""
         known = self.namespace.name(item)
-        if item is not None and issubclass(type(item), IMMUTABLE):
+        if isinstance(item, ModuleType):
+            self._also(name, item)
+        elif item is not None and issubclass(type(item), IMMUTABLE):
             self._require(f"({place} is {known} or {self.namespace.name(same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
@@ -281,13 +284,14 @@ class Guards:
         known = self.namespace.name
         self.conditions += self._if_run.pop(id(function), [])
         self._opened.add(id(function))
-        self._require(f"{known(function)}.__code__ is {known(function.__code__)}", function.__name__)
-        if method_of is None:
-            self._owners.append((function, set()))
         self._read_names(function.__code__, function.__globals__, method_of)
+        if not in_nn(function.__code__):
+            self._require(f"{known(function)}.__code__ is {known(function.__code__)}", function.__name__)
+            self._also(function.__name__, function.__defaults__, function.__kwdefaults__)
+            if method_of is None:
+                self._owners.append((function, set()))
         for name, cell, contents in closure(function):
             self._pin(f"{self.namespace.name(cell)}.cell_contents", contents, name)
-        self._also(function.__name__, function.__defaults__, function.__kwdefaults__)
 
     def _read_names(self, code: CodeType, variables: dict[str, Any], method_of: type | None) -> None:
         self._code.append(code)
@@ -295,7 +299,7 @@ class Guards:
         if _LOOKUPS_BY_STRING.intersection(code.co_names):
             self._looks_up_by_string.add(method_of)
         for name in code.co_names:
-            if isinstance(variables.get(name), ModuleType):
+            if name in variables and in_nn(code):
                 self._also(name, variables[name])
             elif name in variables:
                 self._pin(f"{self.namespace.name(variables)}[{name!r}]", variables[name], name)

@@ -73,6 +73,11 @@ def in_library(item: CodeType | ModuleType | type) -> bool:
     return path.startswith(_LIBRARIES) or (path.startswith(_STANDARD_LIBRARY) and "-packages" not in path)
 
 
+def in_nn(code: CodeType) -> bool:
+    """Whether it belongs to this project's `nn`, which reads users' objects but does not change itself."""
+    return code.co_filename.startswith(os.path.join(os.path.dirname(_PACKAGE[:-1]), "nn", ""))
+
+
 def has_hidden_state(item: Any) -> bool:
     """Whether its class, or one of its bases, is written in C and so keeps more than its attributes show."""
     made_in_python = 1 << 9  # Py_TPFLAGS_HEAPTYPE, without Py_TPFLAGS_IMMUTABLETYPE

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graph import RELEASED, Node
+from ..engine.graph import RELEASED, Node, Notes
 from ..engine.modes import is_grad_enabled
 from ..engine.value import Value, constant, from_node
 from ..ops.op import Op
@@ -29,11 +29,9 @@ MISS = object()
 _CONDITIONS_IN_A_LINE = 200
 
 
-def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, label: str | None) -> Value:
-    node = Node(op, args, None, data)
+def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, notes: Notes | None) -> Value:
+    node = Node(op, args, None, data, notes)
     node.grad = grad
-    if label is not None:
-        node.annotate().label = label
     return from_node(node, 0)
 
 
@@ -176,14 +174,15 @@ class Replay:
         if type(leaf) not in (Plain, Untracked, Spent, Tracked):
             return known(leaf)
         if id(leaf) not in self._made:
-            made = self._output(leaf.data)
+            made, label = self._output(leaf.data), getattr(leaf, "label", None)
+            notes = None if label is None else f"{known(Notes)}({known(label)})"
             if type(leaf) is Untracked:
                 made = f"{known(constant)}({made})"
             elif type(leaf) is Spent:
-                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {leaf.label!r})"
+                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {notes})"
             elif type(leaf) is Tracked:
                 args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
-                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {leaf.label!r})"
+                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {notes})"
             self._made[id(leaf)] = f"v{len(self._made)}"
             self._after.append(f"{self._made[id(leaf)]} = {made}")
         return self._made[id(leaf)]

@@ -33,7 +33,8 @@ class Dual(StandIn):
         level = self._level
         if op.composite and not (op.elementwise or op.bilinear or op.batch):
             return op.forward(*args, **params)
-        primals, moving = [], []
+        primals: list[Array] = []
+        moving = []
         for arg in args:
             if type(arg) is Dual and arg._level == level:
                 moving.append((len(primals), arg.tangent))
