@@ -206,6 +206,12 @@ def test_checkpoint_repeats_what_happened_not_the_function():
     assert_close(run(ag.checkpoint), run(lambda f: f))
 
 
+def test_a_value_that_escapes_a_transform_keeps_its_numbers():
+    kept = []
+    ag.grad(lambda x: kept.append(x + 1) or kept[0].sum())(np.ones(100_000))
+    assert np.mean(kept[0]).item() == 2
+
+
 def test_vmap_axes():
     a, b = np.arange(6.0).reshape(2, 3), np.arange(3)
     f = ag.vmap(lambda pair, power: (pair["a"] ** power + pair["b"], 1.0), ({"a": 1, "b": 0}, None), (-1, 0))

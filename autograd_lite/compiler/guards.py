@@ -17,15 +17,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from types import (
-    CodeType,
-    FrameType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -215,10 +207,8 @@ class Guards:
             if OPS.get(item.name) is not item:  # a user's primitive
                 self._also(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
         elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
-            owner, module = (
-                getattr(item, "__self__", None),
-                sys.modules.get(getattr(item, "__module__", None) or "builtins"),
-            )
+            owner = getattr(item, "__self__", None)
+            module = sys.modules.get(getattr(item, "__module__", None) or "builtins")
             if module is not None and not in_library(module):
                 self._refuse(f"`{name}` is compiled code, whose effects cannot be seen; use it outside", name)
             elif not isinstance(owner, ModuleType):

@@ -113,10 +113,8 @@ class Compiled:
             obstacle = f"{trace.objection} ({where})"
         if obstacle is None:
             broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
-            changed_before, self._changed_outside = (
-                self._changed_outside,
-                leaked or broken is not None,
-            )
+            changed_before = self._changed_outside
+            self._changed_outside = leaked or broken is not None
             if self._changed_outside and not changed_before:
                 return result  # it may only have been setting something up on its first call
             if self._changed_outside:

@@ -117,6 +117,7 @@ astype = define(
 )
 to_integer = define("to_integer", lambda x, dtype: np.asarray(x).astype(dtype)[()], elementwise=True)
 copy = define("copy", lambda x: np.array(x, order="C"), lambda g, out, x: g, elementwise=True, linear=True)
+values_of = define("values_of", np.positive, elementwise=True)  # like stop_gradient, but it gives no Value
 stop_gradient = define("stop_gradient", lambda x: x, elementwise=True)
 
 

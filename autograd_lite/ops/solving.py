@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .arithmetic import where
+from .arithmetic import values_of, where
 from .functions import implements
+from .indexing import subscript
 from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of
 from .rearranging import tril, triu
 from .reductions import is_ordinary
@@ -72,18 +73,22 @@ solve_triangular = define(
 inv = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, core_ndim=2)
 pinv = define("pinv", lambda a, rcond: np.linalg.pinv(a, rcond), _pinv_rule, core_ndim=2)
 det = define("det", np.linalg.det, lambda g, out, a: _per_matrix(g) * _cofactors(a, out), core_ndim=2)
-det_sign = define("det_sign", lambda a: np.linalg.slogdet(a).sign, core_ndim=2)
 
 
-def _log_det_rule(g: Array, out: Array, a: Array) -> Array:
+def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
     if np.isfinite(innermost(out)).all():
-        return _per_matrix(g) * inv(a).mT
-    singular = _per_matrix(~np.isfinite(out))  # there the slope is not a number, and inv would refuse the whole batch
+        return _per_matrix(g[..., 1]) * inv(a).mT
+    singular = _per_matrix(~np.isfinite(out[..., 1]))  # there the slope is no number, and inv would refuse the batch
     inverse = inv(where(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
-    return _per_matrix(g) * where(singular, np.nan, inverse.mT)
+    return _per_matrix(g[..., 1]) * where(singular, np.nan, inverse.mT)
 
 
-log_det = define("log_det", lambda a: np.linalg.slogdet(a).logabsdet, _log_det_rule, core_ndim=2)
+def _sign_and_log(a: Array) -> Array:
+    both = np.array(np.linalg.slogdet(a))
+    return both.transpose(*range(1, both.ndim), 0)
+
+
+slogdet = define("slogdet", _sign_and_log, _slogdet_rule, core_ndim=2)
 
 
 def matrices(a: Array) -> Array:
@@ -115,7 +120,8 @@ class SlogdetResult(NamedTuple):
 
 @implements(np.linalg.slogdet)
 def _slogdet(a: Array) -> SlogdetResult:
-    return SlogdetResult(det_sign(matrices(a)), log_det(a))
+    both = slogdet(matrices(a))
+    return SlogdetResult(subscript(values_of(both), key=(..., 0)), subscript(both, key=(..., 1)))
 
 
 @implements(np.linalg.pinv)

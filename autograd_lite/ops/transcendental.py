@@ -15,12 +15,17 @@ from .op import FLOAT32, Array, Op, define, ufunc
 
 LN2, LN10 = math.log(2), math.log(10)
 
+
+def _sech_squared(x: Array) -> Array:
+    if type(x) is float and abs(x) < 700:
+        return math.cosh(x) ** -2
+    square = np.cosh(x)
+    square *= square
+    return 1 / square
+
+
 sech_squared = define(
-    "sech_squared",
-    lambda x: math.cosh(x) ** -2 if type(x) is float and abs(x) < 700 else np.square(1 / np.cosh(x)),
-    lambda g, out, x: g * (-2 * np.tanh(x) * out),
-    elementwise=True,
-    composite=True,
+    "sech_squared", _sech_squared, lambda g, out, x: g * (-2 * np.tanh(x) * out), elementwise=True, composite=True
 )
 # 1 / sqrt(1 - x**2)
 arcsin_slope = define(

@@ -5,13 +5,15 @@ from __future__ import annotations
 import dis
 from collections.abc import Sequence
 from functools import cache
+from sys import getrefcount
 
 import numpy as np
 
 from ..engine.graph import VERSION, Node
+from ..engine.storage import ONE_HOLDER
 from ..ops.op import OPS, Op
 
-WORTH_PRUNING = 8192  # elements
+WORTH_PRUNING = 1 << 15  # elements
 
 
 @cache
@@ -39,5 +41,6 @@ def prune(nodes: Sequence[Node]) -> None:
             for tracked, places in zip(operands[1:], _operands_read(op)):
                 needed.update(each for place in places if tracked and (each := operands[place]))
         # Its consumers are all younger, so they have had their say.
-        if node not in needed and type(node.data) is np.ndarray and node.data.size >= WORTH_PRUNING:
-            node.data = np.broadcast_to(node.data.dtype.type(0), node.data.shape)
+        large = type(node.data) is np.ndarray and node.data.size >= WORTH_PRUNING
+        if large and node not in needed and getrefcount(node.data) == ONE_HOLDER:  # or else a Value may still use it
+            node.data = np.ndarray(node.data.shape, node.data.dtype, bytes(8), 0, (0,) * node.data.ndim)

@@ -48,6 +48,7 @@ class Tape:
                 self.roots[place], self.outputs[place] = output._homed(), output._data
         self.nodes = ancestry(self.roots.values())
         if large:
+            del values
             prune(self.nodes)
 
     def pull_back(self, seeds: Sequence[Array]) -> list[Array]:
