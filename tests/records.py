@@ -233,6 +233,6 @@ for _keywords in ["", "lower=True", "trans='T'", "lower=True, unit_diagonal=True
     record(f"ag.solve_triangular(regular(x), y, {_keywords})", SQUARES, (3, 2), oracle=f"scipy.linalg.solve_triangular(regular(x), y, {_keywords})")
 # fmt: on
 
-# These have no gradient, or are tested on their own because finite differences cannot judge them.
+# It has no gradient; test_hard_cases.py checks its value and its error.
 TESTED_ELSEWHERE = {OPS["completion"]}
-USED_BY_RECORDS = (scipy.linalg, sp, ag)
+USED_IN_SOURCES = (scipy.linalg, sp, ag)  # which the linter cannot read

@@ -66,7 +66,7 @@ def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any
     if ord in (0, 1):
         return total(sizes if ord else np.sign(sizes), axis=axes, keepdims=keepdims)
     if ord in (np.inf, -np.inf):
-        return np.max(sizes, axes, keepdims=keepdims, initial=0) if ord > 0 else np.min(sizes, axes, keepdims=keepdims)
+        return sizes.max(axes, keepdims=keepdims, initial=0) if ord > 0 else sizes.min(axes, keepdims=keepdims)
     unit = _unit(sizes, axes, np.max if ord > 0 else np.min)
     powers = total((sizes / unit) ** ord, axis=axes, keepdims=True)
     result = where(powers == 0, 0.0, where(powers == 0, 1.0, powers) ** (1 / ord) * unit)

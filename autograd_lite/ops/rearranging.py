@@ -52,12 +52,12 @@ def _insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arr
 
 
 @implements(np.trim_zeros)
-def _trim_zeros(filt: Array, trim: str = "fb") -> Array:
+def _trim_zeros(filt: Array, trim: Any = "fb") -> Array:
     values: Any = numbers(filt)
     if values.ndim != 1:
         raise ValueError("np.trim_zeros on a Value takes a vector.")
     start = len(values) - len(np.trim_zeros(values, "f")) if "f" in trim.lower() else 0
-    return filt[start : start + len(np.trim_zeros(values, trim))]  # type: ignore[arg-type]
+    return filt[start : start + len(np.trim_zeros(values, trim))]
 
 
 @implements(np.flip, view=True)

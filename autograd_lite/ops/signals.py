@@ -116,7 +116,8 @@ def _polydiv(u: Array, v: Array) -> tuple[Array, Array]:
 
 @implements(np.poly)
 def _poly(seq_of_zeros: Array) -> Array:
-    if ndim_of(seq_of_zeros) != 1:
+    seq_of_zeros = np.atleast_1d(seq_of_zeros)
+    if seq_of_zeros.ndim != 1:
         raise ValueError("np.poly on a Value takes a vector of roots.")
     return reduce(
         lambda p, root: _padded(p, 0, 1) - root * _padded(p, 1, 0), seq_of_zeros, np.ones(1, seq_of_zeros.dtype)

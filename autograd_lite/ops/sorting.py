@@ -45,8 +45,8 @@ def _sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: b
 
 
 @implements(np.partition)
-def _partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
-    return take_along_axis(a, np.argpartition(a, kth, axis, kind), axis)  # type: ignore[arg-type]
+def _partition(a: Array, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Array:
+    return take_along_axis(a, np.argpartition(a, kth, axis, kind), axis)
 
 
 def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:

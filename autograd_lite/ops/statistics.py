@@ -100,7 +100,7 @@ def _extreme_skipping_nan(function: Callable[..., Any], reduce: Callable[..., An
         result = reduce(arithmetic.where(present, a, worst), axis, keepdims=keepdims)
         if initial is not None:
             return (np.maximum if worst < 0 else np.minimum)(result, initial)
-        return arithmetic.where(np.any(present, axis, keepdims=keepdims), result, np.nan)
+        return arithmetic.where(present.any(axis, keepdims=keepdims), result, np.nan)
 
 
 _extreme_skipping_nan(np.nanmax, np.max, -np.inf)
@@ -109,12 +109,12 @@ _extreme_skipping_nan(np.nanmin, np.min, np.inf)
 
 @implements(np.ptp)
 def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
 @implements(np.average)
 def _average(
-    a: Array, axis: Any = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False
+    a: Array, axis: Any = None, weights: Array = None, returned: bool = False, *, keepdims: Any = False
 ) -> Any:
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
@@ -181,7 +181,7 @@ def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
 
 
 @implements(np.histogram)
-def _histogram(a: Array, bins: Any = 10, range: Any = None, density: bool = False, weights: Array = None) -> Any:
+def _histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = False, weights: Array = None) -> Any:
     """Gradients flow to the weights. Counts and edges are plain."""
     points = numbers(a).ravel()
     counts, edges = np.histogram(points, numbers(bins) if isinstance(bins, Box) else bins, range, density)
