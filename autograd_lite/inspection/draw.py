@@ -127,7 +127,7 @@ def _gradient_text(gradient: Array) -> str:
 
 
 def _constant_box(x: Array, label: str | None) -> Box:
-    return Box("constant", label, None, _value_text(x))
+    return Box("constant", label, "constant" if label is None else None, _value_text(x))
 
 
 def _key_text(entry: Any) -> str:

@@ -103,7 +103,7 @@ def diagram(boxes: Sequence[Box], arrows: Sequence[tuple[int, int, str | None]])
     for attributes in (graph.graph_attr, graph.node_attr, graph.edge_attr):
         attributes["fontname"] = _FONT
     if len(arrows) > _MOST_ARROWS_FOR_A_FINE_LAYOUT:  # a tangle would otherwise take minutes
-        graph.graph_attr.update(nslimit="1", nslimit1="1", mclimit="0.1", splines="line")
+        graph.graph_attr.update(nslimit="1", nslimit1="1", mclimit="0.1", splines="line", outputorder="edgesfirst")
 
     frames: dict[tuple[tuple[str, int], ...], Any] = {(): graph}
     for place, box in enumerate(boxes):

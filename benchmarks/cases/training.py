@@ -39,7 +39,7 @@ def ours(widths, batch, compiled):
     return Work(partial(ag.jit(step) if compiled else step, x, y))
 
 
-def pytorch(widths, batch, threads):
+def pytorch(widths, batch, fused, threads):
     import torch
 
     torch.set_num_threads(threads)
@@ -50,7 +50,7 @@ def pytorch(widths, batch, threads):
         linear.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         modules += [linear, torch.nn.Tanh()]
     model = torch.nn.Sequential(*modules[:-1])
-    optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=True)
+    optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=fused)
     x, y = torch.tensor(x), torch.tensor(y)
 
     def step():
@@ -100,9 +100,10 @@ def case(name, widths, batch):
         {"compiled": partial(ours, widths, batch, True), "plain": partial(ours, widths, batch, False)},
         {
             "jax.jit": forms(jax_jit, widths, batch, asynchronous=[True, False]),
-            "PyTorch": forms(pytorch, widths, batch, threads=[1, 2]),
+            "PyTorch": forms(pytorch, widths, batch, True, threads=[1, 2]),
+            "PyTorch unfused": forms(pytorch, widths, batch, None, threads=[1, 2]),
         },
-        [("compiled", "jax.jit"), ("plain", "PyTorch")],
+        [("compiled", "jax.jit"), ("plain", "PyTorch"), ("plain", "PyTorch unfused")],
         tolerance=1e-4,
     )
 
