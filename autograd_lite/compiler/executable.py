@@ -58,7 +58,8 @@ class Executable:
         self.schedule = schedule
         self.spare_workspaces: list[tuple[np.ndarray, ...]] = []  # each thread in a call holds one
         target = host()
-        self._driver = driver = Driver(schedule, target.machine)
+        driver = Driver(schedule, target.machine)
+        self._table = driver.table  # the machine code holds its address, as it does those of the schedule's constants
 
         stretches: list[list[Kernel]] = [[]]
         self.numpy_calls: list[Call] = []
@@ -79,7 +80,6 @@ class Executable:
             with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
                 machine_code = target.code_generator(level).emit_object(parsed)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
-            module.functions.clear()
         self._engine.finalize_object()
 
         entries = [_ENTRY_POINT(self._engine.get_function_address(f"entry{n}")) for n in range(len(stretches))]
