@@ -54,7 +54,7 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | No
     if order == 2 and report:
         second = gradcheck(_gradient_function(f, subject), *inputs)
         report.rows += [row._replace(name=f"{row.name}, order 2") for row in second.rows]
-        return Report(second.verdict, report.rows, report.remarks + second.remarks)
+        return Report(second.verdict, report.rows, list(dict.fromkeys(report.remarks + second.remarks)))
     return report
 
 
@@ -71,18 +71,23 @@ def _gradient_function(f: Callable[..., Any], subject: Subject) -> Callable[...,
     if subject.has_module:
         raise ValueError("order=2 does not take a module. Pass its weights as arrays.")
 
+    uses_its_arguments = False
+
     @wraps(f)
     def gradient(*inputs: Any) -> Any:
+        nonlocal uses_its_arguments
         variables = [leaf for leaf in take_apart(inputs)[0] if isinstance(leaf, Value)]
 
         def of_variables(*replacements: Any) -> Any:
             remaining = iter(replacements)
             return f(*map_leaves(lambda leaf: next(remaining) if isinstance(leaf, Value) else leaf, inputs))
 
-        with changed_mode(lowest_tracked_level=0):
-            outputs, pull_back = vjp(of_variables, *(variable.detach() for variable in variables))
-        if any(isinstance(leaf, Value) and _depends(leaf, variables) for leaf in take_apart(outputs)[0]):
-            raise ValueError("order=2 needs f to use its arguments, not the same Values from outside.")
+        if not uses_its_arguments:
+            with changed_mode(lowest_tracked_level=0):
+                outputs, _ = vjp(of_variables, *(variable.detach() for variable in variables))
+            if any(isinstance(leaf, Value) and _depends(leaf, variables) for leaf in take_apart(outputs)[0]):
+                raise ValueError("order=2 needs f to use its arguments, not the same Values from outside.")
+            uses_its_arguments = True
         outputs, pull_back = vjp(of_variables, *variables)
         return pull_back(map_leaves(lambda output: _weights(np.shape(output)), outputs))
 

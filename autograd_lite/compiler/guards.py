@@ -24,7 +24,7 @@ import numpy as np
 
 from ..engine.storage import is_immutable, owner_of
 from ..engine.value import Value
-from ..ops.op import OPS, Op
+from ..ops.op import Op
 from .outside import (
     GENERATORS,
     IMMUTABLE,
@@ -204,7 +204,7 @@ class Guards:
         elif isinstance(item, (MethodType, staticmethod, classmethod)):
             self._also(name, item.__func__, getattr(item, "__self__", None), method_of=method_of)
         elif isinstance(item, Op):
-            if OPS.get(item.name) is not item:  # a user's primitive
+            if not item.is_builtin:  # a user's primitive
                 self._also(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
         elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
             owner = getattr(item, "__self__", None)

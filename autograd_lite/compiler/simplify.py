@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ FOLDS = {
 _MOVES = {indexing.gather, indexing.scatter, indexing.embed, indexing.replace, joining.concatenate}
 _POWERS = {2.0: "square", 0.5: "sqrt", 1.0: "positive", -1.0: "reciprocal"}
 
-# Beyond this many multiplications, BLAS's cache blocking and threads beat a kernel made for the shape.
+# Products of more multiplications go to BLAS, since the generated kernel has no cache blocking and no threads.
 MAX_NATIVE_PRODUCT = 1 << 25
 
 
@@ -107,14 +106,16 @@ class _Rewriter:
     def rewrite(self, step: Variable) -> Variable:
         op: Any = step.op
         args = [self.find(arg) for arg in step.args]
-        special: Callable[[Variable, list[Variable]], Variable | None] | None = (
-            self._elementwise if op.elementwise and OPS.get(op.name) is op else getattr(self, f"_{op.name}", None)
-        )
-        if op in FOLDS:
-            special = self._fold
-        rewritten = special(step, args) if special and OPS.get(op.name) is op else None
-        if rewritten is not None:
-            return rewritten
+        if op.is_builtin:
+            special = (
+                self._elementwise
+                if op.elementwise
+                else self._fold
+                if op in FOLDS
+                else getattr(self, f"_{op.name}", None)
+            )
+            if special is not None and (rewritten := special(step, args)) is not None:
+                return rewritten
         if op in _MOVES:
             args = [self.cast(arg, step.dtype if op.has_rule(i) else np.dtype(np.int64)) for i, arg in enumerate(args)]
         elif op not in VIEWS and op is not EXPECT:

@@ -12,6 +12,7 @@ from ..ops.arithmetic import astype
 from ..ops.functions import as_operand
 from ..ops.op import PLAIN, Array, Sparse, dtype_of, is_differentiated, shape_of
 from ..ops.reductions import sum_to
+from ..ops.shapes import broadcasts_to
 from . import debugging
 from .graph import ON_FLOATS, RELEASED, VERSION, Node
 from .masked import Masked, has_nan, mask, mask_zeros, unmask
@@ -177,7 +178,7 @@ def fit(g: Array, primal: Array, source: str) -> Array:
         return g
     shape, given = shape_of(primal), shape_of(g)
     if given != shape:
-        if len(given) < len(shape) or any(want not in (1, have) for want, have in zip(shape[::-1], given[::-1])):
+        if not broadcasts_to(shape, given):
             raise ValueError(f"The rule of {source} gave a gradient of shape {given} for an input of shape {shape}.")
         g = sum_to(g, shape)
     dtype = dtype_of(primal)

@@ -14,7 +14,7 @@ from numpy import ndarray
 from ..ops import indexing
 from ..ops.arithmetic import stop_gradient
 from ..ops.functions import as_operand
-from ..ops.op import FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, shape_of
+from ..ops.op import FLOAT32, FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
 from . import assignment, debugging
 from .backward import cotangents
@@ -452,7 +452,7 @@ def as_seed(gradient: Any, output: Array) -> Array:
     """The cotangent that starts a backward pass."""
     shape = shape_of(output)
     if gradient is None and not shape:
-        return 1.0 if type(output) is float or output.dtype == FLOAT64 else _ONE
+        return _ONE if type(output) is not float and dtype_of(output) == FLOAT32 else 1.0
     if gradient is None:
         if np.size(output) != 1:
             raise ValueError(

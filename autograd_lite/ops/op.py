@@ -112,6 +112,11 @@ class Op:
             return self.forward(*args, **params)
         return top._apply(self, args, params)
 
+    @property
+    def is_builtin(self) -> bool:
+        """False for a user's primitive, or an op made on the fly, whatever its name."""
+        return OPS.get(self.name) is self
+
     def has_rule(self, position: int) -> bool:
         """Whether a gradient flows to the argument at `position`."""
         return self.joint_rule is not None or (position < len(self.rules) and self.rules[position] is not None)
@@ -120,7 +125,7 @@ class Op:
         return f"<op {self.name}>"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if OPS.get(self.name) is self:
+        if self.is_builtin:
             return _find_op, (self.name,)
         return object.__reduce_ex__(self, protocol)
 

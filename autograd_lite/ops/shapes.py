@@ -53,6 +53,10 @@ def pad_rank(x: Array, ndim: int) -> Array:
     return x if len(rest) + 1 >= ndim else reshape(x, shape=(size, *(1,) * (ndim - 1 - len(rest)), *rest))
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(have in (1, want) for have, want in zip(shape[::-1], target[::-1]))
+
+
 def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if type(shape) is tuple or np.iterable(shape) else (operator.index(shape),)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..engine.storage import as_data, float_dtype
 from ..engine.trees import put_together, take_apart
+from ..engine.value import as_seed
 from ..ops.op import Array, innermost, shape_of
 from ..ops.shapes import moveaxis, reshape, size_of
 from .batching import over_rows
@@ -69,7 +70,7 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
             reverse |= any(is_users(node.op) and not node.op.elementwise for node in tape.nodes)
             width = max((size_of(node.data) for node in tape.nodes), default=1)
             if reverse and len(outputs) == 1 and not shape_of(outputs[0]):
-                blocks = [tape.pull_back([as_data(np.ones((), float_dtype(outputs[0])))])]
+                blocks = [tape.pull_back([as_seed(None, outputs[0])])]
             elif reverse:
                 blocks = _on_unit_vectors(tape.pull_back, outputs, width) if outputs else []
             tape.release()

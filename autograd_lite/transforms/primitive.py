@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
-from ..ops.shapes import broadcast_to
+from ..ops.shapes import broadcast_to, broadcasts_to
 from .boundary import Function, settled, zeros_like
 
 
@@ -137,7 +137,7 @@ class _CheckedRule:
         if not any(map(is_differentiated, (g, out, *args))):
             return self.opaque(g, out, *args, **params)
         if not self.known_to_be_pure and (self.forward.leaves_notes or any(map(is_differentiated, args))):
-            self._check_purity(out, args, params)
+            self._check_purity(args, params)
         return self._share(g, out, *args, **params)
 
     def _share(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
@@ -145,19 +145,15 @@ class _CheckedRule:
         if share is None:
             return zeros_like(out if self.opaque.elementwise else primal)
         share, wanted = as_operand(share), shape_of(primal)
-        was_broadcast = len(wanted) <= len(shape_of(out)) and all(
-            a in (1, b) for a, b in zip(wanted[::-1], shape_of(out)[::-1])
-        )
-        if shape_of(share) != wanted and not (
-            was_broadcast and shape_of(share) == np.broadcast_shapes(shape_of(g), shape_of(out))
-        ):
+        spread = np.broadcast_shapes(shape_of(g), shape_of(out))
+        if shape_of(share) != wanted and not (shape_of(share) == spread and broadcasts_to(wanted, shape_of(out))):
             raise ValueError(
                 f"The rule of {self.name} gave a gradient of shape {shape_of(share)} for argument {self.position}, "
                 f"which has shape {wanted}. Make it return that shape."
             )
         return share
 
-    def _check_purity(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
+    def _check_purity(self, args: tuple[Array, ...], params: dict[str, Any]) -> None:
         """A rule that reads what `forward` saved would give wrong higher derivatives, since that is not tracked."""
         points = [_one_example(arg) for arg in args]
         moved = [x * 1.001 + 0.001 if position == self.position else x for position, x in enumerate(points)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.graph import VERSION, Node
 from ..engine.storage import ONE_HOLDER
-from ..ops.op import OPS, Op
+from ..ops.op import Op
 
 WORTH_PRUNING = 1 << 15  # elements
 
@@ -35,7 +35,7 @@ def prune(nodes: Sequence[Node]) -> None:
         op, operands = node.op, [each if type(each) is Node else None for each in (node, *node.args)]
         if op is VERSION or not node.args:
             pass
-        elif op.joint_rule is not None or OPS.get(op.name) is not op:
+        elif op.joint_rule is not None or not op.is_builtin:
             needed.update(each for each in operands if each and not op.linear)
         elif not op.linear:
             for tracked, places in zip(operands[1:], _operands_read(op)):

@@ -11,9 +11,8 @@ import numpy as np
 from ..engine.backward import Cotangents, cotangents
 from ..engine.graph import INPUT, Node, ancestry, release
 from ..engine.modes import new_level
-from ..engine.storage import as_data, float_dtype
 from ..engine.trees import put_together, take_apart
-from ..engine.value import Value, from_node
+from ..engine.value import Value, as_seed, from_node
 from ..ops.op import Array, shape_of
 from .boundary import (
     Argnums,
@@ -82,7 +81,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
                 "Reduce the result with np.sum, or use ag.jacobian."
             )
         (output,) = tape.outputs
-        gradients = tape.pull_back([as_data(np.ones((), float_dtype(output))) if type(output) is not float else 1.0])
+        gradients = tape.pull_back([as_seed(None, output)])
         tape.release()
         return output, put_together(tape.input_structure, handed_over(gradients))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from ...ops.op import OPS
 from ..program import Variable
 from . import mathematics
 from .builder import Vector
@@ -80,7 +79,7 @@ _BY_KIND = {
 
 
 def has_kernel(step: Variable) -> bool:
-    if step.op is None or OPS.get(step.op.name) is not step.op:
+    if step.op is None or not step.op.is_builtin:
         return False
     last = step.args[-1].dtype
     uniform = step.op.name == "where" or step.args[0].dtype == last
