@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .engine.blocks import Block
 from .engine.lifetime import release_earlier_graphs
 from .engine.modes import debug, is_grad_enabled, no_grad, scope
 from .engine.value import Value
@@ -40,9 +41,12 @@ if TYPE_CHECKING:
     from .check.gradcheck import gradcheck
     from .compiler.jit import JitWarning, jit
     from .inspection.draw import draw
+    from .render.plot import Plot
 
 __all__ = [
+    "Block",
     "JitWarning",
+    "Plot",
     "Value",
     "affine",
     "array",
@@ -87,6 +91,7 @@ __all__ = [
 
 _LOADED_ON_FIRST_USE = {
     "JitWarning": ".compiler.jit",
+    "Plot": ".render.plot",
     "draw": ".inspection.draw",
     "gradcheck": ".check.gradcheck",
     "jit": ".compiler.jit",

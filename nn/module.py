@@ -50,7 +50,7 @@ class Parameter(ag.Value):
     __imatmul__ = _in_place(operator.matmul)
 
 
-class Module:
+class Module(ag.Block):
     """A model, or a part of one. Subclasses keep Parameters and Modules in attributes, and define `forward`.
 
     >>> class Scale(nn.Module):
@@ -64,13 +64,6 @@ class Module:
     """
 
     training = True
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """What calling the module computes."""
-        raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Everything in attributes, lists, tuples and dicts, at any depth, once each, with its dotted path."""

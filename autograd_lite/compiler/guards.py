@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.blocks import Block
 from ..engine.storage import is_immutable, owner_of
 from ..engine.value import Value
 from ..ops.op import Op
@@ -318,6 +319,8 @@ class Guards:
             wanted.update(
                 name for cls in classes for name in vars(cls) if name.startswith("__") and callable(vars(cls)[name])
             )
+            if isinstance(owner, Block):
+                wanted.add("forward")
         done.add("")
 
         for name in (wanted if is_class else wanted - _NOT_CALLED_BY_USE) - done:

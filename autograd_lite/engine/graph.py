@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Notes:
     label: str | None = None
     constant_labels: tuple[tuple[int, str], ...] = ()  # by the position of the argument
     scopes: tuple[Scope, ...] = ()
+    calls: tuple[tuple[ref[Any], int, int], ...] = ()  # the Blocks that returned it, and the orders that they span
     line: str | None = None
     hooks: tuple[Callable[[Array], Array], ...] = ()
     has_mask: bool = False  # one of its constants is boolean, so it may leave elements out
@@ -84,7 +86,7 @@ class Node:
         return self.grad
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"grad": self.grad, "notes": self.notes}
+        state = {"grad": self.grad, "notes": self.notes and replace(self.notes, calls=())}  # a copy has new orders
         return Node, (self.op, self.args, self.params, self.data), (None, state)
 
 
