@@ -40,7 +40,9 @@ from .transforms.reverse import grad, value_and_grad, vjp
 if TYPE_CHECKING:
     from .check.gradcheck import gradcheck
     from .compiler.jit import JitWarning, jit
+    from .inspection.diagnose import diagnose
     from .inspection.draw import draw
+    from .inspection.explain import explain
     from .render.plot import Plot
 
 __all__ = [
@@ -54,10 +56,12 @@ __all__ = [
     "checkpoint",
     "cross_entropy",
     "debug",
+    "diagnose",
     "digamma",
     "draw",
     "erf",
     "erfc",
+    "explain",
     "flatten",
     "gammaln",
     "gelu",
@@ -92,7 +96,9 @@ __all__ = [
 _LOADED_ON_FIRST_USE = {
     "JitWarning": ".compiler.jit",
     "Plot": ".render.plot",
+    "diagnose": ".inspection.diagnose",
     "draw": ".inspection.draw",
+    "explain": ".inspection.explain",
     "gradcheck": ".check.gradcheck",
     "jit": ".compiler.jit",
 }

@@ -7,7 +7,7 @@ import pytest
 
 import autograd_lite as ag
 from autograd_lite import Value
-from autograd_lite.engine.backward import _shares
+from autograd_lite.engine.backward import shares_of
 from autograd_lite.engine.dispatch import ArrayLike
 from autograd_lite.engine.graph import VERSION, ancestry
 from autograd_lite.engine.masked import Masked
@@ -175,6 +175,6 @@ def test_an_op_that_leaves_elements_out_says_so(record):
     total = weighted_sum(record.function)(*map(Value, record.inputs()))
     for node in ancestry([total._node]):
         if node.args and node.op is not VERSION and not node.op.selects and not (node.notes and node.notes.has_mask):
-            for share in _shares(node, Masked(np.ones_like(node.data))):
+            for share in shares_of(node, Masked(np.ones_like(node.data))):
                 assert type(share) is not Sparse
                 assert getattr(share, "kept", True) is True, node.op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,11 @@ from .modes import current_mode
 from .storage import as_data, as_numpy, private_copy
 
 Cotangents = dict[Node, Array]
+OnHooks = Callable[[Node, Array], Array]
 
 
 @np.errstate(all="ignore")
-def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cotangents:
+def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool, on_hooks: OnHooks | None = None) -> Cotangents:
     """The cotangents of the leaves among `nodes`, or of all of them. Changes nothing in the graph."""
     masked_seed = nested = selects = False
     masking = current_mode().debug
@@ -42,16 +43,19 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
     # needed at once when that NaN would appear in an enclosing derivative, or a hook must not run twice.
     if not (masking or masked_seed or (selects and nested)):
         found = dict(seeds)
-        at_leaves = _sweep(nodes, found, keep_all, masking=False)
+        at_leaves = _sweep(nodes, found, keep_all, None)
         if not (selects and has_nan(at_leaves)):
             return found
     found = {root: mask_zeros(seed) for root, seed in seeds.items()}
-    _sweep(nodes, found, keep_all, masking=True)
+    _sweep(nodes, found, keep_all, on_hooks or _run_hooks)
     return found if masked_seed else {node: as_data(unmask(g)) for node, g in found.items()}
 
 
-def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> list[Array]:
-    """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves."""
+def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, on_hooks: OnHooks | None) -> list[Array]:
+    """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves.
+
+    With `on_hooks`, it is the masked pass.
+    """
     sparse: dict[Node, list[Sparse]] = {}
     owned: set[Node] = set()  # whose cotangent is an array that this pass made, and may add to
     at_leaves = []
@@ -66,8 +70,8 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
             if not keep_all:
                 del found[node]
             continue
-        if masking and node.notes is not None:
-            g = found[node] = _run_hooks(node, g)
+        if on_hooks is not None and node.notes is not None:
+            g = found[node] = on_hooks(node, g)
         if not args:
             if op is RELEASED:
                 raise RuntimeError(
@@ -85,7 +89,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
             del found[node]
 
         if op.rule_in_place is None:
-            shares = _shares(node, g)
+            shares = shares_of(node, g)
         else:
             shares = _shares_in_place(node, g, node in owned and node not in found)
             if type(shares[0]) is ndarray and args[0] not in found:
@@ -101,7 +105,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
                     sparse.setdefault(parent, []).append(share)
                     continue
                 share = fit(share, primal, op.name)
-            if masking:
+            if on_hooks is not None:
                 share = mask(share)
                 debugging.check_backward(node, g, share)
             if parent not in found:
@@ -114,7 +118,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
     return at_leaves
 
 
-def _shares(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
+def shares_of(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
     """What the node's rules give each of its arguments, or None."""
     args, params = node.args, node.params or {}
     rules: Any = node.op.rules
@@ -138,12 +142,12 @@ def _shares(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
     except (ArithmeticError, ValueError):
         if in_numpy:
             raise
-        return _shares(node, g, in_numpy=True)
+        return shares_of(node, g, in_numpy=True)
 
 
 def _shares_in_place(node: Node, g: Array, may_overwrite: bool) -> Sequence[Array]:
     if not (may_overwrite and node.op.rule_in_place and type(node.args[0]) is Node):
-        return _shares(node, g)
+        return shares_of(node, g)
     shares = node.op.rule_in_place(g, **node.params or {})
     return [share if type(arg) is Node else None for arg, share in zip(node.args, shares)]
 

@@ -1,0 +1,339 @@
+"""Writes out the chain rule between an output and one Value."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.value import Value
+from ..ops.op import Array
+from ..render import formula
+from ..render.formula import Binding, Formula, bracketed, fill, join
+from ..render.table import text_table
+from ..render.text import counted
+from .listing import Listing
+from .replay import looking, numbers, replay, size
+from .routes import Routes, Step
+from .symbols import Writer, filled
+
+MOST_PATHS = 100
+_MOST_FACTORS = 7
+_MOST_STEPS = 30
+_MOST_TERMS = 3
+_FEW_NUMBERS = 6
+_MOST_DEFINITIONS = 40
+
+
+_Factor = tuple[Formula, Formula, float]  # its name, formula and value
+
+
+class Factor(NamedTuple):
+    """One derivative along a path: its name, such as "∂y/∂u", its formula, and its value."""
+
+    name: str
+    formula: str
+    value: float
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """The chain rule, as `text` and as `latex`. Between scalars, `paths` holds the factors of each term shown."""
+
+    text: str
+    latex: str
+    gradient: Array
+    path_count: float
+    paths: list[list[Factor]] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex}\n$$"
+
+
+@looking()
+def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> Explanation:
+    """The gradient of `output` with respect to `x` by the chain rule, in symbols and in numbers.
+
+    Between scalars it is a sum over paths. More than `max_paths` are grouped at their first fork, and the largest
+    groups are shown. With tensors it is the matrix form, step by step, with shapes. It needs no `backward()`.
+
+    >>> w, x = Value(0.5, "w"), Value(2.0, "x")
+    >>> z = w * x
+    >>> y = z.tanh()
+    >>> ag.explain(y, w, digits=4)
+    ∂y/∂w = ∂y/∂z · ∂z/∂w
+          = 0.4200 × 2
+          = 0.8399
+    <BLANKLINE>
+    ∂y/∂z = 1 − y² = 0.4200
+    ∂z/∂w = x = 2
+    <BLANKLINE>
+    y = tanh(z) = 0.7616
+    z = w·x = 1
+    w = 0.5
+    x = 2
+    """
+    if not (1 <= max_paths <= MOST_PATHS and 1 <= digits <= 17):
+        raise ValueError(f"max_paths must be from 1 to {MOST_PATHS}, and digits from 1 to 17.")
+    listing = Listing("ag.explain", [output])
+    listing.require_history()
+    start = listing.place_of(x)
+    if start is None:
+        if not x.requires_grad:
+            raise ValueError("x is not tracked, so it has no gradient. Make it with requires_grad=True.")
+        top, bottom = listing.names[listing.outputs[0]] or "y", x.label or listing.found.of_node.get(x._homed(), "x")
+        page = _Page()
+        page.add(formula.partial(formula.name(top), formula.name(bottom)), formula.number(0))
+        page.note(f"No recorded op leads from {bottom} to {top}.")
+        return Explanation(page.text(), page.latex(), numbers(np.zeros(x.shape, x.dtype)), 0)
+    return _Derivation(Routes(listing, start), digits).explanation(max_paths)
+
+
+class _Page:
+    """Equations that line up at their signs, in paragraphs."""
+
+    def __init__(self) -> None:
+        self._paragraphs: list[list[tuple[Formula | None, str, Formula, Formula | None]]] = [[]]
+
+    def add(self, left: Formula | None, right: Formula, sign: str = "=", aside: Formula | None = None) -> None:
+        self._paragraphs[-1].append((left, sign, right, aside))
+
+    def note(self, text: str) -> None:
+        self.add(None, _words(text), sign="")
+
+    def mentions(self) -> list[int]:
+        """The entries that it names so far."""
+        sides = (side for rows in self._paragraphs for left, _, right, _ in rows for side in (left, right) if side)
+        return list(dict.fromkeys(entry for side in sides for entry in side.mentions))
+
+    def end_paragraph(self) -> None:
+        self._paragraphs.append([])
+
+    def text(self) -> str:
+        paragraphs = []
+        for rows in filter(None, self._paragraphs):
+            width = max(len(left.text) if left else 0 for left, *_ in rows)
+            cells = [
+                (f"{left.text if left else '':{width}} {sign:1} {right.text}", f"  {aside.text}" if aside else "")
+                for left, sign, right, aside in rows
+            ]
+            paragraphs.append(text_table(cells))
+        return "\n\n".join(paragraphs)
+
+    def latex(self) -> str:
+        paragraphs = (
+            " \\\\\n".join(
+                f"{left.latex if left else '{}'} &{sign} {right.latex}{f' && {aside.latex}' if aside else ''}"
+                for left, sign, right, aside in rows
+            )
+            for rows in filter(None, self._paragraphs)
+        )
+        return "\\begin{aligned}\n" + " \\\\[2ex]\n".join(paragraphs) + "\n\\end{aligned}"
+
+
+def _words(text: str) -> Formula:
+    return Formula(text, formula.latex_text(text), text)
+
+
+def _equal(*sides: Formula) -> Formula:
+    return join(" = ", " = ", Binding.COMPARISON, list({side.text: side for side in sides}.values()))
+
+
+def _paths_text(count: float) -> str:
+    if count < 1e15:
+        return counted(round(count), "path")
+    return "over 1e308 paths" if math.isinf(count) else f"{count:.1e} paths".replace("e+", "e")
+
+
+class _Derivation:
+    def __init__(self, routes: Routes, digits: int) -> None:
+        self.routes, self.listing, self.digits = routes, routes.listing, digits
+        self.writer = Writer(self.listing, named=routes.stops, invents=True)
+        self.found, self.page = replay(self.listing), _Page()
+        self.writer.name(routes.end)
+
+    def explanation(self, max_paths: int) -> Explanation:
+        paths = []
+        if any(self.listing.shape(entry) for entry in self.routes.between):
+            self._write_matrix_form()
+        else:
+            paths = self._write_paths(max_paths)
+        self._write_definitions()
+        count = self.routes.path_counts[self.routes.start]
+        gradient = self._gradient(self.routes.start)
+        return Explanation(self.page.text(), self.page.latex(), gradient, int(count) if count < 1e15 else count, paths)
+
+    def _gradient(self, entry: int) -> Array:
+        g = self.found.get(self.listing.op_node(entry))
+        return numbers(np.zeros(self.listing.shape(entry)) if g is None else g) + 0.0
+
+    def _partial(self, top: int, bottom: int) -> Formula:
+        return formula.partial(self.writer.name(top), self.writer.name(bottom), self.listing.shape(bottom))
+
+    def _number(self, x: float) -> Formula:
+        short = f"{x + 0:.{min(self.digits, 6)}g}"
+        if not math.isfinite(x) or math.isclose(float(short), x, rel_tol=1e-13):
+            return formula.number(x, short)
+        style = "f" if 10.0 ** (5 - self.digits) <= abs(x) < 1 else "g"
+        return formula.number(x, f"{x:#.{self.digits}{style}}".rstrip("."))
+
+    def _values(self, x: Array) -> Formula:
+        x = numbers(x)
+        if type(x) is float:
+            return self._number(x)
+        if x.size <= _FEW_NUMBERS:
+            return _words(re.sub(r"\s+", " ", np.array2string(x + 0, precision=4, separator=", ")))
+        return _words(f"norm {size(x):.4g}")
+
+    # Between scalars
+
+    def _write_paths(self, max_paths: int) -> list[list[Factor]]:
+        routes = self.routes
+        if routes.path_counts[routes.start] <= max_paths:
+            rows = self._write_sum(routes.start, self._all_paths(), max_paths)
+        else:
+            stem, fork = self._stem(routes.start)
+            rows = self._write_sum(routes.start, [stem], max_paths) if stem else []
+            rows += self._write_sum(fork, [[step] for step in routes.steps[fork]], max_paths)
+        for name, written, value in dict.fromkeys(factor for row in rows for factor in row):
+            self.page.add(name, _equal(written, self._number(value)))
+        self.page.end_paragraph()
+        return [[Factor(name.text, written.text, value) for name, written, value in row] for row in rows]
+
+    def _stem(self, stop: int) -> tuple[list[Step], int]:
+        """The steps up to the next fork or the output, and where they end."""
+        steps = []
+        while len(onward := self.routes.steps[stop]) == 1:
+            steps += onward
+            stop = onward[0].end
+        return steps, stop
+
+    def _all_paths(self) -> list[list[Step]]:
+        paths, waiting = [], [self._stem(self.routes.start)]
+        while waiting:
+            steps, stop = waiting.pop()
+            if stop == self.routes.end:
+                paths.append(steps)
+            for step in reversed(self.routes.steps[stop]):
+                stem, end = self._stem(step.end)
+                waiting.append(([*steps, step, *stem], end))
+        return paths
+
+    def _write_sum(self, stop: int, paths: list[list[Step]], most: int) -> list[list[_Factor]]:
+        """The gradient at a stop, as a sum over paths that start there. Returns the factors of those shown."""
+        page, total = self.page, self._gradient(stop)
+        left: Formula | None = self._partial(self.routes.end, stop)
+        terms = [(steps, self._product(steps, total)) for steps in paths]
+        if len(terms) > most:
+            terms.sort(key=lambda term: -abs(term[1]) if term[1] == term[1] else -math.inf)
+        shown, others = terms[:most], terms[most:]
+        rows = [self._factors(steps) for steps, _ in shown]
+        if len(terms) == len(rows[0]) == 1:
+            return rows
+
+        symbols = [join(" · ", r" \cdot ", Binding.PRODUCT, [name for name, _, _ in row]) for row in rows if row]
+        products = [
+            join(" × ", r" \times ", Binding.PRODUCT, [self._operand(x) for *_, x in row]) for row in rows if row
+        ]
+        values = [product for _, product in shown]
+        if others:
+            count = sum(self.routes.path_counts[steps[-1].end] for steps, _ in others)
+            symbols.append(_words(f"{counted(len(others), 'smaller term')}, for {_paths_text(count)}"))
+            values.append(sum(product for _, product in others))
+            products.append(self._operand(values[-1]))
+        for line in (symbols, products):
+            for place, term in enumerate(line):
+                page.add(left, term, "+" if place else "=")
+                left = None
+        if len(values) > 1:
+            page.add(None, formula.total(*map(self._number, values)))
+        page.add(left, self._number(total))
+        page.end_paragraph()
+        return rows
+
+    def _operand(self, x: float) -> Formula:
+        return bracketed(self._number(x), Binding.POWER)
+
+    def _product(self, steps: list[Step], total: float) -> float:
+        product = math.prod(map(self.routes.slope, steps), start=self._gradient(steps[-1].end) if steps else 1.0)
+        # 0 times inf, with a finite total: a selection left this path out.
+        return 0.0 if math.isnan(product) and math.isfinite(total) else product
+
+    def _factors(self, steps: list[Step]) -> list[_Factor]:
+        """From the output back."""
+        routes, factors = self.routes, []
+        if steps and (last := steps[-1].end) != routes.end:
+            count = routes.path_counts[last]
+            through = _words("product along 1 path" if count == 1 else f"sum over {_paths_text(count)}")
+            factors.append((self._partial(routes.end, last), through, self._gradient(last)))
+        steps, side = steps[::-1], _MOST_FACTORS // 2
+        middle = steps[side:-side] if len(steps) > _MOST_FACTORS else []
+        factors += map(self._factor, steps[:side] if middle else steps)
+        if middle:
+            product = math.prod(map(routes.slope, middle))
+            factors.append(
+                (self._partial(middle[0].end, middle[-1].start), _words(f"product of {len(middle):,} factors"), product)
+            )
+            factors += map(self._factor, steps[-side:])
+        return factors
+
+    def _factor(self, step: Step) -> _Factor:
+        name = self._partial(step.end, step.start)
+        if self.routes.is_shortcut(step):
+            name = fill("(%s)direct", r"\left(%s\right)_{\text{direct}}", Binding.POWER, name)
+        return name, self.routes.written(step, formula.number(1), self.writer), self.routes.slope(step)
+
+    # With tensors
+
+    def _write_matrix_form(self) -> None:
+        routes, page = self.routes, self.page
+        if self.listing.shape(routes.end):
+            page.note(f"{self.writer.name(routes.end).text} has several elements: these are gradients of their sum.")
+        stops = list(routes.steps)[-2::-1] or [routes.end]
+        skipped = stops[_MOST_STEPS // 2 : -_MOST_STEPS // 2]
+        for stop in stops[: _MOST_STEPS // 2] if skipped else stops:
+            self._write_step(stop)
+        if skipped:
+            page.note(f"⋯ {counted(len(skipped), 'more step')}")
+            for stop in stops[-_MOST_STEPS // 2 :]:
+                self._write_step(stop)
+        page.end_paragraph()
+        page.add(self._partial(routes.end, routes.start), self._values(self._gradient(routes.start)))
+        page.end_paragraph()
+
+    def _write_step(self, stop: int) -> None:
+        routes, shape = self.routes, self.listing.shape(stop)
+        steps = routes.steps[stop]
+        terms = []
+        for step in steps[:_MOST_TERMS]:
+            g = formula.number(1) if step.end == routes.end else self._partial(routes.end, step.end)
+            terms.append(filled(routes.written(step, g, self.writer), shape))
+        if len(steps) > _MOST_TERMS:
+            terms.append(_words(counted(len(steps) - _MOST_TERMS, "more term")))
+        whole = formula.total(*terms or [filled(formula.number(1), shape)])
+        aside = (
+            _words(f"{shape} = {whole.shapes}")
+            if shape
+            else _equal(_words("scalar"), self._values(self._gradient(stop)))
+        )
+        self.page.add(self._partial(routes.end, stop), whole, aside=aside)
+
+    def _write_definitions(self) -> None:
+        listing, writer = self.listing, self.writer
+        mentioned, on_route = self.page.mentions()[:_MOST_DEFINITIONS], set(self.routes.between)
+        defined = sorted((each for each in mentioned if each in on_route and listing.operands[each]), reverse=True)
+        definitions = {entry: writer.definition(entry) for entry in defined}
+        # Of what else the formulas and the definitions mention, only the numbers are given.
+        others = dict.fromkeys([*mentioned, *(entry for each in definitions.values() for entry in each.mentions)])
+        for entry in [*defined, *sorted([each for each in others if each not in definitions][:_MOST_DEFINITIONS])]:
+            shape, sides = listing.shape(entry), [definitions[entry]] if entry in definitions else []
+            if not shape or (not sides and math.prod(shape) <= _FEW_NUMBERS):
+                sides.append(self._values(listing.data[entry]))
+            aside = _words(f"shape {shape}") if shape else None
+            self.page.add(writer.name(entry), _equal(*sides), "=" if sides else "", aside)

@@ -1,0 +1,122 @@
+"""Finds what the user calls each Value: by the path of a parameter, or by a variable of the calling code."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..engine.blocks import Block
+from ..engine.debugging import users_frame
+from ..engine.graph import Node
+from ..engine.value import Value
+
+_MOST_OBJECTS = 100_000
+_DEEPEST = 6
+_NOTEBOOK_HISTORY = ("In", "Out")
+_LIBRARIES = ("builtins", "autograd_lite", "numpy", "IPython", "ipykernel", "matplotlib", "_pytest")
+
+
+class Names:
+    """Names for the Values and Blocks that the calling code can reach, and for the given Blocks and their parts."""
+
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self.of_node: dict[Node, str] = {}
+        self.of_block: dict[int, str] = {}
+        self.parameters: dict[Node, str] = {}
+        self.models: list[Any] = []  # the Blocks that are inside no other
+        self._constants: dict[Any, list[tuple[str, Any]]] = {}
+        found = self._read_variables()
+        self._read_models(blocks, found)
+
+    def of_constant(self, constant: Any) -> str | None:
+        """The graph holds a copy of an array, so it is known by its contents."""
+        if type(constant) is not np.ndarray:
+            return next((name for name, _ in self._constants.get(id(constant), ())), None)
+        candidates = self._constants.get((constant.shape, constant.dtype), ())
+        return next((name for name, array in candidates if np.array_equal(array, constant, equal_nan=True)), None)
+
+    def _read_variables(self) -> list[Block]:
+        frame = users_frame()
+        variables = {**frame.f_locals, **{k: v for k, v in frame.f_globals.items() if k not in frame.f_locals}}
+        waiting = deque(
+            (name, item, 0) for name, item in variables.items() if name[:1] != "_" and name not in _NOTEBOOK_HISTORY
+        )
+        seen, blocks, room = set(), [], _MOST_OBJECTS
+        while waiting:
+            name, item, depth = waiting.popleft()
+            if id(item) in seen:
+                continue
+            seen.add(id(item))
+            kind = type(item)
+            if issubclass(kind, Value):
+                self._name_value(item, name, depth)
+            elif issubclass(kind, Block):
+                self.of_block[id(item)] = name
+                blocks.append(item)
+            elif kind is np.ndarray and item.dtype.kind in "fiub" and not depth:
+                self._constants.setdefault((item.shape, item.dtype), []).append((name, item))
+            if depth < _DEEPEST and room > 0 and not hasattr(kind, "named_parameters"):
+                members = list(islice(_members(name, item), room))
+                self._outrank_loop_variable(members)
+                waiting += [(*member, depth + 1) for member in members]
+                room -= len(members)
+        return blocks
+
+    def _name_value(self, value: Value, name: str, depth: int) -> None:
+        if value.requires_grad:
+            self.of_node.setdefault(value._homed(), name)
+        elif type(value._data) is float:
+            self._constants.setdefault(id(value._data), []).append((name, value._data))
+        elif type(value._data) is np.ndarray and depth <= 1:
+            self._constants.setdefault((value.shape, value.dtype), []).append((name, value._data))
+
+    def _outrank_loop_variable(self, members: list[tuple[str, Any]]) -> None:
+        """After `for p in weights`, the last weight is also `p`. If it alone has a name, that is why."""
+        if len(members) > 1 and all(issubclass(type(item), Value) and item.is_leaf for _, item in members[-2:]):
+            (_, before), (name, last) = members[-2:]
+            if last._home in self.of_node and before._home not in self.of_node and "[" not in self.of_node[last._home]:
+                self.of_node[last._home] = name
+
+    def _read_models(self, called: Iterable[Block], found: list[Block]) -> None:
+        called = list(called)
+        models = {id(block): block for block in (*called, *found) if hasattr(block, "named_modules")}
+        inner: set[int] = set()
+        parts = {}
+        for key, model in models.items():
+            if key not in inner:
+                parts[key] = [(path, part) for path, part in model.named_modules() if part is not model]
+                inner.update(id(part) for _, part in parts[key])
+        self.models = [model for key, model in models.items() if key not in inner]
+        used = set(map(id, called))
+        several = sum(id(m) in used or any(id(p) in used for _, p in parts[id(m)]) for m in self.models) > 1
+        for model in self.models:
+            prefix = f"{self.of_block.get(id(model), type(model).__name__)}." if several else ""
+            self.of_block |= {id(part): prefix + path for path, part in parts[id(model)]}
+            for path, parameter in model.named_parameters():
+                self.parameters.setdefault(parameter._homed(), prefix + path)
+                if not parameter.requires_grad and type(parameter._data) is np.ndarray:
+                    self._name_value(parameter, prefix + path, 0)
+
+
+def _members(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    """What is inside a container or a plain object. It runs none of the user's code."""
+    kind = type(item)
+    if kind is np.ndarray:
+        if item.dtype == object:
+            yield from ((f"{name}[{', '.join(map(str, index))}]", each) for index, each in np.ndenumerate(item))
+    elif kind in (list, tuple):
+        if item and type(item[-1]) not in (float, int, str):
+            yield from ((f"{name}[{index}]", each) for index, each in enumerate(item))
+    elif issubclass(kind, dict):
+        yield from ((f"{name}[{key!r}]", each) for key, each in dict.items(item) if type(key) in (str, int))
+    elif issubclass(kind, tuple):
+        yield from ((f"{name}.{field}", each) for field, each in zip(getattr(kind, "_fields", ()), item))
+    elif kind.__dictoffset__ and not (issubclass(kind, type) or str(kind.__module__).startswith(_LIBRARIES)):
+        with suppress(AttributeError):
+            attributes = object.__getattribute__(item, "__dict__")
+            yield from ((f"{name}.{key}", each) for key, each in attributes.items() if str(key)[:1] != "_")

@@ -1,0 +1,109 @@
+"""The ways from one Value to an output, cut into the steps that a person would write down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..render import formula
+from ..render.formula import Formula
+from .listing import Listing
+from .replay import local_derivatives
+from .symbols import Writer
+
+_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "negative", "positive", "power", "square"})
+_FEW_OPS = 4
+_MOST_OPS_IN_A_STEP = 6
+
+
+class Step(NamedTuple):
+    """From one stop to the next. Each link is an entry and the op that it goes into, but for those inside a sum."""
+
+    start: int
+    end: int
+    links: tuple[tuple[int, int], ...]
+
+
+class Routes:
+    """The stops are where routes part or meet, what the user has named, and both sides of an activation."""
+
+    def __init__(self, listing: Listing, start: int) -> None:
+        self.listing, self.start, self.end = listing, start, listing.outputs[0]
+        self.between = listing.downstream(start)
+        self._sums: dict[int, int] = {}  # for a partial sum with no name, the whole
+        for entry in reversed(self.between[1:]):
+            if listing.is_partial_sum(entry) and not listing.names[entry]:
+                (user,) = listing.users[entry]
+                self._sums[entry] = self._sums.get(user, user)
+        on_route = set(self.between)
+        self._joins = {
+            self._sums.get(entry, entry) for entry in on_route if len(on_route.intersection(listing.inputs[entry])) > 1
+        }
+        self.stops = self._first_stops()
+        self.steps: dict[int, list[Step]] = {}
+        for entry in self.between:
+            if entry in self.stops:
+                self.steps[entry] = [self._step(entry, user) for user in listing.users[entry]]
+        self.path_counts = {self.end: 1.0}  # floats, since there may be more paths than digits to spare
+        for stop in list(self.steps)[-2::-1]:
+            self.path_counts[stop] = sum(self.path_counts[step.end] for step in self.steps[stop])
+
+    def _first_stops(self) -> set[int]:
+        listing, inner = self.listing, [entry for entry in self.between[1:-1] if entry not in self._sums]
+        if len(inner) < _FEW_OPS:
+            return {self.start, *inner, self.end}
+        named = {entry for entry in inner if listing.names[entry] and not self._is_term_of_output(entry)}
+        stops = {self.start, self.end, *named, *self._joins}
+        for entry in (*inner, self.end):
+            op = listing.op_node(entry).op
+            is_function = op.elementwise and not op.linear and op.name not in _ARITHMETIC
+            if listing.is_activation(entry) or (is_function and not named) or not (op.elementwise or op.linear):
+                stops.update((entry, *listing.inputs[entry]) if not op.bilinear else listing.inputs[entry])
+            if len(listing.users[entry]) > 1:
+                stops.add(entry)
+        return stops.intersection(self.between)
+
+    def _is_term_of_output(self, entry: int) -> bool:
+        return self.listing.users[entry] == [self.end] and self.listing.op_node(self.end).op.name == "add"
+
+    def _step(self, start: int, user: int) -> Step:
+        links, end = [(start, user)], self._sums.get(user, user)
+        while end not in self.stops:
+            (user,) = self.listing.users[end]
+            onward = self._sums.get(user, user)
+            # Two steps between the same stops could not be told apart.
+            if len(links) == _MOST_OPS_IN_A_STEP or (onward in self._joins and len(self.listing.users[start]) > 1):
+                self.stops.add(end)
+                break
+            links.append((end, user))
+            end = onward
+        return Step(start, end, tuple(links))
+
+    def is_shortcut(self, step: Step) -> bool:
+        """Whether other routes join the same two stops, so that this step is only part of that derivative."""
+        waiting = [other.end for other in self.steps[step.start] if other is not step and other.end <= step.end]
+        seen = set(waiting)
+        while waiting and step.end in self._joins and step.end not in seen:
+            new = {other.end for other in self.steps[waiting.pop()] if other.end <= step.end} - seen
+            seen |= new
+            waiting += new
+        return step.end in seen
+
+    def slope(self, step: Step) -> float:
+        """The derivative along a step between scalars."""
+        slope = 1.0
+        for before, entry in step.links:
+            slopes = local_derivatives(self.listing.op_node(entry))
+            slope *= sum(slopes[position] or 0.0 for position in self._positions(before, entry))
+        return slope
+
+    def written(self, step: Step, g: Formula, writer: Writer) -> Formula:
+        """What the gradient `g` at the step's end adds to that at its start."""
+        for before, entry in reversed(step.links):
+            shares = [writer.rule(entry, position, g) for position in self._positions(before, entry)]
+            alike = len(set(shares)) == 1
+            g = formula.product(formula.number(len(shares)), shares[0]) if alike else formula.total(*shares)
+        return g
+
+    def _positions(self, before: int, entry: int) -> Iterator[int]:
+        return (position for position, operand in enumerate(self.listing.operands[entry]) if operand == before)

@@ -1,0 +1,270 @@
+"""Formulas for ops and their derivatives. The derivatives come from running each op's own rule on symbols."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+
+from ..engine.backward import fit
+from ..engine.dispatch import ArrayLike
+from ..engine.graph import Node
+from ..ops.op import FLOAT32, Array, Op, Params, Sparse, dtype_of, shape_of
+from ..render import formula
+from ..render.formula import Binding, Formula, bracketed, number
+from .listing import Listing
+from .replay import numbers
+
+_LONGEST_RULE = 120
+_MOST_TERMS = 4
+_MOST_ARGUMENTS = 6
+_DOTS = Formula("⋯", r"\cdots", "⋯")
+_SPELT_OUT = ("arcsin_slope", "arctan_slope", "arctan2_slope", "gaussian")  # helpers that no textbook names
+_UNSEEN = ("positive", "astype", "copy", "stop_gradient", "values_of")
+_COMPARISONS = {
+    "less": ("<", "<"),
+    "less_equal": ("≤", r"\le"),
+    "greater": (">", ">"),
+    "greater_equal": ("≥", r"\ge"),
+    "equal": ("=", "="),
+    "not_equal": ("≠", r"\ne"),
+}
+_WRITTEN: dict[str, Callable[..., Formula]] = {
+    "add": formula.total,
+    "subtract": lambda x, y: formula.total(x, formula.negated(y)),
+    "negative": formula.negated,
+    "multiply": lambda x, y: formula.power(x, number(2)) if x == y else formula.product(x, y),
+    "divide": formula.quotient,
+    "reciprocal": lambda x: formula.quotient(number(1), x),
+    "power": formula.power,
+    "square": lambda x: formula.power(x, number(2)),
+    "sqrt": lambda x: formula.call("sqrt", x)._replace(latex=rf"\sqrt{{{x.latex}}}"),
+    "absolute": lambda x: formula.fill("|%s|", r"\left|%s\right|", Binding.ATOM, x),
+    "sech_squared": lambda x: formula.power(formula.call("sech", x), number(2)),
+    "matmul": formula.matrix_product,
+    "affine": lambda x, w, b: formula.total(formula.matrix_product(x, formula.transposed(w)), b),
+}
+
+
+def key_text(key: Sequence[Any]) -> str:
+    """An index, as it was typed."""
+
+    def written(entry: Any) -> str:
+        if type(entry) is not slice:
+            return "..." if entry is ... else str(entry)
+        bounds = (entry.start, entry.stop) if entry.step is None else (entry.start, entry.stop, entry.step)
+        return ":".join("" if bound is None else str(bound) for bound in bounds)
+
+    return f"[{', '.join(map(written, key))}]"
+
+
+def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
+    """The formula of an op, given those of its arguments."""
+    name = op.name if op.is_builtin else ""
+    if name in _WRITTEN:
+        return _WRITTEN[name](*parts)
+    if name in _UNSEEN or (name == "broadcast_to" and not parts[0].is_tensor):
+        return parts[0]
+    if name in _COMPARISONS:
+        text, latex = _COMPARISONS[name]
+        return formula.fill(f"[%s {text} %s]", rf"\left[%s {latex} %s\right]", Binding.ATOM, *parts)
+    if name == "transpose" and params["axes"] == (*range(len(params["axes"]) - 2), *sorted(params["axes"])[:-3:-1]):
+        return formula.transposed(parts[0])
+    if name == "subscript":
+        index = formula.name(key_text(params["key"]))
+        return formula.fill("%s%s", "%s%s", Binding.ATOM, bracketed(parts[0], Binding.ATOM), index)
+    if name == "embed":
+        return formula.call("zeros_with", parts[0], formula.name(f"at {key_text(params['keys'][0])}"))
+    options = [f"shape={params['shape']}"] if name == "reshape" else []
+    if name and (axis := params.get("axis")) is not None:
+        options = [f"axis={axis[0] if type(axis) is tuple and len(axis) == 1 else axis}"]
+    return formula.call(op.name, *parts, *map(formula.name, options))
+
+
+def _shown(params: Params | None, result: Array) -> Params:
+    """The axes go without saying where the result is one number."""
+    return {key: param for key, param in (params or {}).items() if key != "axis" or shape_of(result)}
+
+
+def constant(x: Array) -> Formula:
+    x = numbers(x)
+    if type(x) is float:
+        return number(x)
+    if x.ndim == 1 and x.dtype.kind == "i" and np.array_equal(x, np.arange(x.size)):
+        return formula.name(f"arange({x.size})", x.shape)
+    return formula.name(
+        f"[{', '.join(f'{each:.4g}' for each in x)}]" if x.size <= 4 and x.ndim == 1 else f"array{x.shape}", x.shape
+    )
+
+
+def filled(written: Formula, shape: tuple[int, ...]) -> Formula:
+    """The formula, in a form that has this shape even if it is one number."""
+    if written.is_tensor or not shape:
+        return written
+    return formula.product(written, formula.name(f"ones{shape}", shape))
+
+
+class Symbol(ArrayLike):
+    """Numbers, with the formula that they stand for."""
+
+    __slots__ = ("_data", "formula")
+
+    def __init__(self, data: Array, written: Formula) -> None:
+        self._level, self._data = math.inf, np.asarray(numbers(data))
+        self.formula = written if self._data.ndim else written._replace(is_tensor=False)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        # For float32 the rules use the textbook's formulas. For float64 they use others that keep more digits.
+        return FLOAT32 if self._data.dtype.kind == "f" else dtype_of(self._data)
+
+    def _as_scalar(self) -> Array:
+        return self
+
+    def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
+        if op.name in _SPELT_OUT:
+            return op.forward(*args, **params)
+        result = op(*[arg._data if type(arg) is Symbol else arg for arg in args], **params)
+        parts = [arg.formula if type(arg) is Symbol else constant(arg) for arg in args]
+        if not op.elementwise and op.name != "broadcast_to":
+            parts = [filled(part, shape_of(arg)) for part, arg in zip(parts, args)]
+        written = applied(op, parts, _shown(params, result))
+        if shape_of(result) and not (op.elementwise or op.name == "broadcast_to"):
+            written = written._replace(is_tensor=True)
+        if len(written.text) > 4 * _LONGEST_RULE:
+            raise OverflowError("the formula is too long to help")
+        symbol = Symbol(result, written)
+        symbol._data = np.asarray(result)
+        return symbol
+
+
+def placeholders(node: Node) -> list[Formula]:
+    """Names for the result, and then for each argument: "{-1}", "{0}", "{1}" and so on. An exponent stays a number."""
+    names = []
+    for position, arg in enumerate((node, *node.args), -1):
+        shape = shape_of(arg.data if type(arg) is Node else arg)
+        name = formula.name(f"{{{position}}}", shape)._replace(mentions=(position,))
+        names.append(name if type(arg) is Node or shape or node.op.name != "power" else constant(arg))
+    return names
+
+
+def rule_formula(node: Node, position: int, g: Formula, out: Formula, parts: Sequence[Formula]) -> Formula:
+    """What the node's rule gives to one argument, where the upstream gradient, result and arguments are so written."""
+    op, data = node.op, [arg.data if type(arg) is Node else arg for arg in node.args]
+    try:
+        operands = [
+            x if type(arg) is not Node and part.is_number else Symbol(x, part)
+            for arg, x, part in zip(node.args, data, parts)
+        ]
+        given = Symbol(np.ones(shape_of(node.data)), g), Symbol(node.data, out), *operands
+        if op.joint_rule is not None:
+            share = op.joint_rule(*given, **node.params or {})[position]
+        else:
+            rule: Any = op.rules[position]
+            share = rule and getattr(rule, "__wrapped__", rule)(*given, **node.params or {})
+        if type(share) is Sparse:
+            share = share.total([share.part], shape_of(data[position]), None)
+        if share is None:
+            return number(0)
+        written: Formula = fit(share, operands[position], op.name).formula
+        if len(written.text) - len(g.text) - len(out.text) - sum(len(part.text) for part in parts) < _LONGEST_RULE:
+            return written
+    except Exception:  # a user's rule may call any library, and none of those knows symbols
+        pass
+    if g.is_one:
+        return formula.call(f"{op.name}′" if len(parts) == 1 else f"∂{position + 1} {op.name}", *parts)
+    return formula.call(f"{op.name}_rule" + (f"[{position}]" if len(parts) > 1 else ""), g)
+
+
+class Writer:
+    """Writes entries as formulas. An entry with no name is spelt out if that is short, or else given a name.
+
+    `named` entries are never spelt out. Unless it `invents` names, it writes "…" for those that are missing.
+    """
+
+    def __init__(self, listing: Listing, named: Collection[int] = (), invents: bool = False, most_ops: int = 4) -> None:
+        self.listing = listing
+        self._named, self._invents, self._most_ops = named, invents, most_ops
+        self._invented: dict[int, str] = {}
+        self._taken = set(listing.names) if invents else set()
+
+    def name(self, entry: int) -> Formula:
+        name = self.listing.names[entry] or self._invented.get(entry) or self._new_name(entry)
+        return formula.name(name, self.listing.shape(entry))._replace(mentions=(entry,))
+
+    def mention(self, entry: int) -> Formula:
+        """Its name, or else its definition."""
+        if self._is_spelt_out(entry) and self._is_short(entry):
+            return self.definition(entry)
+        if self._invents or self.listing.names[entry] or self.listing.operands[entry]:
+            return self.name(entry)
+        return constant(self.listing.data[entry])
+
+    def definition(self, entry: int) -> Formula:
+        node = self.listing.op_node(entry)
+        is_sum = node.op.name == "add"
+        arguments = self._terms(entry) if is_sum else [(entry, position) for position in range(len(node.args))]
+        if len(arguments) > (_MOST_TERMS if is_sum else _MOST_ARGUMENTS):
+            parts = [*(self._argument(*each) for each in arguments[:2]), _DOTS, self._argument(*arguments[-1])]
+        else:
+            parts = [self._argument(*each) for each in arguments]
+        written = applied(node.op, parts, _shown(node.params, self.listing.data[entry]))
+        return written._replace(is_tensor=bool(self.listing.shape(entry)))
+
+    def equation(self, entry: int) -> str:
+        name, definition = self.listing.names[entry], self.definition(entry).text
+        return definition if name is None else f"{formula.name(name).text} = {definition}"
+
+    def rule(self, entry: int, position: int, g: Formula) -> Formula:
+        """What the gradient `g` of an entry adds to that of one argument."""
+        node = self.listing.op_node(entry)
+        if len(node.args) > _MOST_ARGUMENTS:
+            return formula.call(f"{node.op.name}_rule[{position}]", g)
+        # A trial finds which operands the rule uses, so that no name is invented for the others.
+        out, *parts = placeholders(node)
+        used = rule_formula(node, position, g._replace(mentions=()), out, parts).mentions
+        parts = [
+            self._argument(entry, each) if each in used or part.is_number else part for each, part in enumerate(parts)
+        ]
+        return rule_formula(node, position, g, self.mention(entry) if -1 in used else out, parts)
+
+    def _argument(self, entry: int, position: int) -> Formula:
+        operand = self.listing.operands[entry][position]
+        return constant(self.listing.op_node(entry).args[position]) if operand is None else self.mention(operand)
+
+    def _terms(self, entry: int) -> list[tuple[int, int]]:
+        """The arguments of a sum and of the partial sums in it, without the 0 that Python's `sum` starts from."""
+        terms, waiting = [], [(entry, 1), (entry, 0)]
+        while waiting:
+            user, position = waiting.pop()
+            operand = self.listing.operands[user][position]
+            if operand is not None and self._is_spelt_out(operand) and self.listing.is_partial_sum(operand):
+                waiting += [(operand, 1), (operand, 0)]
+            elif operand is not None or position or self.listing.op_node(user).args[0] != 0:
+                terms.append((user, position))
+        return terms
+
+    def _is_spelt_out(self, entry: int) -> bool:
+        has_name = self.listing.names[entry] or entry in self._named or entry in self._invented
+        deserves_name = self._invents and self.listing.is_activation(entry)
+        return bool(self.listing.operands[entry]) and not (has_name or deserves_name)
+
+    def _is_short(self, entry: int) -> bool:
+        ops = [entry]
+        for each in ops:
+            if len(ops) > self._most_ops:
+                return False
+            ops += [one for one in self.listing.operands[each] if one is not None and self._is_spelt_out(one)]
+        return True
+
+    def _new_name(self, entry: int) -> str:
+        if not self._invents:
+            return "…"
+        numbered = (f"u{number}" for number in count(len(self._invented) or 1))
+        choices = chain(["y"] if entry in self.listing.outputs else [], numbered)
+        name = self._invented[entry] = next(each for each in choices if each not in self._taken)
+        self._taken.add(name)
+        return name
