@@ -43,10 +43,13 @@ if TYPE_CHECKING:
     from .inspection.diagnose import diagnose
     from .inspection.draw import draw
     from .inspection.explain import explain
+    from .inspection.explore import explore
+    from .inspection.gradient_flow import FlowRecorder, gradient_flow
     from .render.plot import Plot
 
 __all__ = [
     "Block",
+    "FlowRecorder",
     "JitWarning",
     "Plot",
     "Value",
@@ -62,11 +65,13 @@ __all__ = [
     "erf",
     "erfc",
     "explain",
+    "explore",
     "flatten",
     "gammaln",
     "gelu",
     "grad",
     "gradcheck",
+    "gradient_flow",
     "hessian",
     "hvp",
     "is_grad_enabled",
@@ -94,12 +99,15 @@ __all__ = [
 ]
 
 _LOADED_ON_FIRST_USE = {
+    "FlowRecorder": ".inspection.gradient_flow",
     "JitWarning": ".compiler.jit",
     "Plot": ".render.plot",
     "diagnose": ".inspection.diagnose",
     "draw": ".inspection.draw",
     "explain": ".inspection.explain",
+    "explore": ".inspection.explore",
     "gradcheck": ".check.gradcheck",
+    "gradient_flow": ".inspection.gradient_flow",
     "jit": ".compiler.jit",
 }
 

@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..engine.graph import INPUT, LEAF, RELEASED, VERSION, Node, ancestry
+from ..engine.graph import Node
 from ..engine.value import Value
-from ..ops import indexing
-from ..ops.op import Array, innermost
-from ..render.diagram import Box, Picture, diagram
+from ..render.diagram import Arrow, Picture, diagram
+from .boxes import Boxes, number_text
+from .folding.parts import Fold, Wiring, entries_of
+from .folding.tree import Tree, room_for
+from .folding.view import View
+from .listing import Listing
+from .replay import contributions, joint_size, local_derivatives, looking, size
+from .symbols import Writer
 
-MOST_BOXES = 2000
+FEWEST_BOXES, MOST_BOXES = 4, 2000
+_BOXES = 60
 _ORDER_MATTERS = {"subtract", "divide", "power", "matmul"}
-_MOST_NUMBERS_SHOWN = 4
+_LONGEST_CAPTION = 90
 
 
-def draw(*outputs: Value, max_boxes: int = 200) -> Picture:
-    """A picture of how the outputs were computed: each op, name, value or shape, and gradient.
+@looking()
+def draw(
+    *outputs: Value,
+    paths_from: Value | None = None,
+    open: str | Value | Sequence[str | Value] = (),
+    close: str | Sequence[str] = (),
+    max_boxes: int = _BOXES,
+) -> Picture:
+    """A picture of how the outputs were computed, with values, gradients and local derivatives.
 
-    Of a larger graph it shows the `max_boxes` nodes nearest to the outputs, and counts the others.
+    A graph that needs more than `max_boxes` is folded. `open` opens folds, by name or by the number in their
+    corner, or all around a Value; `open="all"` opens every one. `close` keeps scopes and modules closed, by name.
+    `paths_from` shows only what lies between that Value and the outputs.
 
     >>> a = Value(3.0, "a")
     >>> y = a * a
@@ -28,133 +46,149 @@ def draw(*outputs: Value, max_boxes: int = 200) -> Picture:
     >>> "grad 6" in ag.draw(y).source
     True
     """
-    if not outputs or not all(isinstance(output, Value) for output in outputs):
-        found = ", ".join(type(output).__name__ for output in outputs) or "nothing"
-        raise TypeError(f"ag.draw needs one or more Values, such as a loss, but got {found}.")
-    if not 1 <= max_boxes <= MOST_BOXES:
-        raise ValueError(f"max_boxes must be from 1 to {MOST_BOXES}: Graphviz takes minutes over more.")
+    listing = Listing("ag.draw", outputs)
+    view = choose_view(listing, paths_from, open, close, max_boxes)
+    if len(view.around) > MOST_BOXES:
+        raise ValueError(
+            f"That would be {len(view.around):,} boxes, and Graphviz takes minutes over more than {MOST_BOXES:,}. "
+            "Open fewer folds, or use ag.explore."
+        )
+    boxes = Boxes(view.tree, Node.gradient)
+    frames = _frames(view, boxes, {each for each in _several(open) if isinstance(each, str)})
+    shown = [boxes.of(part)._replace(frames=around) for part, around in zip(view.parts, frames)]
+    return diagram(shown, arrows(view, boxes), caption(listing))
 
-    boxes: list[Box] = []
-    roots = []
-    for output in outputs:
-        node = output._touched()._node or output._new_version()
-        if node is None:
-            boxes.append(_constant_box(output._numbers(), output.label))
+
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, (list, tuple, set)) else [given]
+
+
+def choose_view(
+    listing: Listing, paths_from: Value | None = None, open: Any = (), close: Any = (), max_boxes: int = _BOXES
+) -> View:
+    if not FEWEST_BOXES <= max_boxes <= MOST_BOXES:
+        raise ValueError(f"max_boxes must be from {FEWEST_BOXES} to {MOST_BOXES:,}, not {max_boxes}.")
+    entries = list(range(len(listing))) if paths_from is None else listing.downstream(_place(listing, paths_from))
+    tree = Tree(listing, entries, max_boxes)
+    closed = {fold for name in _several(close) for fold in _find(tree, name)}
+    view = View(tree)
+    view.fill(room_for(max_boxes), closed.__contains__)
+    for wanted in _several(open):
+        if isinstance(wanted, Value):
+            view.reveal({_place(listing, wanted)})
+        elif wanted == "all":
+            view.open_where(lambda fold: fold not in closed)
         else:
-            roots.append(node)
-
-    # Breadth first, so that a cut leaves out what is farthest from the outputs.
-    shown = {_home(root): root.data for root in roots}
-    queue, budget = list(shown), max_boxes - len(shown)
-    for node in queue:
-        new = {_home(arg): arg.data for arg in node.args if type(arg) is Node and _home(arg) not in shown}
-        budget -= len(new) + len(_constants(node))
-        if budget < 0:
-            del queue[queue.index(node) :]
-            break
-        shown |= new
-        queue += new
-
-    places = {node: place for place, node in enumerate(sorted(shown, key=lambda each: each.order), len(boxes))}
-    finals = set(map(_home, roots))
-    boxes += [_box(node, shown[node], node in finals) for node in places]
-    arrows: list[tuple[int, int, str | None]] = []
-    named_constants: dict[tuple[str, int], int] = {}
-    for node in queue:
-        for position, arg in enumerate(node.args):
-            side = ("left", "right")[position] if node.op.name in _ORDER_MATTERS and not _inline(node) else None
-            if type(arg) is Node:
-                arrows.append((places[_home(arg)], places[node], side))
-            elif position in _constants(node):
-                label = dict(node.notes.constant_labels).get(position) if node.notes else None
-                place = len(boxes) if label is None else named_constants.setdefault((label, id(arg)), len(boxes))
-                if place == len(boxes):
-                    boxes.append(_constant_box(arg, label)._replace(frames=() if label else boxes[places[node]].frames))
-                arrows.append((place, places[node], side))
-
-    opened = set(queue)
-    if cut := [node for node in places if node.args and node not in opened]:
-        hidden = sum(node.op is not VERSION and node not in shown for node in ancestry(cut))
-        arrows += [(len(boxes), places[node], None) for node in cut]
-        boxes.append(Box("constant", None, "…", f"{hidden:,} earlier values"))
-    return diagram(boxes, arrows)
+            tags = [f"{tree.tags[fold]}." for fold in _find(tree, wanted)]
+            view.open_where(_around(tree, tags))
+    return view
 
 
-def _home(node: Node) -> Node:
-    """All versions of a Value share one box."""
-    return node.args[0] if node.op is VERSION else node
+def _around(tree: Tree, tags: list[str]) -> Callable[[Fold], bool]:
+    """Tells the folds that have these tags, or hold one that has."""
+    starts = {tag[:place] for tag in tags for place, character in enumerate(tag) if character == "."}
+    return lambda fold: tree.tags[fold] in starts
 
 
-def _inline(node: Node) -> str | None:
-    """An operator with a bare number as its one other operand, written as in `× 2` or `1 −`."""
-    if (
-        len(node.args) != 2
-        or not (node.op.elementwise and node.op.symbol)
-        or (node.notes and node.notes.constant_labels)
-    ):
-        return None
-    left, right = node.args
-    if isinstance(right, (int, float)):
-        return f"{node.op.symbol} {right:.4g}"
-    return f"{left:.4g} {node.op.symbol}" if isinstance(left, (int, float)) else None
+def _place(listing: Listing, value: Value) -> int:
+    place = listing.place_of(value)
+    if place is None:
+        which = repr(value.label) if value.label else "that Value"
+        raise ValueError(f"No recorded op leads from {which} to the outputs. Choose a Value that they depend on.")
+    return place
 
 
-def _constants(node: Node) -> list[int]:
-    """The positions of the arguments that get a box although no gradient reaches them."""
-    if _inline(node) or node.op is indexing.gather:
-        return []
-    return [position for position, arg in enumerate(node.args) if type(arg) is not Node]
-
-
-def _numbers(x: Array) -> str | None:
-    """A scalar or a short vector in full."""
-    array = np.asarray(innermost(x))
-    if array.ndim > 1 or array.size > _MOST_NUMBERS_SHOWN:
-        return None
-    listed = ", ".join(f"{number + 0:.4g}" for number in array.flat)
-    return f"[{listed}]" if array.ndim else listed
-
-
-def _value_text(x: Array) -> str:
-    return _numbers(x) or f"shape {np.shape(innermost(x))}"
-
-
-def _gradient_text(gradient: Array) -> str:
-    if gradient is None:
-        return "no grad"
-    with np.errstate(all="ignore"):
-        return f"grad {_numbers(gradient) or f'norm {np.hypot.reduce(np.ravel(gradient), initial=0):.3g}'}"
-
-
-def _constant_box(x: Array, label: str | None) -> Box:
-    return Box("constant", label, "constant" if label is None else None, _value_text(x))
-
-
-def _key_text(entry: Any) -> str:
-    if type(entry) is not slice:
-        return "..." if entry is ... else str(entry)
-    bounds = (entry.start, entry.stop) if entry.step is None else (entry.start, entry.stop, entry.step)
-    return ":".join("" if bound is None else str(bound) for bound in bounds)
-
-
-def _op_text(node: Node) -> str | None:
-    if node.op in (LEAF, INPUT) or (not node.args and node.op is not RELEASED):
-        return None
-    if node.op is RELEASED:
-        return "(graph released)"
-    if node.op is indexing.subscript and node.params:
-        return f"[{', '.join(map(_key_text, node.params['key']))}]"
-    return _inline(node) or node.op.symbol or node.op.name
-
-
-def _box(node: Node, data: Array, is_output: bool) -> Box:
-    gradient, op = node.gradient(), _op_text(node)
-    return Box(
-        kind="output" if is_output else "leaf" if op is None else "op",
-        name=node.notes.label if node.notes else None,
-        op=op,
-        value=_value_text(data),
-        gradient=_gradient_text(gradient),
-        alarming=not all(np.isfinite(innermost(each)).all() for each in (data, gradient) if each is not None),
-        frames=node.notes.scopes if node.notes else (),
+def _find(tree: Tree, name: Any) -> list[Fold]:
+    """The fold with this number, or else those with this name."""
+    name = str(name).removeprefix("#") if isinstance(name, int) or str(name).startswith("#") else name
+    if not isinstance(name, str):
+        raise TypeError(f"A fold is chosen by its name or its number, as a string, not by a {type(name).__name__}.")
+    frames = [fold for fold in tree.walk(lambda fold: fold.has_frames) if fold.is_frame]
+    if named := [fold for fold in frames if name in (fold.name, fold.family)]:
+        return named
+    tagged = tree.walk(lambda fold: f"{name}.".startswith(f"{tree.tags[fold]}."))
+    if found := [fold for fold in tagged if tree.tags.get(fold) == name]:
+        return found
+    names = [repr(each) for each in dict.fromkeys(fold.name for fold in frames) if each][:8]
+    raise ValueError(
+        f"No fold is called {name!r}. Use the number in a folded box's corner, such as '#1'"
+        + (f", or a name: {', '.join(names)}." if names else ".")
     )
+
+
+def _frames(view: View, boxes: Boxes, opened_by_hand: set[str]) -> list[tuple[tuple[str, str], ...]]:
+    """For each box, the frames to draw around it. A module that is one op and no weights needs none."""
+    tags = view.tree.tags
+
+    def is_drawn(fold: Fold) -> bool:
+        if fold.kind == "module":
+            return len(entries_of(fold)) > 1
+        return fold.kind == "scope" or not opened_by_hand.isdisjoint((tags[fold], f"#{tags[fold]}"))
+
+    folds = dict.fromkeys(fold for around in view.around.values() for fold in around)
+    drawn = {fold: (boxes.heading(fold), tags[fold]) for fold in folds if is_drawn(fold)}
+    return [tuple(drawn[fold] for fold in around if fold in drawn) for around in view.around.values()]
+
+
+def caption(listing: Listing) -> str:
+    """The forward expression, if it is short enough to read."""
+    named = {entry for entry in listing.outputs if listing.operands[entry]}
+    if len(listing) > 60 or not 1 <= len(named) <= 3:
+        return ""
+    text = ",   ".join(Writer(listing, most_ops=20, spells_out_names=True).equation(entry) for entry in sorted(named))
+    return text if len(text) <= _LONGEST_CAPTION and "…" not in text and "array(" not in text else ""
+
+
+def arrows(view: View, boxes: Boxes) -> list[Arrow]:
+    """One for each pair of boxes that values pass between, weighted by the gradient that comes back along it."""
+    listing, parts = view.tree.listing, view.parts
+    owner = Wiring(listing, parts).owner
+    flows: defaultdict[tuple[int, int], dict[Any, Any]] = defaultdict(dict)  # what each operand gets along it
+    labels: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
+    for entry, target in owner.items():
+        crossing = [
+            (position, operand)
+            for position, operand in enumerate(listing.operands[entry])
+            if operand in owner and owner[operand] != target
+        ]
+        if not crossing:
+            continue
+        node, g = listing.op_node(entry), boxes.gradients[entry]
+        shares = [None] * len(node.args) if g is None else contributions(node, g)
+        words = _edge_words(listing, entry) if isinstance(parts[target], int) else {}
+        for position, operand in crossing:
+            pair = owner[operand], target
+            flow = flows[pair]
+            if g is not None and (arrived := boxes.sizes[operand]) is not None:
+                share = _as_arrived(shares[position], arrived)
+                key = operand if np.shape(share) == listing.shape(operand) else (entry, position)
+                flow[key] = flow.get(key, 0.0) + share
+            if position in words and (isinstance(parts[pair[0]], int) or len(crossing) <= 2):
+                labels[pair].append(words[position])
+    return [
+        Arrow(
+            *pair,
+            label=" + ".join(labels[pair]) if len(labels[pair]) <= 2 else "",
+            size=joint_size(list(map(size, flow.values()))) if flow else None,
+            is_constant=all(listing.nodes[entry] is None for entry in entries_of(parts[pair[0]])),
+        )
+        for pair, flow in sorted(flows.items())
+    ]
+
+
+def _as_arrived(share: Any, arrived: float) -> Any:
+    """If the operand's gradient is finite, a selection left out any element of the share that is not."""
+    if share is None:
+        return 0.0
+    return (
+        np.nan_to_num(share, posinf=0, neginf=0) if math.isfinite(arrived) and not math.isfinite(size(share)) else share
+    )
+
+
+def _edge_words(listing: Listing, entry: int) -> dict[int, str]:
+    """The local derivatives of a scalar op. For others, which operand is which."""
+    node = listing.op_node(entry)
+    if not listing.shape(entry) and not any(listing.shape(each) for each in listing.inputs[entry]):
+        slopes = local_derivatives(node)
+        return {place: number_text(slopes[place] or 0.0) for place, arg in enumerate(node.args) if type(arg) is Node}
+    return {0: "left", 1: "right"} if node.op.name in _ORDER_MATTERS and len(listing.inputs[entry]) == 2 else {}

@@ -17,8 +17,9 @@ from ..engine.value import Value
 
 _MOST_OBJECTS = 100_000
 _DEEPEST = 6
+_MOST_FRAMES = 3
 _NOTEBOOK_HISTORY = ("In", "Out")
-_LIBRARIES = ("builtins", "autograd_lite", "numpy", "IPython", "ipykernel", "matplotlib", "_pytest")
+_LIBRARIES = ("builtins", "autograd_lite", "numpy", "IPython", "ipykernel", "matplotlib", "_pytest", "doctest")
 
 
 class Names:
@@ -41,10 +42,11 @@ class Names:
         return next((name for name, array in candidates if np.array_equal(array, constant, equal_nan=True)), None)
 
     def _read_variables(self) -> list[Block]:
-        frame = users_frame()
-        variables = {**frame.f_locals, **{k: v for k, v in frame.f_globals.items() if k not in frame.f_locals}}
         waiting = deque(
-            (name, item, 0) for name, item in variables.items() if name[:1] != "_" and name not in _NOTEBOOK_HISTORY
+            (name, item, 0)
+            for variables in _variables_in_reach()
+            for name, item in variables.items()
+            if str(name).isidentifier() and name[0] != "_" and name not in _NOTEBOOK_HISTORY
         )
         seen, blocks, room = set(), [], _MOST_OBJECTS
         while waiting:
@@ -101,6 +103,16 @@ class Names:
                 self.parameters.setdefault(parameter._homed(), prefix + path)
                 if not parameter.requires_grad and type(parameter._data) is np.ndarray:
                     self._name_value(parameter, prefix + path, 0)
+
+
+def _variables_in_reach() -> list[dict[str, Any]]:
+    """Those of the caller, then of its own callers, in case it is only a helper, and then the globals."""
+    frames = [users_frame()]
+    while (frame := frames[-1]).f_back and frame.f_locals is not frame.f_globals and len(frames) < _MOST_FRAMES:
+        if str(frame.f_back.f_globals.get("__name__")).startswith(_LIBRARIES):
+            break
+        frames.append(frame.f_back)
+    return [*(dict(frame.f_locals) for frame in frames), dict(frames[0].f_globals)]
 
 
 def _members(name: str, item: Any) -> Iterator[tuple[str, Any]]:

@@ -20,7 +20,7 @@ from .replay import numbers
 
 _LONGEST_RULE = 120
 _MOST_TERMS = 4
-_MOST_ARGUMENTS = 6
+MOST_ARGUMENTS = 6
 _DOTS = Formula("⋯", r"\cdots", "⋯")
 _SPELT_OUT = ("arcsin_slope", "arctan_slope", "arctan2_slope", "gaussian")  # helpers that no textbook names
 _UNSEEN = ("positive", "astype", "copy", "stop_gradient", "values_of")
@@ -84,9 +84,10 @@ def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
     return formula.call(op.name, *parts, *map(formula.name, options))
 
 
-def _shown(params: Params | None, result: Array) -> Params:
-    """The axes go without saying where the result is one number."""
-    return {key: param for key, param in (params or {}).items() if key != "axis" or shape_of(result)}
+def shown_params(params: Params | None, result: Array) -> Params:
+    """Those that a formula shows. The axis goes without saying where the result is one number."""
+    shown = ("axis", "axes", "key", "keys", "shape") if shape_of(result) else ("axes", "key", "keys", "shape")
+    return {key: param for key, param in (params or {}).items() if key in shown}
 
 
 def constant(x: Array) -> Formula:
@@ -131,7 +132,7 @@ class Symbol(ArrayLike):
         parts = [arg.formula if type(arg) is Symbol else constant(arg) for arg in args]
         if not op.elementwise and op.name != "broadcast_to":
             parts = [filled(part, shape_of(arg)) for part, arg in zip(parts, args)]
-        written = applied(op, parts, _shown(params, result))
+        written = applied(op, parts, shown_params(params, result))
         if shape_of(result) and not (op.elementwise or op.name == "broadcast_to"):
             written = written._replace(is_tensor=True)
         if len(written.text) > 4 * _LONGEST_RULE:
@@ -185,9 +186,17 @@ class Writer:
     `named` entries are never spelt out. Unless it `invents` names, it writes "…" for those that are missing.
     """
 
-    def __init__(self, listing: Listing, named: Collection[int] = (), invents: bool = False, most_ops: int = 4) -> None:
+    def __init__(
+        self,
+        listing: Listing,
+        named: Collection[int] = (),
+        invents: bool = False,
+        most_ops: int = 4,
+        spells_out_names: bool = False,
+    ) -> None:
         self.listing = listing
         self._named, self._invents, self._most_ops = named, invents, most_ops
+        self._spells_out_names = spells_out_names
         self._invented: dict[int, str] = {}
         self._taken = set(listing.names) if invents else set()
 
@@ -201,17 +210,17 @@ class Writer:
             return self.definition(entry)
         if self._invents or self.listing.names[entry] or self.listing.operands[entry]:
             return self.name(entry)
-        return constant(self.listing.data[entry])
+        return constant(self.listing.data[entry])._replace(coefficient=1.0, factors=None)  # not to be multiplied out
 
     def definition(self, entry: int) -> Formula:
         node = self.listing.op_node(entry)
         is_sum = node.op.name == "add"
         arguments = self._terms(entry) if is_sum else [(entry, position) for position in range(len(node.args))]
-        if len(arguments) > (_MOST_TERMS if is_sum else _MOST_ARGUMENTS):
+        if len(arguments) > (_MOST_TERMS if is_sum else MOST_ARGUMENTS):
             parts = [*(self._argument(*each) for each in arguments[:2]), _DOTS, self._argument(*arguments[-1])]
         else:
             parts = [self._argument(*each) for each in arguments]
-        written = applied(node.op, parts, _shown(node.params, self.listing.data[entry]))
+        written = applied(node.op, parts, shown_params(node.params, self.listing.data[entry]))
         return written._replace(is_tensor=bool(self.listing.shape(entry)))
 
     def equation(self, entry: int) -> str:
@@ -221,7 +230,7 @@ class Writer:
     def rule(self, entry: int, position: int, g: Formula) -> Formula:
         """What the gradient `g` of an entry adds to that of one argument."""
         node = self.listing.op_node(entry)
-        if len(node.args) > _MOST_ARGUMENTS:
+        if len(node.args) > MOST_ARGUMENTS:
             return formula.call(f"{node.op.name}_rule[{position}]", g)
         # A trial finds which operands the rule uses, so that no name is invented for the others.
         out, *parts = placeholders(node)
@@ -248,7 +257,11 @@ class Writer:
         return terms
 
     def _is_spelt_out(self, entry: int) -> bool:
-        has_name = self.listing.names[entry] or entry in self._named or entry in self._invented
+        has_name = (
+            (self.listing.names[entry] and not self._spells_out_names)
+            or entry in self._named
+            or entry in self._invented
+        )
         deserves_name = self._invents and self.listing.is_activation(entry)
         return bool(self.listing.operands[entry]) and not (has_name or deserves_name)
 

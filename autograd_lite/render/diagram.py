@@ -10,23 +10,38 @@ from typing import Any, NamedTuple
 
 import graphviz
 
+from .palette import CONSTANT, FAINT, INK, LINE, STATES, Look, Scale
+from .text import visible
+
 FORMATS = ("svg", "png", "pdf", "dot")
 _FONT = "Helvetica,Arial,sans-serif"
-_INK, _FAINT, _GRADIENT, _ALARM = "#1f2933", "#7b8794", "#9a3412", "#b91c1c"
-_FILLS = {"leaf": "#dbeafe", "op": "#ffffff", "constant": "#f1f3f5", "output": "#fef3c7"}
-_LONGEST_TEXT = 200
+_SHAPES = {"leaf": "box", "constant": "box", "op": "box", "fold": "box3d"}
+_GAP = '<td height="8"></td>'
 _MOST_ARROWS_FOR_A_FINE_LAYOUT = 150
 _LARGEST_PNG_INCHES = 80
 
 
 class Box(NamedTuple):
-    kind: str  # a key of _FILLS
-    name: str | None
-    op: str | None
-    value: str
-    gradient: str | None = None
-    alarming: bool = False
-    frames: tuple[tuple[str, int], ...] = ()  # the name and serial number of each frame around it
+    shape: str  # a key of _SHAPES
+    title: str
+    lines: tuple[str, ...]  # what it computes
+    value: tuple[str, ...]
+    gradient: str | None = None  # None where there can be none
+    size: float | None = None  # of the gradient, if one has arrived
+    alarm: str | None = None  # "NaN" or "inf", among its values
+    is_output: bool = False
+    notes: tuple[str, ...] = ()
+    strip: tuple[float | None, ...] = ()  # the gradient's size along what is inside it
+    tag: str = ""
+    frames: tuple[tuple[str, str], ...] = ()  # the name and the tag of each frame around it
+
+
+class Arrow(NamedTuple):
+    source: int  # places in the list of boxes
+    target: int
+    label: str = ""
+    size: float | None = None
+    is_constant: bool = False
 
 
 class Picture:
@@ -70,51 +85,106 @@ class Picture:
         return "<Picture: call .save('graph.svg'), or print it for its DOT source>"
 
 
-def _text(text: str, color: str = _INK, size: int = 11, bold: bool = False) -> str:
+def _text(text: str, color: str = INK, size: float = 11, bold: bool = False) -> str:
     """Any text, as markup that shows it as typed."""
-    if len(text) > _LONGEST_TEXT:
-        text = text[:_LONGEST_TEXT] + "…"
-    visible = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     # Graphviz reads backslash escapes such as \N even in markup.
-    escaped = html.escape(visible).replace("\\", "\\\\").replace("]", "&#93;") or " "
+    escaped = html.escape(visible(text)).replace("\\", "\\\\").replace("]", "&#93;") or " "
     return f'<font color="{color}" point-size="{size}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
 
 
-def _label(box: Box) -> str:
-    rows = []
-    if box.name is not None:
-        rows.append(_text(box.name, size=13, bold=True))
-    if box.op is not None:
-        rows.append(_text(box.op, size=13 if box.name is None else 11, bold=box.name is None))
-    rows.append(_text(box.value, _ALARM if box.alarming else _INK))
+def _table(rows: Sequence[str], spacing: int = 0) -> str:
+    lines = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<table border="0" cellspacing="{spacing}" cellpadding="0">{lines}</table>'
+
+
+def _pill(text: str, look: Look, size: float = 11) -> str:
+    style = f'style="rounded" border="0" bgcolor="{look.fill}" cellspacing="0" cellpadding="2"'
+    return f"<td><table {style}><tr><td>{_text(f' {text} ', look.text, size)}</td></tr></table></td>"
+
+
+def _label(box: Box, look: Look, scale: Scale) -> str:
+    ink = FAINT if box.gradient is None else INK
+    cells = [f"<td>{_text(box.title, ink, 13, bold=True)}</td>"] if box.title else []
+    cells += [f"<td>{_text(line, FAINT, 10)}</td>" for line in box.lines]
+    cells += [f"<td>{_text(line, ink)}</td>" for line in box.value]
+    if box.alarm and box.shape != "fold":
+        cells[-1] = _pill(box.value[-1], STATES[box.alarm])
     if box.gradient is not None:
-        rows.append(_text(box.gradient, _ALARM if box.alarming else _GRADIENT))
-    cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
-    return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
+        cells.append(_pill(box.gradient, look))
+    if box.strip:
+        swatches = "".join(f'<td height="9" bgcolor="{scale.look(size).fill}"></td>' for size in box.strip)
+        frame = f'border="1" color="{LINE}" cellborder="0" cellspacing="0" cellpadding="1"'
+        cells.append(f'<td cellpadding="2"><table {frame}><tr>{swatches}</tr></table></td>')
+    cells += [f"<td>{_text(note, FAINT, 10)}</td>" for note in box.notes]
+    if box.alarm and box.shape == "fold":
+        cells.append(_pill(f"{box.alarm} inside", STATES[box.alarm], 10))
+    if box.tag:
+        cells.append(f'<td align="right">{_text(f"#{box.tag}", FAINT, 8)}</td>')
+    return f"<{_table(cells, spacing=1)}>"
 
 
-def diagram(boxes: Sequence[Box], arrows: Sequence[tuple[int, int, str | None]]) -> Picture:
-    """A picture of boxes, and of arrows given as (from, to, label) with places in `boxes`."""
+def _add_box(graph: Any, name: str, box: Box, scale: Scale) -> None:
+    look = CONSTANT if box.gradient is None else scale.look(box.size)
+    edge = STATES[box.alarm] if box.alarm else look
+    graph.node(
+        name,
+        _label(box, look, scale),
+        shape=_SHAPES[box.shape],
+        style=",".join(["filled", edge.line.replace("dotted", "solid"), *["rounded"] * (box.shape == "op")]),
+        margin="0.1,0.08" if box.shape == "fold" else "0.05,0.05",
+        fillcolor=look.fill if box.gradient is None else look.tint,
+        color=INK if box.is_output and not box.alarm else edge.stroke,
+        penwidth="3" if box.alarm else "2" if box.is_output else "1",
+    )
+
+
+def _legend(scale: Scale, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
+    cells = [f'<td cellpadding="3">{_text("gradient size", FAINT, 10)}</td>']
+    for text, look in scale.legend():
+        outline = f' border="1" color="{look.stroke}"' if text in STATES else ""
+        cells.append(f'<td cellpadding="3" width="34" bgcolor="{look.fill}"{outline}>{_text(text, look.text, 9)}</td>')
+    hints = []
+    if any(arrow.label[:1] not in ("", "l", "r") for arrow in arrows):
+        hints.append("on an arrow: the local derivative")
+    if tag := next((box.tag for box in boxes if box.tag), None):
+        hints.append(f'to look inside: open="#{tag}"')
+    cells += [f'<td cellpadding="3">{_text(f"   {hint}", FAINT, 10)}</td>' for hint in hints]
+    return f"<{_table([_GAP, ''.join(cells)], spacing=1)}>"
+
+
+def diagram(boxes: Sequence[Box], arrows: Sequence[Arrow], caption: str = "", coloured: bool = True) -> Picture:
+    """A picture of boxes and arrows, coloured by the size of their gradients."""
     graph = graphviz.Digraph(
-        graph_attr={"rankdir": "LR", "bgcolor": "white", "nodesep": "0.2", "ranksep": "0.35", "pad": "0.15"},
-        node_attr={"shape": "box", "style": "rounded,filled", "color": _FAINT, "margin": "0.1,0.05"},
-        edge_attr={"color": _FAINT, "arrowsize": "0.7"},
+        graph_attr={"rankdir": "LR", "bgcolor": "white", "nodesep": "0.2", "ranksep": "0.25", "pad": "0.1"},
+        node_attr={"width": "0.5", "height": "0.4"},
+        edge_attr={"arrowsize": "0.6"},
     )
     for attributes in (graph.graph_attr, graph.node_attr, graph.edge_attr):
         attributes["fontname"] = _FONT
     if len(arrows) > _MOST_ARROWS_FOR_A_FINE_LAYOUT:  # a tangle would otherwise take minutes
         graph.graph_attr.update(nslimit="1", nslimit1="1", mclimit="0.1", splines="line", outputorder="edgesfirst")
+    sizes = [size for box in boxes if box.gradient is not None for size in (box.size, *box.strip)]
+    scale = Scale([*sizes, *(float(box.alarm) for box in boxes if box.alarm)])
 
-    frames: dict[tuple[tuple[str, int], ...], Any] = {(): graph}
+    if coloured:
+        graph.graph_attr.update(label=_legend(scale, boxes, arrows), labelloc="b")
+    # A graph has only one label, so the caption is that of an unseen frame around everything.
+    heading = {"label": f"<{_text(caption, size=16)}>", "labelloc": "t", "peripheries": "0"}
+    everything = graphviz.Digraph("cluster", graph_attr=heading) if caption else graphviz.Digraph()
+    frames: dict[tuple[tuple[str, str], ...], Any] = {(): everything}
     for place, box in enumerate(boxes):
         for depth, (name, _) in enumerate(box.frames, 1):
             if box.frames[:depth] not in frames:
-                style = {"label": f"<{_text(name, _FAINT)}>", "style": "rounded", "color": _FAINT, "labeljust": "l"}
-                frames[box.frames[:depth]] = graphviz.Digraph(f"cluster{len(frames)}", graph_attr=style)
-        outline = {"color": _ALARM, "penwidth": "2"} if box.alarming else {}
-        frames[box.frames].node(f"n{place}", _label(box), fillcolor=_FILLS[box.kind], **outline)
-    for path in sorted(frames, key=len, reverse=True)[:-1]:
-        frames[path[:-1]].subgraph(frames[path])
-    for source, target, label in arrows:
-        graph.edge(f"n{source}", f"n{target}", None if label is None else f"<{_text(label, _FAINT, 9)}>")
+                style = {"style": "rounded", "color": LINE, "peripheries": "1", "labeljust": "l", "labelloc": "t"}
+                frames[box.frames[:depth]] = graphviz.Digraph(
+                    f"cluster{len(frames)}", graph_attr={"label": f"<{_text(name, FAINT)}>", **style}
+                )
+        _add_box(frames[box.frames], f"n{place}", box, scale)
+    for path in sorted(frames, key=len, reverse=True):
+        (frames[path[:-1]] if path else graph).subgraph(frames[path])
+    for arrow in arrows:
+        look = CONSTANT if arrow.is_constant else scale.look(arrow.size) if coloured else Look("", "", LINE)
+        label = f"<{_table([f'<td>{_text(arrow.label, FAINT, 10)}</td>'], spacing=2)}>" if arrow.label else None
+        style = {"color": look.stroke, "penwidth": f"{look.width:g}", "style": look.line}
+        graph.edge(f"n{arrow.source}", f"n{arrow.target}", label, **style)
     return Picture(graph)

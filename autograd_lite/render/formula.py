@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .text import visible
 
-_SUPERSCRIPTS = str.maketrans("0123456789−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
+_SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
 # In math mode, which TeX, MathJax and KaTeX all read alike. In \text they differ.
 _LATEX_ESCAPES = {
     **{character: "\\" + character for character in "_{}#$%&"},
@@ -71,7 +71,6 @@ def number(x: float, written: str | None = None) -> Formula:
     text = (written or f"{x + 0:.6g}").replace("nan", "NaN")
     latex = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text)
     latex = latex.replace("inf", r"\infty").replace("NaN", r"\text{NaN}")
-    text = re.sub("^-", "−", text)
     binding = Binding.SUM if x < 0 else Binding.PRODUCT if "times" in latex else Binding.ATOM
     return Formula(text, latex, text, binding, coefficient=x, factors=())
 
@@ -171,7 +170,7 @@ def power(base: Formula, exponent: Formula) -> Formula:
     if exponent.is_one:
         return base
     base = bracketed(base, Binding.ATOM)
-    if exponent.is_number and re.fullmatch("−?[0-9]+", exponent.text):
+    if exponent.is_number and re.fullmatch("-?[0-9]+", exponent.text):
         return fill("%s" + exponent.text.translate(_SUPERSCRIPTS), f"{{%s}}^{{{exponent.latex}}}", Binding.POWER, base)
     raised = fill("%s^%s", "%s%s", Binding.POWER, base, bracketed(exponent, Binding.ATOM))
     return raised._replace(latex=f"{{{base.latex}}}^{{{exponent.latex}}}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import os
 from pathlib import Path
@@ -50,6 +51,10 @@ class Plot:
         contents = io.BytesIO()
         self.figure.savefig(contents, format=format, dpi=144, metadata={"Date": None} if format == "svg" else None)
         return contents.getvalue()
+
+    def html(self) -> str:
+        """The chart as an image element that needs no file."""
+        return f'<img alt="chart" src="data:image/png;base64,{base64.b64encode(self._render("png")).decode()}">'
 
     def _repr_png_(self) -> bytes:
         return self._render("png")

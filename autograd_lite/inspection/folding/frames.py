@@ -6,8 +6,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..engine.modes import Scope
-from .listing import Listing
+from ...engine.modes import Scope
+from ..listing import Listing
 
 
 @dataclass(eq=False)

@@ -1,0 +1,228 @@
+"""What the box of each entry and fold says."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from ..engine.graph import RELEASED, Node
+from ..ops import indexing
+from ..ops.op import Array
+from ..render.diagram import Box
+from ..render.text import counted
+from .folding.parts import Fold, Part, entries_of
+from .folding.tree import Tree
+from .replay import joint_size, numbers, size
+from .symbols import Writer, key_text
+
+_MOST_NUMBERS_SHOWN = 4
+_MOST_CELLS_IN_A_STRIP = 20
+_LONGEST_FORMULA = 28
+_LINE_WIDTH = 24
+
+
+def number_text(x: float) -> str:
+    return f"{x + 0:.4g}".replace("nan", "NaN")
+
+
+def value_text(x: Array) -> str:
+    """A scalar or a short vector in full, and otherwise the shape."""
+    x = numbers(x)
+    if type(x) is float:
+        return number_text(x)
+    if x.ndim == 1 and x.size <= _MOST_NUMBERS_SHOWN:
+        return f"[{', '.join(map(number_text, x.tolist()))}]"
+    return f"shape {x.shape}"
+
+
+def summary_text(x: Array) -> str:
+    text = value_text(x)
+    return _norm_text(size(x)) if text.startswith("shape") else text
+
+
+def _norm_text(norm: float) -> str:
+    return f"norm {norm:.3g}".replace("nan", "NaN")
+
+
+def _alarm(sizes: Iterable[float | None]) -> str | None:
+    bad = [each for each in sizes if each is not None and not math.isfinite(each)]
+    return None if not bad else "NaN" if any(map(math.isnan, bad)) else "inf"
+
+
+def op_text(node: Node) -> str:
+    """The op in a word or a sign. A bare number goes with it, as in `× 2` or `1 −`."""
+    if node.op is indexing.subscript and node.params:
+        return key_text(node.params["key"])
+    if len(node.args) == 2 and node.op.elementwise and not (node.notes and node.notes.constant_labels):
+        (left, right), sign = node.args, node.op.symbol or node.op.name
+        if isinstance(right, (int, float)):
+            return f"{sign} {number_text(right)}"
+        if isinstance(left, (int, float)):
+            return f"{number_text(left)} {sign}"
+    return node.op.symbol or node.op.name
+
+
+class Boxes:
+    """`gradient_of` gives the gradient to show for a node, or None."""
+
+    def __init__(self, tree: Tree, gradient_of: Callable[[Node], Array]) -> None:
+        self.tree, self.listing = tree, tree.listing
+        self.gradients = [None if node is None else gradient_of(node) for node in self.listing.nodes]
+        self.sizes = [None if g is None else size(g) for g in self.gradients]
+        self._outputs, self._writer = set(self.listing.outputs), Writer(self.listing)
+
+    def of(self, part: Part) -> Box:
+        return self._of_entry(part) if isinstance(part, int) else self._of_fold(part)
+
+    @cached_property
+    def _data_sizes(self) -> list[float]:
+        return [size(x) for x in self.listing.data]
+
+    def size_of(self, entries: Iterable[int]) -> float | None:
+        sizes = [each for entry in entries if (each := self.sizes[entry]) is not None]
+        return joint_size(sizes) if sizes else None
+
+    def exits(self, part: Part) -> list[int]:
+        """The entries whose values leave the part."""
+        if isinstance(part, int) or not part.ops:
+            return entries_of(part)
+        inside, users = set(part.ops), self.listing.users
+        return [op for op in part.ops if op in self._outputs or not inside.issuperset(users[op])]
+
+    def _of_entry(self, entry: int) -> Box:
+        listing, g = self.listing, self.gradients[entry]
+        node, name = listing.nodes[entry], listing.names[entry]
+        value = self._value_lines(entry)
+        alarm = _alarm([self._data_sizes[entry]])
+        if node is None:
+            return Box("constant", name or "constant", (), value, alarm=alarm, is_output=entry in self._outputs)
+        what = "(graph released)" if node.op is RELEASED else self._what(entry) if node.args else None
+        return Box(
+            shape="leaf" if what is None else "op",
+            title=name or what or "",
+            lines=(what,) if name and what else (),
+            value=value,
+            gradient="no grad" if g is None else f"grad {summary_text(g)}",
+            size=self.sizes[entry],
+            alarm=alarm,
+            is_output=entry in self._outputs,
+        )
+
+    def _value_lines(self, entry: int) -> tuple[str, ...]:
+        x, node = numbers(self.listing.data[entry]), self.listing.nodes[entry]
+        text = value_text(x)
+        if not text.startswith("shape") or not x.size or (node and node.notes and node.notes.hollow):
+            return (text,)
+        if math.isfinite(self._data_sizes[entry]):
+            return text, f"{float(x.min()) + 0:.3g} to {float(x.max()) + 0:.3g}"
+        nans, infinities = np.count_nonzero(np.isnan(x)), np.count_nonzero(np.isinf(x))
+        return text, ", ".join(f"{count:,} {word}" for count, word in ((nans, "NaN"), (infinities, "inf")) if count)
+
+    def _what(self, entry: int) -> str:
+        listing, node = self.listing, self.listing.op_node(entry)
+        if listing.names[entry] and all(listing.names[each] for each in listing.inputs[entry]):
+            if len(text := self._writer.definition(entry).text) <= _LONGEST_FORMULA:
+                return text
+        if any(type(arg) is float and operand is not None for arg, operand in zip(node.args, listing.operands[entry])):
+            return node.op.symbol or node.op.name  # the number has a name, and so a box
+        return op_text(node)
+
+    def _of_fold(self, fold: Fold) -> Box:
+        listing, exits, inside = self.listing, self.exits(fold), entries_of(fold)
+        title, *lines = self._headings(fold, exits)
+        if fold.ops:
+            ops = ", ".join(Counter(map(listing.op_name, fold.ops)))
+            count = counted(len(fold.ops), "op")
+            if count not in (title, *lines):
+                ops = f"{count}: {ops}" if len(count + ops) + 2 <= _LINE_WIDTH else ops
+                lines += [] if ops.startswith(count) else [count]
+            lines += textwrap.wrap(ops, max(_LINE_WIDTH, math.isqrt(8 * len(ops))))
+        gradient = "no grad" if any(listing.nodes[entry] is not None for entry in exits) else None
+        if (total := self.size_of(exits)) is not None:
+            gradient = f"grad {summary_text(self.gradients[exits[0]]) if len(exits) == 1 else _norm_text(total)}"
+        notes = []
+        if fold.ops and (leaves := [each for each in fold.sources if listing.nodes[each] is not None]):
+            weights = counted(sum(math.prod(listing.shape(each)) for each in leaves), "parameter")
+            norm = self.size_of(leaves)
+            notes += [weights] if norm is None else [f"{weights} with", f"grad {_norm_text(norm)}"]
+        alarm = _alarm(map(self._data_sizes.__getitem__, inside)) or _alarm(map(self.sizes.__getitem__, inside))
+        return Box(
+            shape="fold",
+            title=title,
+            lines=tuple(lines),
+            value=self._value_lines(exits[0])[:1] if len(exits) == 1 else (),
+            gradient=gradient,
+            size=total,
+            alarm=alarm,
+            is_output=not self._outputs.isdisjoint(exits),
+            notes=tuple(notes),
+            strip=self._strip(fold),
+            tag=self.tree.tags.get(fold, ""),
+        )
+
+    def _strip(self, fold: Fold) -> tuple[float | None, ...]:
+        """The gradient's size along a series."""
+        series = self.tree.series_in(fold)
+        if series is None or len(series.parts) < 3:
+            return ()
+        cells = min(len(series.parts), _MOST_CELLS_IN_A_STRIP)
+        sampled = (series.parts[(len(series.parts) - 1) * cell // (cells - 1)] for cell in range(cells))
+        sizes = tuple(self.size_of(self.exits(part)) for part in sampled)
+        return sizes if any(each is not None for each in sizes) else ()
+
+    def heading(self, fold: Fold) -> str:
+        return self._headings(fold, [])[0]
+
+    def _headings(self, fold: Fold, exits: list[int]) -> list[str]:
+        """Its name, if it has one, and what it is."""
+        name = self.listing.names[exits[0]] if len(exits) == 1 else None
+        if fold.kind == "scope":
+            return [fold.name or ""]
+        if fold.kind == "module":
+            kind = f"{fold.family}{f', {fold.calls:,} calls' if fold.calls > 1 else ''}"
+            return [fold.name, kind] if fold.name else [kind]
+        if fold.kind == "inputs":
+            names = [self.listing.names[each] for each in fold.sources]
+            return [*_span(names), counted(len(names), "value")]
+        what = self._kind_text(fold)
+        if name or fold.kind not in ("loop", "repeat", "layer"):
+            return [*([name] if name else _span(_frame_names(fold))), what]
+        return _span(_frame_names(fold)) or [what]
+
+    def _kind_text(self, fold: Fold) -> str:
+        count, last = len(fold.parts), fold.first + len(fold.parts) - 1
+        if fold.kind == "repeat":
+            return f"repeat {fold.first:,}"
+        if fold.kind == "loop":
+            return f"loop, {count:,} repeats" if fold.name is None else f"repeats {fold.first:,} to {last:,}"
+        if fold.kind != "parallel":
+            return counted(len(fold.ops), "op") if fold.kind == "stretch" else fold.kind
+        one = fold.parts[0]
+        if isinstance(one, Fold) and not one.is_frame:
+            return counted(count, one.kind) if fold.name is None else f"{one.kind}s {fold.first:,} to {last:,}"
+        noun = self.listing.op_name(one) if isinstance(one, int) else str(one.family).strip()
+        return f"{count:,} × {noun}" if fold.name is None else f"{noun} {fold.first:,} to {last:,}"
+
+
+def _frame_names(fold: Fold) -> list[str | None]:
+    """The names of the first and the last scope or module in a fold."""
+    ends: list[str | None] = []
+    for step in (1, -1):
+        part: Fold | None = fold
+        while part is not None and not part.is_frame:
+            part = next((each for each in part.parts[::step] if isinstance(each, Fold)), None)
+        ends.append(part and part.name)
+    return ends
+
+
+def _span(names: list[str | None]) -> list[str]:
+    first, last = names[0], names[-1]
+    if not (first and last) or first == last:
+        return [first] if first and last else []
+    stem = first.rstrip("0123456789")
+    return [f"{first} … {last.removeprefix(stem) if last.removeprefix(stem).isdigit() else last}"]

@@ -1,0 +1,151 @@
+"""A page on which to open a graph's folds, read its numbers, and step through both passes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ..engine.graph import Node
+from ..engine.value import Value
+from ..ops.op import Array, shape_of
+from ..render import formula
+from ..render.diagram import Box
+from ..render.page import Page, explorer, heat_map, json_number
+from ..render.text import visible
+from .boxes import Boxes
+from .draw import choose_view
+from .folding.parts import Fold
+from .folding.view import View
+from .listing import Listing
+from .replay import contributions, local_derivatives, looking, numbers, replay, size
+from .symbols import MOST_ARGUMENTS, applied, placeholders, rule_formula, shown_params
+
+MOST_NODES = 500_000
+_CELLS_IN_A_PAGE = 1_500_000
+_FEWEST_CELLS, _MOST_CELLS = 16, 64 * 64
+
+
+@looking()
+def explore(*outputs: Value) -> Page:
+    """An interactive page of the graph behind the outputs, in one HTML file that works offline.
+
+    It steps through a backward pass of its own from the outputs, so it needs no `backward()`.
+
+    >>> y = Value(3.0, "a").tanh()
+    >>> ag.explore(y)
+    <Page: call .save('graph.html'), and open that in a browser>
+    """
+    listing = Listing("ag.explore", outputs, MOST_NODES)
+    listing.require_history()
+    return _Export(choose_view(listing)).page()
+
+
+class _Export:
+    """Turns a graph into the plain data that explorer/graph.js describes."""
+
+    def __init__(self, view: View) -> None:
+        self.view, self.listing = view, view.tree.listing
+        self.found = replay(self.listing)
+        self.boxes = Boxes(view.tree, self.found.get)
+        self.arrays: list[dict[str, Any]] = []
+        self.formulas: list[str] = []
+        self.op_names: list[str] = []
+        self._formula_places: dict[Hashable, int] = {}
+        tensors = sum(1 for x in self.listing.data if shape_of(x))
+        self._cells = min(max(_CELLS_IN_A_PAGE // (5 * tensors + 1), _FEWEST_CELLS), _MOST_CELLS)
+
+    def page(self) -> Page:
+        listing, tree = self.listing, self.view.tree
+        folds = list(tree.walk())
+        ids = {fold: place for place, fold in enumerate(folds, len(listing))}
+        boxes = [*map(self.boxes.of, range(len(listing))), Box("fold", "", (), ()), *map(self.boxes.of, folds[1:])]
+        graph = {
+            "boxes": list(map(_fields, boxes)),
+            "children": [[ids[c] if isinstance(c, Fold) else c for c in tree.children(fold)] for fold in folds],
+            "opened": sorted({ids[fold] for around in self.view.around.values() for fold in around}),
+            "entries": list(map(self._entry, range(len(listing)))),
+            "shares": [share for entry in reversed(range(len(listing))) for share in self._shares(entry)],
+            "arrays": self.arrays,
+            "formulas": self.formulas,
+            "opNames": self.op_names,
+        }
+        title = ", ".join(visible(listing.names[entry] or "output") for entry in listing.outputs[:3])
+        return explorer(title, graph, (box.size for box in boxes if box.gradient is not None))
+
+    def _numbers(self, x: Array) -> Any:
+        """A number, or in a list the place of an array."""
+        if x is None:
+            return None
+        if type(x := numbers(x)) is float:
+            return json_number(x)
+        self.arrays.append({**heat_map(x, self._cells), "norm": json_number(size(x))})
+        return [len(self.arrays) - 1]
+
+    def _entry(self, entry: int) -> list[Any]:
+        listing, node = self.listing, self.listing.nodes[entry]
+        name = listing.names[entry]
+        is_hollow = node is not None and node.notes is not None and node.notes.hollow
+        value = None if is_hollow and not np.any(listing.data[entry]) else self._numbers(listing.data[entry])
+        fields = [name and visible(name), value, self._numbers(self.boxes.gradients[entry])]
+        if node is None or not node.args:
+            return fields
+        constants = {
+            position: self._numbers(arg)
+            for position, (arg, operand) in enumerate(zip(node.args, listing.operands[entry]))
+            if operand is None
+        }
+        return [*fields, self._formula(node, None), listing.operands[entry], constants]
+
+    def _shares(self, entry: int) -> list[list[Any]]:
+        listing, node = self.listing, self.listing.nodes[entry]
+        if node is None or not node.args or (g := self.found.get(node)) is None:
+            return []
+        slopes = local_derivatives(node) if _has_slopes(node) else [None] * len(node.args)
+        return [
+            [entry, operand, self._formula(node, position), self._numbers(slopes[position]), self._numbers(share)]
+            for position, (operand, share) in enumerate(zip(listing.operands[entry], contributions(node, g)))
+            if share is not None
+        ]
+
+    def _formula(self, node: Node, position: int | None) -> int:
+        """The place of the op's formula, or of its rule for one argument. Nodes that are alike share one."""
+        if len(node.args) > MOST_ARGUMENTS:
+            key: Hashable = node.op, position is None
+        else:
+            operands = [_likeness(node, arg) for arg in node.args]
+            key = node.op, position, repr(shown_params(node.params, node.data)) if node.params else "", *operands
+        if key not in self._formula_places:
+            self._formula_places[key] = len(self.formulas)
+            self.formulas.append(_pattern(node, position))
+            self.op_names.append(node.op.name)
+        return self._formula_places[key]
+
+
+def _likeness(node: Node, arg: Array) -> Hashable:
+    """All of an argument that shows in a formula."""
+    if type(arg) is Node:
+        return shape_of(arg.data)
+    return numbers(arg) if node.op.name == "power" and not shape_of(arg) else shape_of(arg)
+
+
+def _has_slopes(node: Node) -> bool:
+    """Whether its rules multiply the upstream gradient by something, element by element."""
+    return node.op.elementwise or not shape_of(node.data)
+
+
+def _pattern(node: Node, position: int | None) -> str:
+    if len(node.args) > MOST_ARGUMENTS:
+        return f"{visible(node.op.name)}({{0}}, {{1}}, …)" if position is None else "its part of {g}"
+    out, *parts = placeholders(node)
+    if position is None:
+        return applied(node.op, parts, shown_params(node.params, node.data)).text
+    g = formula.number(1) if _has_slopes(node) else formula.name("{g}", shape_of(node.data))
+    return rule_formula(node, position, g, out, parts).text
+
+
+def _fields(box: Box) -> list[Any]:
+    sized = box._replace(title=visible(box.title), lines=tuple(map(visible, box.lines)))
+    fields = [*sized[:5], json_number(box.size), box.alarm, int(box.is_output)]
+    return [*fields, box.notes, list(map(json_number, box.strip))] if box.shape == "fold" else fields

@@ -1,0 +1,194 @@
+"""The folds within folds of a graph. What is inside one is worked out when it is first opened."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from itertools import accumulate, count, pairwise
+
+from ..listing import Listing
+from .frames import Frame, outermost_frames
+from .loops import fold_loops
+from .parts import Extent, Fold, Part, Wiring
+from .patterns import fold_neurons, fold_parallel, merge_calls
+
+_MOST_PIECES_OF_A_SERIES = 10
+_WIDEST_LAYER = 20
+_MOST_STRETCHES = 6
+_FEW_INPUTS = 8
+
+
+def room_for(max_boxes: int) -> Extent:
+    return Extent(max_boxes, 2 * max_boxes, max(max_boxes // 4, 15), max(max_boxes // 5, 12))
+
+
+class Tree:
+    """The folds of the given entries. Each fold opens into parts that fit in a picture of `max_boxes`."""
+
+    def __init__(self, listing: Listing, entries: list[int], max_boxes: int) -> None:
+        self.listing, self.entries = listing, entries
+        self._room = room_for(max_boxes)
+        # The ops inside a fold leave room for their inputs, and for something around them.
+        self._room_for_ops = Extent(max(max_boxes * 2 // 5, 2), max_boxes, self._room.ranks - 3, self._room.height)
+        self._outputs = set(listing.outputs)
+        self._children: dict[Fold, list[Part]] = {}
+        self._series: dict[Fold, Fold] = {}
+        self.tags: dict[Fold, str] = {}
+
+        is_op = [bool(listing.inputs[entry]) and entry != entries[0] for entry in entries]
+        ops = [entry for entry, flag in zip(entries, is_op) if flag]
+        sources = [entry for entry, flag in zip(entries, is_op) if not flag]
+        self.root = Fold("graph", _framed(ops, outermost_frames(listing, ops)), sources=sources)
+
+    def children(self, fold: Fold) -> list[Part]:
+        """What opening the fold shows: its inputs, and then its ops in order."""
+        if fold not in self._children:
+            self._children[fold] = self._open(fold)
+            inner = (child for child in self._children[fold] if isinstance(child, Fold))
+            prefix = f"{self.tags[fold]}." if fold in self.tags else ""
+            self.tags |= {child: f"{prefix}{number}" for number, child in enumerate(inner, 1)}
+        return self._children[fold]
+
+    def series_in(self, fold: Fold) -> Fold | None:
+        """The loop or the row of parallel parts that makes up the whole fold, if there is one."""
+        if fold.is_frame:
+            self.children(fold)
+        return fold if fold.is_series else self._series.get(fold)
+
+    def walk(self, wanted: Callable[[Fold], bool] = lambda fold: True) -> Iterator[Fold]:
+        """The whole graph, the wanted folds in it, and so on inwards."""
+        folds = [self.root]
+        for fold in folds:
+            yield fold
+            folds += [child for child in self.children(fold) if isinstance(child, Fold) and wanted(child)]
+
+    def _open(self, fold: Fold) -> list[Part]:
+        if fold.kind == "inputs":
+            return _in_pieces(fold.sources, self._pieces, lambda some, _: Fold("inputs", [], sources=some))
+        whole, parts = fold, fold.parts
+        if fold.kind in ("graph", "repeat") or fold.is_frame:
+            parts = merge_calls(self.listing, parts)
+            for pattern in (fold_loops, fold_neurons, fold_parallel, fold_loops):
+                if self._is_plain_enough(fold, parts):
+                    break
+                parts = pattern(self.listing, parts)
+            if fold is not self.root and len(parts) == 1 and isinstance(parts[0], Fold) and not parts[0].is_frame:
+                whole, parts = parts[0], parts[0].parts  # opening a fold should show more than one other fold
+                if whole.is_series:
+                    self._series[fold] = whole
+        if whole.is_series and (whole.kind == "loop" or len(parts) > _WIDEST_LAYER):
+            parts = _in_pieces(parts, self._pieces, lambda some, at: _piece_of(whole, some, at))
+        if not (whole.is_series or self._fits(parts, self._room_for_ops)):
+            parts = self._in_stretches(parts)
+        return self._with_sources(fold, parts)
+
+    @property
+    def _pieces(self) -> int:
+        return min(_MOST_PIECES_OF_A_SERIES, self._room_for_ops.boxes)
+
+    def _fits(self, parts: list[Part], room: Extent) -> bool:
+        if len(parts) > room.boxes:
+            return False
+        return len(parts) <= 2 or Wiring(self.listing, parts).extent().fits(room)
+
+    def _is_plain_enough(self, fold: Fold, parts: list[Part]) -> bool:
+        if not self._fits(parts, self._room_for_ops):
+            return False
+        loose = {part for part in parts if isinstance(part, int)}
+        return sum(not loose.isdisjoint(self.listing.users[each]) for each in fold.sources) <= self._room.height
+
+    def _in_stretches(self, parts: list[Part]) -> list[Part]:
+        """Cuts into a few stretches of about one length, at places that few values cross."""
+        changes = [0] * (len(parts) + 1)
+        last_use = {each: place for place, inputs in enumerate(Wiring(self.listing, parts).inputs) for each in inputs}
+        for made, used in last_use.items():
+            changes[made + 1] += 1
+            changes[used + 1] -= 1
+        crossing = list(accumulate(changes))
+        pieces = max(2, min(len(parts) // 6, _MOST_STRETCHES, self._pieces))
+        slack = len(parts) // (4 * pieces)
+        evenly = [len(parts) * piece // pieces for piece in range(1, pieces)]
+        cuts = [min(range(at - slack, at + slack + 1), key=lambda cut: (crossing[cut], abs(cut - at))) for at in evenly]
+        stretches = (parts[start:stop] for start, stop in pairwise([0, *cuts, len(parts)]))
+        return [some[0] if len(some) == 1 else Fold("stretch", some) for some in stretches]
+
+    def _with_sources(self, fold: Fold, parts: list[Part]) -> list[Part]:
+        """Hand each leaf and constant to the one fold that uses it. Those that are left come first."""
+        owner, left = Wiring(self.listing, parts).owner, {}
+        in_view = self._inputs_worth_seeing(fold.sources) if fold is self.root else ()
+        for source in fold.sources:
+            users = frozenset([owner[user] for user in self.listing.users[source]])
+            only = parts[min(users)] if len(users) == 1 else None
+            if isinstance(only, Fold) and source not in in_view and source not in self._outputs:
+                only.sources.append(source)
+            else:
+                left[source] = users
+
+        families = _grouped(list(left), self._family)
+        groupings: list[Callable[[int], Hashable]] = [
+            lambda source: source,
+            lambda source: source if len(families[self._family(source)]) <= 2 else self._family(source),
+            lambda source: (left[source], self._family(source)),
+            left.__getitem__,
+            self._family,
+            lambda source: None,
+        ]
+        for key in groupings:
+            groups = _grouped(list(left), key).values()
+            children = [*(some[0] if len(some) == 1 else Fold("inputs", [], sources=some) for some in groups), *parts]
+            if self._fits(children, self._room):
+                break
+        return children
+
+    def _family(self, source: int) -> str:
+        """The start of its name: "w" for w1, w[2] and w.bias."""
+        return re.split(r"[.\[0-9]", self.listing.names[source] or "", maxsplit=1)[0]
+
+    def _inputs_worth_seeing(self, sources: list[int]) -> set[int]:
+        """The few that stand out from the many, such as x among the weights."""
+        parameters, worth = self.listing.found.parameters, set[int]()
+        others = [source for source in sources if self.listing.nodes[source] not in parameters]
+        for family in sorted(_grouped(others, self._family).values(), key=len):
+            if len(worth) + len(family) <= _FEW_INPUTS:
+                worth.update(family)
+        return worth
+
+
+def _grouped(sources: list[int], key: Callable[[int], Hashable]) -> dict[Hashable, list[int]]:
+    groups = defaultdict(list)
+    for source in sources:
+        groups[key(source)].append(source)
+    return groups
+
+
+def _in_pieces(parts: list[Part] | list[int], most: int, piece: Callable[..., Fold]) -> list[Part]:
+    """At most so many pieces, of a round length."""
+    lengths = (digit * 10**power for power in count() for digit in (1, 2, 5))
+    length = next(each for each in lengths if each * most >= len(parts))
+    pieces = ((parts[start : start + length], start) for start in range(0, len(parts), length))
+    return [some[0] if len(some) == 1 else piece(some, start) for some, start in pieces]
+
+
+def _piece_of(series: Fold, parts: list[Part], start: int) -> Fold:
+    return replace(series, parts=parts, first=series.first + start, name="", sources=[], needs=None)
+
+
+def _framed(ops: list[int], outermost: list[Frame]) -> list[Part]:
+    """The ops, with a fold for each frame."""
+    top: list[Part] = []
+    around: list[tuple[float, list[Part], list[Frame]]] = [(float("inf"), top, outermost[::-1])]
+    for entry in ops:
+        while entry >= around[-1][0]:
+            around.pop()
+        while around[-1][2] and around[-1][2][-1].start <= entry:
+            frame = around[-1][2].pop()
+            if frame.block is None:
+                fold = Fold("scope", [], name=frame.name, family=re.sub("[0-9]+", "", frame.name or ""))
+            else:
+                fold = Fold("module", [], name=frame.name, family=type(frame.block).__name__, block=frame.block)
+            around[-1][1].append(fold)
+            around.append((frame.stop, fold.parts, frame.inner[::-1]))
+        around[-1][1].append(entry)
+    return top

@@ -1,0 +1,79 @@
+"""Chooses the folds to open."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable
+
+from .parts import Extent, Fold, Part, Wiring, entries_of
+from .tree import Tree
+
+_MOST_EDGES_FOR_A_NEW_BOX = 2.5
+
+
+class View:
+    """The entries and closed folds on show, in order, and the open folds around each."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.around: dict[Part, tuple[Fold, ...]] = dict.fromkeys(tree.children(tree.root), ())
+
+    @property
+    def parts(self) -> list[Part]:
+        return list(self.around)
+
+    def _after_opening(self, folds: Collection[Fold]) -> dict[Part, tuple[Fold, ...]]:
+        around: dict[Part, tuple[Fold, ...]] = {}
+        for part, outer in self.around.items():
+            if isinstance(part, Fold) and part in folds:
+                around |= dict.fromkeys(self.tree.children(part), (*outer, part))
+            else:
+                around[part] = outer
+        return around
+
+    def open_where(self, wanted: Callable[[Fold], bool]) -> None:
+        """Open each such fold on show, and each such one that then comes into view."""
+        while folds := {part for part in self.around if isinstance(part, Fold) and wanted(part)}:
+            self.around = self._after_opening(folds)
+
+    def reveal(self, entries: set[int], keep_closed: Callable[[Fold], bool] = lambda fold: False) -> None:
+        self.open_where(lambda fold: not (keep_closed(fold) or entries.isdisjoint(entries_of(fold))))
+
+    def fill(self, room: Extent, keep_closed: Callable[[Fold], bool]) -> None:
+        """Open as much as fits, from the outside in. Folds that are alike open together or not at all."""
+        listing, start = self.tree.listing, self.around
+        if len(self.tree.entries) <= room.boxes:
+            self.open_where(lambda fold: not keep_closed(fold))
+            if Wiring(listing, self.parts).extent().fits(room):
+                return
+            self.around = start
+        extent, tried = Wiring(listing, self.parts).extent(), set[Fold]()
+        while alike := self._next_alike(lambda fold: fold not in tried and not keep_closed(fold)):
+            tried.update(alike)
+            if extent.boxes + sum(len(fold.parts) > 1 for fold in alike) > room.boxes:
+                continue
+            if not all(map(self._opens_into_its_own_parts, alike)):
+                continue
+            opened = self._after_opening(set(alike))
+            if len(opened) > room.boxes:
+                continue
+            wider = Wiring(listing, list(opened)).extent()
+            # Cutting a loop or a tangle into pieces is only worth it if no web of edges comes of it.
+            is_web = wider.edges - extent.edges > _MOST_EDGES_FOR_A_NEW_BOX * (wider.boxes - extent.boxes)
+            if wider.fits(room) and not (is_web and not alike[0].is_frame):
+                self.around, extent = opened, wider
+
+    def _opens_into_its_own_parts(self, fold: Fold) -> bool:
+        """Arbitrary pieces of a layer or a sum tell no more than the whole. Those of a loop show a trend."""
+        whole = self.tree.series_in(fold) or fold
+        if whole.kind in ("parallel", "sum", "neuron", "inputs"):
+            shown = set(self.tree.children(fold))
+            return shown.issuperset(whole.parts or whole.sources)
+        return True
+
+    def _next_alike(self, may_open: Callable[[Fold], bool]) -> list[Fold]:
+        classes: defaultdict[tuple[int, bool, str, Hashable], list[Fold]] = defaultdict(list)
+        for part, outer in self.around.items():
+            if isinstance(part, Fold) and may_open(part):
+                classes[len(outer), not part.is_frame, part.kind, part.family if part.is_frame else None].append(part)
+        return classes[min(classes, key=lambda key: key[:2])] if classes else []

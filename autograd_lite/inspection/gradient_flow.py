@@ -1,0 +1,258 @@
+"""How the gradient changes from layer to layer, and what is wrong with that."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..engine.backward import Cotangents
+from ..engine.trees import take_apart
+from ..engine.value import Value
+from ..render.plot import Plot
+from ..render.table import html_table, text_table
+from ..render.text import counted, visible
+from .findings import Finding, findings_html, findings_text
+from .flow_plots import plot_layers, plot_run
+from .layers import FLAT, Layer, measure_layers
+from .listing import Listing
+from .replay import looking, replay, size
+
+VANISHING, EXPLODING = 1e-4, 1e3  # times the gradient of the last layer
+_MOST_ROWS = 40
+_MOST_NAMES = 6
+_HEADINGS = ("layer", "activation", "gradient", "activation ×", "weights ×", "weight gradient", "dead", "saturated")
+
+
+class _Report:
+    """A table, findings and a chart."""
+
+    findings: list[Finding]
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        raise NotImplementedError
+
+    def plot(self) -> Plot:
+        raise NotImplementedError
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the chart in the format that the path ends in, such as .svg, .png or .pdf."""
+        return self.plot().save(path)
+
+    def _shortened_rows(self) -> list[tuple[str, ...]]:
+        heading, *rows = self._rows()
+        if len(rows) > _MOST_ROWS:
+            gap = (f"… {len(rows) - _MOST_ROWS:,} more", *[""] * (len(heading) - 1))
+            rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [gap]
+        return [heading, *rows]
+
+    def __repr__(self) -> str:
+        return f"{text_table(self._shortened_rows())}\n\n{findings_text(self.findings) or 'No findings.'}"
+
+    def _repr_html_(self) -> str:
+        chart = self.plot().html() if find_spec("matplotlib") and len(self._rows()) > 1 else ""
+        return html_table(self._shortened_rows()) + (findings_html(self.findings) or "<p>No findings.</p>") + chart
+
+
+@dataclass(repr=False)
+class GradientFlow(_Report):
+    """What `gradient_flow` measured, from the first layer to the last."""
+
+    layers: list[Layer]
+    findings: list[Finding]
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        def cell(x: float | None, style: str = ".3g") -> str:
+            return "" if x is None else format(x, style)
+
+        rows = [
+            (
+                visible(layer.name),
+                layer.activation,
+                *map(cell, (layer.gradient, layer.activation_factor, layer.weight_factor, layer.weight_gradient)),
+                *(cell(share, ".0%") for share in (layer.dead, layer.saturated)),
+            )
+            for layer in self.layers
+        ]
+        return [_HEADINGS, *rows]
+
+    def plot(self) -> Plot:
+        """The gradient in each layer, what each does to it, and the units that pass none."""
+        return plot_layers(self.layers)
+
+
+@looking()
+def gradient_flow(loss: Value, parameters: Any = None) -> GradientFlow:
+    """The gradient in each layer, and `.findings` for what is wrong. It needs no `backward()`.
+
+    A finding's `.kind` is "vanishing", "exploding", "dead", "saturated", "unreached" or "non-finite". `parameters`
+    is a module, or Values in lists and dicts, that the loss should reach; by default, those of the modules it used.
+
+    >>> model = nn.MLP(8, [8] * 9 + [1], activation="sigmoid", rng=0)
+    >>> flow = ag.gradient_flow(model(np.ones((4, 8))).sum())
+    >>> [finding.kind for finding in flow.findings]
+    ['vanishing']
+    """
+    listing = Listing("ag.gradient_flow", [loss])
+    listing.require_history()
+    found = replay(listing)
+    layers = measure_layers(listing, found)
+    findings = [*_non_finite(listing, found), *_growth(layers), *_idle_units(layers)]
+    return GradientFlow(layers, [*findings, *_unreached(listing, found, parameters)])
+
+
+class FlowRecorder(_Report):
+    """Keeps the numbers of `gradient_flow` over a training run, and no graph. It measures each `every`th loss.
+
+    >>> model, recorder = nn.MLP(2, [8, 1], rng=0), ag.FlowRecorder(every=2)
+    >>> for step in range(5):
+    ...     recorder.record(model(np.eye(2)).sum())
+    >>> list(recorder.flows)
+    [0, 2, 4]
+    """
+
+    def __init__(self, every: int = 1) -> None:
+        if every < 1:
+            raise ValueError(f"every must be at least 1, not {every}.")
+        self.every, self.flows, self.findings, self._next_step = every, dict[int, GradientFlow](), [], 0
+
+    def record(self, loss: Value, step: int | None = None) -> None:
+        """Measure this loss if its turn has come, or if `step` says where in the run it is."""
+        is_due = step is not None or self._next_step % self.every == 0
+        step = self._next_step if step is None else step
+        self._next_step = step + 1
+        if is_due:
+            flow = self.flows[step] = gradient_flow(loss)
+            known = {finding.kind for finding in self.findings}
+            self.findings += [
+                Finding(each.kind, f"First at step {step:,}. {each.message}", each.remedy)
+                for each in flow.findings
+                if each.kind not in known
+            ]
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        rows = [
+            (
+                f"{step:,}",
+                *([f"{flow.layers[end].gradient:.3g}" for end in (0, -1)] if flow.layers else ["", ""]),
+                ", ".join(finding.kind for finding in flow.findings),
+            )
+            for step, flow in self.flows.items()
+        ]
+        return [("step", "gradient in first layer", "in last layer", "findings"), *rows]
+
+    def plot(self) -> Plot:
+        """The gradient in each layer, what the layers do to it, and the units that pass none, step by step."""
+        if not self.flows:
+            raise ValueError("Nothing has been recorded. Call .record(loss) in the training loop.")
+        return plot_run({step: flow.layers for step, flow in self.flows.items()})
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(visible, names[:_MOST_NAMES])) + more
+
+
+def _non_finite(listing: Listing, found: Cotangents) -> Iterator[Finding]:
+    leaves = [g for node, g in found.items() if not node.args]
+    if not all(math.isfinite(size(x)) for x in (listing.data[listing.outputs[0]], *leaves)):
+        yield Finding(
+            "non-finite", "The loss or a gradient holds NaN or inf.", "ag.diagnose(loss) finds where it began."
+        )
+
+
+def _typical(factors: list[float | None]) -> float:
+    """Their geometric mean."""
+    known = [factor for factor in factors if factor is not None]
+    return float(np.exp(np.mean(np.log(known)))) if known else 1.0
+
+
+def _growth(layers: list[Layer]) -> Iterator[Finding]:
+    if len(layers) < 2 or not 0 < (last := layers[-1].gradient) < math.inf:
+        return
+    ratios = np.array([layer.gradient / last for layer in layers])
+    for kind, place in (("vanishing", int(np.nanargmin(ratios))), ("exploding", int(np.nanargmax(ratios)))):
+        if not (ratios[place] < VANISHING if kind == "vanishing" else ratios[place] > EXPLODING):
+            continue
+        if not ratios[place]:  # the last layer that gets nothing is the one to look at
+            place = int(np.flatnonzero(ratios == 0)[-1])
+        by_activation = _typical([layer.activation_factor for layer in layers[place:-1]])
+        by_weights = _typical([layer.weight_factor for layer in layers[place + 1 :]])
+        activations = ", ".join(dict.fromkeys(layer.activation for layer in layers[place:-1] if layer.activation))
+        message = (
+            f"The gradient in {visible(layers[place].name)} is {ratios[place]:.2g} times that in "
+            f"{visible(layers[-1].name)}. Each of {counted(len(layers) - 1 - place, 'layer')} multiplies it by about "
+            f"{by_activation * by_weights:.2g}: {by_activation:.2g} from {activations or 'what follows the weights'}, "
+            f"and {by_weights:.2g} from the weights."
+        )
+        yield Finding(kind, message, _growth_remedy(kind, activations, by_activation, by_weights))
+
+
+def _growth_remedy(kind: str, activations: str, by_activation: float, by_weights: float) -> str:
+    if kind == "exploding":
+        cause = "Start the weights smaller, at about 1 / sqrt(inputs)" if by_weights >= by_activation else "Normalise"
+        return f"{cause}, or clip the gradients."
+    if by_weights <= by_activation:
+        return "The weights do most of it. Start them larger, at about sqrt(2 / inputs), or add skip connections."
+    if "sigmoid" in activations:
+        return "The activation does most of it: a sigmoid's slope is at most 0.25. Use relu or tanh, or normalise."
+    return "The activation does most of it. Normalise its inputs, or add skip connections."
+
+
+def _has_too_many_dead(layer: Layer) -> bool:
+    """For one example, and deep in an untrained network, about half of all rectifiers are off by chance."""
+    if layer.dead is None or layer.far_off is None:
+        return False
+    if layer.dead == 1:
+        return True
+    beyond_chance = layer.dead > max(0.5 + 2 / math.sqrt(layer.units), 0.7)
+    return beyond_chance or layer.far_off > max(1.7 / math.sqrt(layer.units), 0.2)
+
+
+def _idle_units(layers: list[Layer]) -> Iterator[Finding]:
+    if dead := [f"{layer.name} ({layer.dead:.0%})" for layer in layers if _has_too_many_dead(layer)]:
+        yield Finding(
+            "dead",
+            f"Many rectifiers are off for every example, and so learn nothing, in {_listed(dead)}.",
+            "Lower the learning rate, start the biases at 0, or use an activation with a slope below 0, such as gelu.",
+        )
+    # In the last layer, saturation is only confidence.
+    if flat := [f"{layer.name} ({layer.saturated:.0%})" for layer in layers[:-1] if (layer.saturated or 0) > 0.5]:
+        yield Finding(
+            "saturated",
+            f"Most outputs lie where the activation has under {FLAT:.0%} of its steepest slope, in {_listed(flat)}.",
+            "Standardise the inputs, start the weights smaller, or add a normalisation layer.",
+        )
+
+
+def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, Value]]:
+    if parameters is None:
+        for model in listing.found.models:
+            named = list(model.named_parameters())
+            if any(parameter._home in listing.places for _, parameter in named):
+                yield from ((listing.found.parameters[parameter._homed()], parameter) for _, parameter in named)
+        return
+    for place, each in enumerate(take_apart(list(parameters) if isinstance(parameters, Iterator) else parameters)[0]):
+        if hasattr(each, "named_parameters"):
+            yield from each.named_parameters()
+        elif isinstance(each, Value):
+            name = each.label or listing.found.parameters.get(each._homed()) or listing.found.of_node.get(each._homed())
+            yield name or f"parameter {place}", each
+        else:
+            raise TypeError(f"parameters must be a module, or Values in lists and dicts, not a {type(each).__name__}.")
+
+
+def _unreached(listing: Listing, found: Cotangents, parameters: Any) -> Iterator[Finding]:
+    named = _named_parameters(listing, parameters)
+    if names := [name for name, parameter in named if parameter.requires_grad and parameter._home not in found]:
+        yield Finding(
+            "unreached",
+            f"No gradient reaches {_listed(names)}.",
+            "Check that forward uses them, and that no .detach(), .data, no_grad or step function lies after them.",
+        )
