@@ -1,35 +1,219 @@
+import graphlib
+import html
+import re
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 from xml.etree import ElementTree
 
 import numpy as np
+import pygraphviz
 import pytest
 
 import autograd_lite as ag
+import nn
 from autograd_lite import Value
+
+from .graphs import HARD_LABELS, mlp_loss, runge_kutta, scalar_network, tangle, two_two_two
 
 
 def texts(picture):
-    return [each.text for each in ElementTree.fromstring(picture.render()).iter("{http://www.w3.org/2000/svg}text")]
+    found = ElementTree.fromstring(picture.render()).iter("{http://www.w3.org/2000/svg}text")
+    return [each.text.strip() for each in found]
 
 
-def test_each_node_shows_op_name_value_and_gradient():
-    a, w = Value(3.0, "a"), Value(np.ones((2, 3)), "w")
-    y = (w * a).sum() - 1
-    y.label = "y"
-    assert texts(ag.draw(y)).count("no grad") == 5
+@cache  # a node cannot be read once its graph is gone
+def parsed(source):
+    return pygraphviz.AGraph(string=source)
+
+
+def words(item):
+    return [html.unescape(each.strip()) for each in re.findall(r">([^<>]+)</", item.attr["label"] or "")]
+
+
+def boxes(picture):
+    """By their first line."""
+    return {words(node)[0]: node for node in parsed(picture.source).nodes()}
+
+
+def extent(picture):
+    """Boxes, edges and ranks. It raises if the boxes form a cycle."""
+    graph = parsed(picture.source)
+    ranks = {}
+    for node in graphlib.TopologicalSorter({node: graph.predecessors(node) for node in graph}).static_order():
+        ranks[node] = 1 + max((ranks[each] for each in graph.predecessors(node)), default=0)
+    return len(graph), graph.number_of_edges(), max(ranks.values())
+
+
+def ops_shown(picture):
+    """One for each rounded box, and what each fold says it holds."""
+    nodes = parsed(picture.source).nodes()
+    counts = (re.search(r"([\d,]+) ops?\b", " ".join(words(node))) for node in nodes)
+    return sum("rounded" in node.attr["style"] for node in nodes) + sum(int(c[1].replace(",", "")) for c in counts if c)
+
+
+def test_a_small_graph_shows_names_values_gradients_and_local_derivatives():
+    x, w = Value(2.0), Value(-0.5, "weight")
+    y = (x * w + 1.5).tanh()
     y.backward()
-    a.data = 100
-    assert texts(ag.draw(y)) == [
-        *("a", "3", "grad 6"),
-        *("×", "shape (2, 3)", "grad norm 2.45"),
-        *("w", "shape (2, 3)", "grad norm 7.35"),
-        *("sum", "18", "grad 1"),
-        *("y", "− 1", "17", "grad 1"),
-    ]
+    w.data = 100.0
+    picture = ag.draw(y)
+    slope = 1 - np.tanh(0.5) ** 2
+    assert "y = tanh(x·weight + 1.5)" in texts(picture)
+    assert words(boxes(picture)["weight"]) == ["weight", "-0.5", f"grad {2 * slope:.4g}"]
+    graph = parsed(picture.source)
+    assert {words(source)[0]: words(graph.get_edge(source, target)) for source, target in graph.edges()} == {
+        "x": ["-0.5"],
+        "weight": ["2"],
+        "×": ["1"],
+        "+ 1.5": [f"{slope:.4g}"],
+    }
 
 
-@pytest.mark.parametrize("label", ["a\\", "<f> <g>", "a:b", "</script>", "größe", '\\N "x" &amp; & ]]> |{}', "<b>x"])
+def test_tensors_are_summarised():
+    w = Value(np.arange(6.0).reshape(2, 3))
+    (w * 2).sum().backward()
+    assert words(boxes(ag.draw(w))["w"]) == ["w", "shape (2, 3)", "0 to 5", f"grad norm {np.sqrt(24):.3g}"]
+
+
+def test_names_come_from_paths_containers_and_variables():
+    loss, _ = mlp_loss([2, 3, 2])
+    assert {"layers.0.weight", "layers.1.bias", "loss"} <= set(boxes(ag.draw(loss)))
+    weights, table, data = [Value(1.0), Value(2.0)], {"k": Value(3.0)}, np.arange(5.0)
+    total = (table["k"] * data).sum()
+    for p in weights:
+        total = total * p
+    assert {"weights[0]", "weights[1]", "table['k']", "data"} <= set(boxes(ag.draw(total)))
+
+
+def test_nan_inf_zero_and_no_gradient_all_look_different():
+    given = {"nan": np.nan, "inf": np.inf, "zero": 0.0, "none": None, "small": 1e-6, "large": 1e3}
+    leaves = [Value(1.0, name) for name in given]
+    for leaf, gradient in zip(leaves, given.values()):
+        leaf.grad = gradient
+    picture = ag.draw(*leaves)
+    assert len({node.attr["fillcolor"] for node in boxes(picture).values()}) == len(given)
+    assert {"NaN", "inf", "zero", "no grad", "gradient size"} <= set(texts(picture))
+
+
+def test_a_larger_gradient_is_darker_and_thicker():
+    leaves = [Value(1.0) for _ in range(5)]
+    y = np.stack(leaves) @ 10.0 ** np.arange(-4, 1)
+    y.backward()
+    graph = parsed(ag.draw(y).source)
+    edges = [graph.out_edges(node)[0] for node in sorted(graph, key=words) if words(node)[0].startswith("leaves")]
+    widths = [float(edge.attr["penwidth"]) for edge in edges]
+    lightness = [np.dot(list(bytes.fromhex(edge.attr["color"][1:])), [0.3, 0.6, 0.1]) for edge in edges]
+    assert len(edges) == 5
+    assert all(np.diff(widths) > 0)
+    assert all(np.diff(lightness) < 0)
+
+
+def test_an_element_that_a_selection_left_out_sends_no_nan_along_an_edge():
+    x = Value([0.0, 4.0])
+    y = np.sqrt(x)[1]
+    y.backward()
+    assert "NaN" not in texts(ag.draw(y))
+
+
+def scoped_tangle(seed):
+    rng = np.random.default_rng(seed)
+    values = [Value(each) for each in rng.uniform(size=rng.integers(1, 40))]
+    for block in range(rng.integers(1, 60)):
+        with ExitStack() as stack:
+            for depth in range(rng.integers(3)):
+                stack.enter_context(ag.scope(f"block {block}.{depth}"))
+            for _ in range(rng.integers(1, 12)):
+                a, b = (values[-1 - rng.integers(min(len(values), 30))] for _ in range(2))
+                values.append([a + b, a * b, a * Value(0.5), a.tanh()][rng.integers(4)])
+    return values[-rng.integers(1, 80) :]
+
+
+GRAPHS = {
+    "2-2-2": lambda: [two_two_two()[0]],
+    "scalar network": lambda: [scalar_network()[0]],
+    "many examples": lambda: [scalar_network((2, 5, 5, 5, 5, 1), examples=20)[0]],
+    "deep": lambda: [mlp_loss([4] * 61, "sigmoid")[0]],
+    "ODE": lambda: [runge_kutta(200)[0]],
+    "tangle": lambda: [tangle(5000)[0]],
+    "narrow tangle": lambda: [tangle(300, reach=3)[0]],
+    "many leaves": lambda: [tangle(500, leaves=400)[0]],
+    "one wide op": lambda: [np.stack([Value(1.0) for _ in range(5000)]).sum()],
+    "many outputs": lambda: [Value(1.0) * 2 for _ in range(500)],
+    "only leaves": lambda: [Value(1.0) for _ in range(500)],
+    **{f"scopes {seed}": lambda seed=seed: scoped_tangle(seed) for seed in range(25)},
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_any_graph_fits_on_a_screen_whole_and_is_drawn_the_same_each_time(name):
+    outputs = GRAPHS[name]()
+    outputs[0].backward()
+    picture = ag.draw(*outputs)
+    assert all(have <= most for have, most in zip(extent(picture), (60, 120, 15)))
+    nodes = {node for output in outputs for node in ag.engine.graph.ancestry([output._homed()])}
+    assert ops_shown(picture) == sum(bool(node.args) and node.op.name != "version" for node in nodes)
+    outputs = GRAPHS[name]()
+    outputs[0].backward()
+    assert ag.draw(*outputs).source == picture.source
+    for max_boxes in (4, 20):
+        assert extent(ag.draw(*outputs, max_boxes=max_boxes))[0] <= max_boxes
+
+
+def test_neurons_and_loops_are_found_and_name_their_ops():
+    loss, _ = scalar_network()
+    loss.backward()
+    shown = texts(ag.draw(loss))
+    assert shown.count("16 neurons") == 2
+    assert {"multiply, add, tanh", "272 parameters with"} <= set(shown)
+    assert "loop, 200 repeats" in texts(ag.draw(runge_kutta(200)[0]))
+
+
+def test_a_fold_keeps_the_norms_of_its_gradients_and_its_alarms():
+    loss, layers = scalar_network()
+    loss.backward()
+    norm = np.linalg.norm([[w.grad for w in neuron] for neuron in layers[1]])
+    assert f"grad norm {norm:.3g}" in texts(ag.draw(loss))
+    layers[1][7][3].grad = np.nan
+    assert texts(ag.draw(loss)).count("NaN inside") == 1
+
+
+def test_any_part_can_be_opened():
+    loss, layers = scalar_network()
+    assert texts(ag.draw(loss, open="#2")).count("neuron") == 17
+    assert "layers[1][7][3]" in boxes(ag.draw(loss, open=layers[1][7][3]))
+    assert "box3d" not in ag.draw(scalar_network((2, 6, 6, 1))[0], open="all").source
+    loss, _ = mlp_loss([4] * 41)
+    assert "layers.17.weight" not in boxes(ag.draw(loss))
+    assert "layers.17.weight" in boxes(ag.draw(loss, open="layers.17"))
+
+
+def test_scopes_and_modules_are_framed_or_closed():
+    class Residual(nn.Module):
+        def __init__(self):
+            self.inner = nn.MLP(3, [3] * 6, rng=0)
+
+        def forward(self, x):
+            return x + self.inner(x)
+
+    block = Residual()
+    with ag.scope("encoder"):
+        y = block(np.ones(3)) * 2
+    assert {"encoder", "block", "inner"} <= set(texts(ag.draw(y)))
+    assert "MLP" in words(boxes(ag.draw(y, close="inner"))["inner"])
+    assert extent(ag.draw(y + 1, close="encoder"))[0] <= 3
+
+
+def test_only_the_paths_from_one_value():
+    loss, w = two_two_two()
+    assert [name for name in boxes(ag.draw(loss, paths_from=w[4])) if name.startswith("w")] == ["w5"]
+    assert extent(ag.draw(loss, paths_from=w[4]))[:2] == (9, 8)
+    with pytest.raises(ValueError, match="'stranger' to the outputs"):
+        ag.draw(loss, paths_from=Value(1.0, "stranger"))
+
+
+@pytest.mark.parametrize("label", HARD_LABELS)
 def test_labels_are_shown_as_typed(label):
     with ag.scope(label):
         y = Value(1.0, label) * Value(2.0, label, requires_grad=False)
@@ -54,27 +238,29 @@ def test_a_restyled_picture_is_rendered_so():
     assert "my title" in picture._repr_svg_()
 
 
-def test_a_large_tangle_is_cut_and_drawn_the_same_each_time():
-    def tangle():
-        rng, values = np.random.default_rng(0), [Value(1.0)]
-        for _ in range(5000):
-            values.append(values[-1] * values[rng.integers(len(values))])
-        return ag.draw(values[-1])
-
-    shown = texts(tangle())
-    assert shown.count("no grad") + int(next(t for t in shown if "earlier" in t).split()[0].replace(",", "")) == 5001
-    assert shown.count("no grad") <= 200
-    assert tangle().source == tangle().source
-
-
-def test_one_op_with_very_many_arguments():
-    assert "5,000 earlier values" in texts(ag.draw(np.stack([Value(1.0) for _ in range(5000)]).sum()))
-
-
 def test_errors_name_the_cause(tmp_path):
     with pytest.raises(TypeError, match="ndarray"):
         ag.draw(np.ones(2))
+    with pytest.raises(ValueError, match=r"'nowhere'.*'layers.0'"):
+        ag.draw(mlp_loss([2, 2, 2])[0], open="nowhere")
+    with pytest.raises(ValueError, match=r"ag\.explore"):
+        ag.draw(tangle(3000)[0], open="all")
     (tmp_path / "y.txt").write_text("kept")
     with pytest.raises(ValueError, match="svg, png, pdf, dot"):
         ag.draw(Value(1.0)).save(tmp_path / "y.txt")
     assert (tmp_path / "y.txt").read_text() == "kept"
+
+
+def test_a_worksheet_hides_what_its_key_shows():
+    from autograd_lite.inspection.worksheet import worksheet
+
+    loss, w = two_two_two()
+    loss.backward()
+    sheet = worksheet(loss)
+    assert sheet.answers["w5"] == pytest.approx(0.082167041, abs=1e-9)
+    assert "∂loss/∂w5 = 0.08217" in texts(sheet.key)
+    assert "0.1868" in texts(sheet.key)
+    assert not {"0.08217", "0.1868"} & set(" ".join(texts(sheet)).split())
+    assert "0.7514" in texts(sheet)
+    with pytest.raises(ValueError, match="scalars"):
+        worksheet((w[0] * np.ones(2)).sum())

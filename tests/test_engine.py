@@ -70,7 +70,7 @@ def test_a_graph_a_million_deep():
         y = y + 1
     y.backward()
     assert x.grad == 1
-    assert "999,801 earlier values" in ag.draw(y).source
+    assert "1,000,000 ops" in ag.draw(y).source
     y, x = pickle.loads(pickle.dumps((y, x)))
     y.backward()
     assert x.grad == 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import Any
-from weakref import ref
 
 from .graph import Notes, next_order
 from .value import Value
@@ -32,9 +31,9 @@ class Block:
             if node is not None and node.order > start:
                 if node.notes is None:
                     node.notes = Notes()
-                node.notes.calls += ((ref(self), start, next_order()),)
+                node.notes.calls += ((self, start, next_order()),)
         elif type(result) is tuple or type(result) is list:
-            call = (ref(self), start, next_order())
+            call = (self, start, next_order())
             for part in result:
                 if type(part) is Value and part._node is not None and part._node.order > start:
                     part._node.annotate().calls += (call,)

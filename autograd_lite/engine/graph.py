@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import count
 from operator import attrgetter
 from typing import Any, NamedTuple
-from weakref import ref
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class Notes:
     label: str | None = None
     constant_labels: tuple[tuple[int, str], ...] = ()  # by the position of the argument
     scopes: tuple[Scope, ...] = ()
-    calls: tuple[tuple[ref[Any], int, int], ...] = ()  # the Blocks that returned it, and the orders that they span
+    calls: tuple[tuple[Any, int, int], ...] = ()  # the Blocks that returned it, and the orders that they span
     line: str | None = None
     hooks: tuple[Callable[[Array], Array], ...] = ()
     has_mask: bool = False  # one of its constants is boolean, so it may leave elements out

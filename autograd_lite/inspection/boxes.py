@@ -125,9 +125,9 @@ class Boxes:
 
     def _what(self, entry: int) -> str:
         listing, node = self.listing, self.listing.op_node(entry)
-        if listing.names[entry] and all(listing.names[each] for each in listing.inputs[entry]):
-            if len(text := self._writer.definition(entry).text) <= _LONGEST_FORMULA:
-                return text
+        is_all_named = listing.names[entry] and all(listing.names[each] for each in listing.inputs[entry])
+        if is_all_named and len(text := self._writer.definition(entry).text) <= _LONGEST_FORMULA:
+            return text
         if any(type(arg) is float and operand is not None for arg, operand in zip(node.args, listing.operands[entry])):
             return node.op.symbol or node.op.name  # the number has a name, and so a box
         return op_text(node)
@@ -216,7 +216,7 @@ def _frame_names(fold: Fold) -> list[str | None]:
         part: Fold | None = fold
         while part is not None and not part.is_frame:
             part = next((each for each in part.parts[::step] if isinstance(each, Fold)), None)
-        ends.append(part and part.name)
+        ends.append(None if part is None else part.name)
     return ends
 
 

@@ -133,10 +133,11 @@ def _frames(view: View, boxes: Boxes, opened_by_hand: set[str]) -> list[tuple[tu
 def caption(listing: Listing) -> str:
     """The forward expression, if it is short enough to read."""
     named = {entry for entry in listing.outputs if listing.operands[entry]}
-    if len(listing) > 60 or not 1 <= len(named) <= 3:
+    all_inputs_named = all(name or inputs for name, inputs in zip(listing.names, listing.inputs))
+    if len(listing) > _BOXES or not (all_inputs_named and 1 <= len(named) <= 3):
         return ""
     text = ",   ".join(Writer(listing, most_ops=20, spells_out_names=True).equation(entry) for entry in sorted(named))
-    return text if len(text) <= _LONGEST_CAPTION and "…" not in text and "array(" not in text else ""
+    return text if len(text) <= _LONGEST_CAPTION and "…" not in text else ""
 
 
 def arrows(view: View, boxes: Boxes) -> list[Arrow]:

@@ -13,6 +13,7 @@ from .layers import Layer
 _MOST_NAMED_LAYERS = 10
 _MOST_MARKERS = 40
 _FACTORS = (("activation_factor", "activation"), ("weight_factor", "weights"))
+_ROUND_FACTORS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
 _SHARES = ("dead", "saturated")
 
 
@@ -26,7 +27,8 @@ def _on_log_scale(values: np.ndarray) -> np.ndarray:
 
 
 def _spread(count: int) -> list[int]:
-    return sorted(set(np.linspace(0, count - 1, min(count, _MOST_NAMED_LAYERS)).round().astype(int).tolist()))
+    step = -(-count // _MOST_NAMED_LAYERS) or 1
+    return [*range(0, count - step, step), count - 1][:count]
 
 
 def _panels(factors_title: str, shares_title: str) -> Plot:
@@ -46,6 +48,8 @@ def _finish(plot: Plot) -> Plot:
             axes.set_yscale("log")
     low, high = plot.axes[1].get_ylim()
     plot.axes[1].set_ylim(min(low, 0.09), max(high, 2.2))
+    if low > 0.01 and high < 20:
+        plot.axes[1].set_yticks([tick for tick in _ROUND_FACTORS if min(low, 0.09) < tick < max(high, 2.2)])
     plot.axes[1].yaxis.set_major_formatter("{x:g}")
     for axes in plot.axes:
         axes.title.set_fontsize(11)
@@ -87,9 +91,9 @@ def plot_run(run: dict[int, list[Layer]]) -> Plot:
     longest, steps = max(run.values(), key=len), list(run)
     for place in _spread(len(longest)):
         norms = np.array([layers[place].gradient if place < len(layers) else np.nan for layers in run.values()])
-        colour = colormaps["viridis"](0.85 * (1 - place / max(len(longest) - 1, 1)))
+        shade = colormaps["viridis"](0.85 * (1 - place / max(len(longest) - 1, 1)))
         # matplotlib leaves a label that starts with "_" out of the legend.
-        _line(gradients, steps, _on_log_scale(norms), f" {Plot.literal(visible(longest[place].name))}", color=colour)
+        _line(gradients, steps, _on_log_scale(norms), f" {Plot.literal(visible(longest[place].name))}", color=shade)
     for (field, label), share, dashes, colour in zip(_FACTORS, _SHARES, ("-", "--"), COLOURS):
         logs = [np.ma.masked_invalid(np.log(_on_log_scale(_column(layers, field)))) for layers in run.values()]
         typical = np.exp([each.mean() if each.count() else np.nan for each in logs])

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.backward import Cotangents
+from ..engine.graph import Node
 from ..ops.op import Array
 from .listing import Listing
 from .replay import contributions, joint_size, local_derivatives, numbers, size
@@ -57,7 +58,7 @@ class _Network:
                 depth += 1
             self.depths.append(depth)
 
-        whole_sums, feeds_a_product, is_product = {}, set(), set(products)
+        whole_sums, feeds_a_product, is_product = dict[int, int](), set[int](), set(products)
         for entry in reversed(range(len(listing))):
             users = listing.users[entry]
             whole_sums[entry] = whole_sums[users[0]] if len(users) == 1 and self._adds_up(users[0], entry) else entry
@@ -72,9 +73,10 @@ class _Network:
                 self.sums[self.depths[whole]].setdefault(whole, []).append(product)
         self.nonlinear: defaultdict[int, list[int]] = defaultdict(list)
         for entry, depth in enumerate(self.depths):
-            if depth and listing.op_name(entry) not in ("softmax", "log_softmax") and listing.is_activation(entry):
-                if entry in feeds_a_product or listing.inputs[entry][0] in self.sums.get(depth, ()):
-                    self.nonlinear[depth].append(entry)
+            if not (depth and listing.is_activation(entry)) or listing.op_name(entry).endswith("softmax"):
+                continue
+            if entry in feeds_a_product or listing.inputs[entry][0] in self.sums.get(depth, ()):
+                self.nonlinear[depth].append(entry)
 
     def _has_weights(self, entry: int) -> bool:
         listing, name = self.listing, self.listing.op_name(entry)
@@ -83,7 +85,8 @@ class _Network:
             return factors[0] != factors[1] and any(each is None or not self.depths[each] for each in factors)
         if name != "multiply" or listing.shape(entry) or factors[0] == factors[1]:
             return False
-        return any(each is not None and listing.op_name(each) == "leaf" for each in factors)
+        is_a_term = all(self._adds_up(user, entry) or listing.is_activation(user) for user in listing.users[entry])
+        return is_a_term and any(each is not None and listing.op_name(each) == "leaf" for each in factors)
 
     def _adds_up(self, user: int, entry: int) -> bool:
         name, shape = self.listing.op_name(user), self.listing.shape(entry)
@@ -121,11 +124,11 @@ class _Network:
         return known or [leaf for leaf in leaves if "w" in (listing.names[leaf] or "").lower()] or leaves
 
     def name(self, weights: list[int]) -> str:
+        """What their names start with, such as "layers.0" or "W[2]"."""
         names = [self.listing.names[each] or "" for each in weights]
-        if len(set(names)) > 1:  # what they share, in whole parts: "layers.0" or "W[2]"
-            shared = os.path.commonprefix(names)
-            return shared[: max(shared.rfind("."), shared.rfind("["), 0)].removesuffix(".neurons")
-        return re.sub(r"\.weight$", "", names[0]) if names else ""
+        parts = zip(*(re.split(r"(?=[.\[])", name) for name in names))
+        shared = "".join(alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, parts))
+        return re.sub(r"\.(weight|neurons.*)$", "", shared)
 
     def rectifiers(self, depth: int, weights: list[int]) -> Array:
         """For each rectifier, how far above its threshold its input ever is."""
@@ -135,9 +138,8 @@ class _Network:
             if listing.op_name(entry) not in _RECTIFIERS:
                 continue
             (before,), unit = listing.inputs[entry], entry
-            x = np.asarray(
-                numbers(listing.data[before]) - sum(a for a in listing.op_node(entry).args if np.isscalar(a))
-            )
+            threshold = sum(float(arg) for arg in listing.op_node(entry).args if type(arg) is not Node)
+            x = np.asarray(numbers(listing.data[before]) - threshold)
             if x.ndim:
                 choices = [1, 3] if x.ndim == 4 else [x.ndim - 1, x.ndim - 2][: x.ndim]
                 axis = next((each for each in choices if x.shape[each] in widths), choices[0])

@@ -133,7 +133,7 @@ class Listing:
     def _blocks(self) -> Iterator[Block]:
         for node in self.ancestry:
             if node.notes is not None:
-                yield from (block for weak, _, _ in reversed(node.notes.calls) if (block := weak()) is not None)
+                yield from (block for block, _, _ in reversed(node.notes.calls))
 
     def _add(self, node: Node | None, data: Array, name: str | None, operands: tuple[int | None, ...] = ()) -> int:
         inputs: Any = operands

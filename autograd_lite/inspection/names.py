@@ -48,6 +48,7 @@ class Names:
             for name, item in variables.items()
             if str(name).isidentifier() and name[0] != "_" and name not in _NOTEBOOK_HISTORY
         )
+        waiting = deque(sorted(waiting, key=lambda each: not issubclass(type(each[1]), Value)))
         seen, blocks, room = set(), [], _MOST_OBJECTS
         while waiting:
             name, item, depth = waiting.popleft()

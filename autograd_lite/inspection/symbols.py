@@ -44,6 +44,7 @@ _WRITTEN: dict[str, Callable[..., Formula]] = {
     "sqrt": lambda x: formula.call("sqrt", x)._replace(latex=rf"\sqrt{{{x.latex}}}"),
     "absolute": lambda x: formula.fill("|%s|", r"\left|%s\right|", Binding.ATOM, x),
     "sech_squared": lambda x: formula.power(formula.call("sech", x), number(2)),
+    "logical_not": lambda x: formula.total(number(1), formula.negated(x)),
     "matmul": formula.matrix_product,
     "affine": lambda x, w, b: formula.total(formula.matrix_product(x, formula.transposed(w)), b),
 }
@@ -130,6 +131,8 @@ class Symbol(ArrayLike):
             return op.forward(*args, **params)
         result = op(*[arg._data if type(arg) is Symbol else arg for arg in args], **params)
         parts = [arg.formula if type(arg) is Symbol else constant(arg) for arg in args]
+        if op.name == "where" and parts[0].text.startswith(("[", "bitwise_")) and not np.any(numbers(args[0])):
+            return Symbol(result, parts[2])  # the rule's own guard for a special case, which this is not
         if not op.elementwise and op.name != "broadcast_to":
             parts = [filled(part, shape_of(arg)) for part, arg in zip(parts, args)]
         written = applied(op, parts, shown_params(params, result))

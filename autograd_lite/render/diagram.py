@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,7 +89,8 @@ class Picture:
 def _text(text: str, color: str = INK, size: float = 11, bold: bool = False) -> str:
     """Any text, as markup that shows it as typed."""
     # Graphviz reads backslash escapes such as \N even in markup.
-    escaped = html.escape(visible(text)).replace("\\", "\\\\").replace("]", "&#93;") or " "
+    escaped = html.escape(visible(text)).replace("\\", "\\\\") or " "
+    escaped = re.sub(r"(?<![\w;])\]", "&#93;", escaped)  # and its XML reader trips over a bracket by itself
     return f'<font color="{color}" point-size="{size}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
 
 
@@ -170,7 +172,7 @@ def diagram(boxes: Sequence[Box], arrows: Sequence[Arrow], caption: str = "", co
         graph.graph_attr.update(label=_legend(scale, boxes, arrows), labelloc="b")
     # A graph has only one label, so the caption is that of an unseen frame around everything.
     heading = {"label": f"<{_text(caption, size=16)}>", "labelloc": "t", "peripheries": "0"}
-    everything = graphviz.Digraph("cluster", graph_attr=heading) if caption else graphviz.Digraph()
+    everything = graphviz.Digraph("cluster", graph_attr=heading) if caption else graph
     frames: dict[tuple[tuple[str, str], ...], Any] = {(): everything}
     for place, box in enumerate(boxes):
         for depth, (name, _) in enumerate(box.frames, 1):
@@ -181,7 +183,8 @@ def diagram(boxes: Sequence[Box], arrows: Sequence[Arrow], caption: str = "", co
                 )
         _add_box(frames[box.frames], f"n{place}", box, scale)
     for path in sorted(frames, key=len, reverse=True):
-        (frames[path[:-1]] if path else graph).subgraph(frames[path])
+        if frames[path] is not graph:
+            (frames[path[:-1]] if path else graph).subgraph(frames[path])
     for arrow in arrows:
         look = CONSTANT if arrow.is_constant else scale.look(arrow.size) if coloured else Look("", "", LINE)
         label = f"<{_table([f'<td>{_text(arrow.label, FAINT, 10)}</td>'], spacing=2)}>" if arrow.label else None

@@ -55,8 +55,8 @@ def heat_map(array: np.ndarray, most_cells: int) -> dict[str, Any]:
     down = -(-rows // (most_cells // -(-columns // across))) or 1
     if across * down > 1:
         padded = np.pad(matrix, ((0, -rows % down), (0, -columns % across)))
-        blocks = padded.reshape(len(padded) // down, down, -1, across).swapaxes(1, 2)
-        blocks = blocks.reshape(*blocks.shape[:2], -1)
+        tiles = padded.reshape(len(padded) // down, down, -1, across).swapaxes(1, 2)
+        blocks = tiles.reshape(*tiles.shape[:2], -1)
         matrix = np.take_along_axis(blocks, np.abs(blocks).argmax(-1)[..., None], -1)[..., 0]  # NaN counts as largest
     cells = " ".join([f"{cell:.4g}" for cell in matrix.ravel().tolist()]).replace("inf", "Infinity")
     return {"shape": array.shape, "columns": matrix.shape[1], "block": (down, across), "cells": cells}

@@ -37,8 +37,8 @@ def outermost_frames(listing: Listing, ops: list[int]) -> list[Frame]:
                 frame = Frame(entry, entry, scope.name)
                 ranked.append(((entry, 0, depth), frame))
             frame.stop, open_scopes[scope] = entry + 1, (frame, place)
-        for weak, start, stop in notes.calls:
-            if start not in calls and (block := weak()) is not None:
+        for block, start, stop in notes.calls:
+            if start not in calls:
                 calls.add(start)
                 first, last = ops[bisect_left(orders, start)], ops[bisect_left(orders, stop) - 1]
                 frame = Frame(first, last + 1, listing.found.of_block.get(id(block)), block)

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+import nn
+from autograd_lite import Value
+
+from .graphs import mlp_loss
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def filled(x):
+    z = ag.zeros(300)
+    for i in range(3):
+        z[i] = np.log(x[i])
+    return z[:3].sum()
+
+
+# The function, its input, and then the op, phase, element, inputs there, and a word of the remedy.
+CASES = [
+    (lambda d: np.sqrt(np.sum(d**2)), [0, 0], "sqrt", "backward", (), (0,), "linalg.norm"),
+    (lambda d: np.sum(np.sum(d**2, 1) ** 0.5), [[1, 2], [0, 0]], "power", "backward", (1,), (0, 0.5), "linalg.norm"),
+    (lambda x: np.sum(np.tanh(np.log(x)) * 2), [[1, 2], [-3, 4]], "log", "forward", (1, 0), (-3,), "negative"),
+    (lambda p: -np.sum(p * np.log(p)), [0.5, 0], "log", "forward", (1,), (0,), "log_softmax"),
+    (lambda z: (np.exp(z) / np.exp(z).sum())[1], [1, 1000], "exp", "forward", (1,), (1000,), "softmax"),
+    (lambda z: np.sum(1 / (1 + np.exp(z))), [1, 1000], "exp", "backward", (1,), (1000,), "sigmoid"),
+    (lambda x: np.sum(x / x.sum(0)), [[1, 1], [2, -1]], "divide", "forward", (0, 1), (1, 0), "divides by 0"),
+    (lambda x: np.arccos(x).sum(), [0, 1], "arccos", "backward", (1,), (1,), "clip"),
+    (lambda x: np.log(x)[2] + np.sqrt(x + 5)[0], [-1, 1, -2], "log", "forward", (2,), (-2,), "negative"),
+    (lambda x: np.sum(np.where(x > 0, np.log(x), np.sqrt(x))), [2, -4], "sqrt", "forward", (1,), (-4,), "root"),
+    (lambda x: np.sum(x * 1e200 * 1e200), [1e-300, 1], "multiply", "forward", (1,), (1e200, 1e200), "too large"),
+    (lambda x: x.sum(), [1, np.nan], "leaf", "forward", (1,), None, "data"),
+    (lambda x: x @ np.array([1, np.inf]), [1, 2], "constant", "forward", (1,), (np.inf,), "isfinite"),
+    (filled, [1, -1, 2], "log", "forward", (), (-1,), "negative"),
+]
+
+
+@pytest.mark.parametrize(("f", "x", "op", "phase", "index", "inputs", "word"), CASES)
+@pytest.mark.parametrize("after_backward", [False, True])
+def test_the_origin_is_named(f, x, op, phase, index, inputs, word, after_backward):
+    loss = f(Value(x))
+    if after_backward:
+        loss.backward()
+    (fault,) = ag.diagnose(loss).findings
+    assert (fault.op, fault.phase, fault.index) == (op, phase, index)
+    assert inputs is None or fault.inputs == inputs
+    assert word in fault.remedy
+
+
+def test_scalars_too_and_a_loop_counts_as_one_fault():
+    xs = [Value(-1.0) for _ in range(50)]
+    (fault,) = ag.diagnose(sum(x.log() for x in xs)).findings
+    assert "log(xs[0]). So did 49 more" in fault.message
+    assert ag.diagnose(Value(0.0).sqrt() * 2).findings[0].phase == "backward"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(np.where(x > 0, np.sqrt(x), x)),
+        lambda x: np.log(x)[1],
+        lambda x: ag.log_softmax(x + np.array([-np.inf, 0]))[1],
+        lambda x: np.sum(x[:, None] - x),
+        lambda x: np.sum(x[:, None] * np.ones((1, 2))),
+        lambda x: np.sum(x * np.ones((3, 1))),
+        lambda x: mlp_loss([3, 8, 3])[0],
+    ],
+)
+def test_no_false_alarm(f):
+    report = ag.diagnose(f(Value([-1.0, 4.0])))
+    assert report.findings == []
+    assert "finite" in str(report)
+
+
+def test_a_column_against_a_vector():
+    loss = np.mean((nn.Linear(2, 1, rng=0)(np.ones((5, 2))) - np.ones(5)) ** 2)
+    (fault,) = ag.diagnose(loss).findings
+    assert fault.kind == "broadcast"
+    assert "(5, 1) against (5,)" in fault.message
+
+
+def test_a_gradient_from_elsewhere():
+    x, calls = Value(1.0), []
+    h = x * 2
+    h.register_hook(lambda g: calls.append(g) or np.nan)
+    loss = h * 3
+    loss.backward()
+    assert "a hook returned it" in str(ag.diagnose(loss))
+    assert len(calls) == 1
+    assert "zero_grad" in str(ag.diagnose(x * 2))
+
+
+def test_under_debug_it_gives_the_line_and_debug_stops_there():
+    with ag.debug():
+        length = np.sqrt(np.sum(Value([0.0, 0.0]) ** 2))
+        line = f"{__file__}:{test_under_debug_it_gives_the_line_and_debug_stops_there.__code__.co_firstlineno + 2}"
+        loss = length * 2
+        assert ag.diagnose(loss).findings[0].line == line
+        with pytest.raises(FloatingPointError, match=r"(?s)gradient of sqrt.*linalg\.norm") as caught:
+            loss.backward()
+    assert line in str(caught.value)
+
+
+def test_labels_stay_text_in_a_notebook():
+    assert "<script>" not in ag.diagnose(Value(-1.0, "<script>").log())._repr_html_()

@@ -1,0 +1,131 @@
+import weakref
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+import nn
+from autograd_lite import Value
+
+from .graphs import mlp_loss, scalar_network
+
+
+def kinds(loss, *parameters):
+    return [finding.kind for finding in ag.gradient_flow(loss, *parameters).findings]
+
+
+def scaled(factor):
+    def prepare(model):
+        for layer in model.layers:
+            layer.weight.data *= factor
+
+    return prepare
+
+
+def test_the_factors_are_those_of_backpropagation_by_hand():
+    rng = np.random.default_rng(0)
+    W, h = [Value(rng.normal(size=(4, 4))) for _ in range(3)], [rng.normal(size=(6, 4))]
+    for w in W:
+        h.append(np.tanh(h[-1] @ w + 1))
+    flow = ag.gradient_flow(h[-1].sum() + sum((w * w).sum() for w in W[1:]))
+    g = np.ones((6, 4))
+    for i in (2, 1, 0):
+        at_sums = g * (1 - h[i + 1].data ** 2)
+        layer, before = flow.layers[i], at_sums @ W[i].data.T
+        assert (layer.name, layer.activation) == (f"W[{i}]", "tanh")
+        assert layer.gradient == pytest.approx(np.linalg.norm(at_sums))
+        assert layer.activation_factor == pytest.approx(np.linalg.norm(at_sums) / np.linalg.norm(g))
+        assert layer.weight_factor == (pytest.approx(np.linalg.norm(before) / np.linalg.norm(at_sums)) if i else None)
+        g = before
+
+
+def test_a_scalar_network_measures_like_the_same_one_in_matrices():
+    loss, layers = scalar_network((2, 5, 4, 1), examples=3)
+    penalty = sum(1e-3 * w * w for layer in layers for neuron in layer for w in neuron)
+    rng = np.random.default_rng(0)
+    rng.uniform(size=15 + 24 + 5)
+    x = rng.normal(size=(3, 2))
+    for layer in layers:
+        matrix = np.array([[w.data for w in neuron] for neuron in layer])
+        x = np.tanh(ag.affine(x, Value(matrix[:, :-1]), Value(matrix[:, -1])))
+    ours, theirs = ag.gradient_flow(loss + penalty).layers, ag.gradient_flow(np.sum((x - 1) ** 2)).layers
+    assert len(ours) == len(theirs) == 3
+    for one, other in zip(ours, theirs):
+        for field in ("gradient", "activation_factor", "weight_factor", "saturated"):
+            assert getattr(one, field) == pytest.approx(getattr(other, field))
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid"])
+@pytest.mark.parametrize("examples", [1, 64])
+def test_a_healthy_network_has_no_findings(activation, examples):
+    for seed in range(10):
+        for widths in ([2, 16, 16, 2], [64, 64, 10], [20, 50, 50, 50, 5]):
+            assert kinds(mlp_loss(widths, activation, examples, seed)[0]) == []
+
+
+def test_vanishing_and_exploding_gradients_and_their_causes():
+    (finding,) = ag.gradient_flow(mlp_loss([32] * 21, "sigmoid")[0]).findings
+    assert finding.kind == "vanishing"
+    assert "0.24 from sigmoid" in finding.message
+    assert "The activation does most" in finding.remedy
+    (finding,) = ag.gradient_flow(mlp_loss([32] * 8, "tanh", prepare=scaled(0.1))[0]).findings
+    assert "The weights do most" in finding.remedy
+    assert kinds(mlp_loss([32] * 11, prepare=scaled(10))[0]) == ["exploding"]
+
+
+def test_a_recurrence_has_a_layer_for_each_step():
+    U, h = Value(np.eye(3) * 0.5), np.ones(3)
+    for _ in range(30):
+        h = np.tanh(U @ h)
+    flow = ag.gradient_flow(h.sum())
+    assert [layer.weight_factor for layer in flow.layers[1:]] == pytest.approx([0.5] * 29)
+    assert flow.findings[0].kind == "vanishing"
+
+
+def test_dead_and_saturated_units():
+    def kill_half(model):
+        model.layers[0].bias.data[::2] = -100
+
+    flow = ag.gradient_flow(mlp_loss([8, 32, 32, 3], prepare=kill_half)[0])
+    assert [finding.kind for finding in flow.findings] == ["dead"]
+    assert flow.layers[0].dead == 0.5
+    assert "saturated" in kinds(mlp_loss([32, 32, 32, 3], "tanh", prepare=scaled(20))[0])
+    assert "non-finite" in kinds(Value(0.0).sqrt())
+
+
+def test_parameters_that_the_loss_never_reaches():
+    class Forgetful(nn.Module):
+        def __init__(self):
+            self.used, self.unused, self.cut, self.frozen = (nn.Linear(2, 2, bias=False, rng=0) for _ in range(4))
+            self.frozen.weight.requires_grad = False
+
+        def forward(self, x):
+            return self.used(self.cut(x).detach())
+
+    model = Forgetful()
+    (finding,) = ag.gradient_flow(model(np.ones(2)).sum()).findings
+    assert (finding.kind, finding.message) == ("unreached", "No gradient reaches unused.weight, cut.weight.")
+    a, b = Value(1.0), Value(2.0)
+    assert "reaches b." in str(ag.gradient_flow(a * 2, [a, b]))
+
+
+def test_a_recorder_keeps_numbers_and_no_graph(tmp_path):
+    recorder = ag.FlowRecorder(every=2)
+
+    def step(factor):
+        loss, _ = mlp_loss([16] * 9, prepare=scaled(3 * factor))
+        recorder.record(loss)
+        return weakref.ref(loss._node)
+
+    assert [step(factor)() for factor in (1, 1, 10, 10, 100)] == [None] * 5
+    assert recorder.findings[0].message.startswith("First at step 2.")
+    assert list(recorder.plot().axes[0].lines[0].get_ydata()) == [f.layers[0].gradient for f in recorder.flows.values()]
+    assert recorder.save(tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("loss", [lambda w: (w @ np.ones(2)).sum(), lambda w: (w @ np.zeros(2)).relu().sum(), np.sum])
+def test_it_prints_and_plots_whatever_the_names_and_numbers(loss, tmp_path):
+    flow = ag.gradient_flow(loss(Value(np.ones((2, 2)), r"<b>$\w$")))
+    assert "<b>$" not in flow._repr_html_()
+    assert "weights ×" in str(flow)
+    assert "<svg" in flow.save(tmp_path / "flow.svg").read_text()
