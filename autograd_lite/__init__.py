@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 from .engine.blocks import Block
 from .engine.lifetime import release_earlier_graphs
 from .engine.modes import debug, is_grad_enabled, no_grad, scope
+from .engine.randomness import RandomStream
 from .engine.value import Value
 from .functions import (
     affine,
     array,
+    as_indices,
     asarray,
     cross_entropy,
     digamma,
     erf,
     erfc,
+    first_max,
     gammaln,
     gelu,
     log_sigmoid,
@@ -27,6 +30,7 @@ from .functions import (
     softmax,
     softplus,
     solve_triangular,
+    windows,
     zeros,
 )
 from .transforms.batching import vmap
@@ -52,9 +56,11 @@ __all__ = [
     "FlowRecorder",
     "JitWarning",
     "Plot",
+    "RandomStream",
     "Value",
     "affine",
     "array",
+    "as_indices",
     "asarray",
     "checkpoint",
     "cross_entropy",
@@ -66,6 +72,7 @@ __all__ = [
     "erfc",
     "explain",
     "explore",
+    "first_max",
     "flatten",
     "gammaln",
     "gelu",
@@ -95,6 +102,7 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "windows",
     "zeros",
 ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,6 +13,8 @@ from .ops import activations, logspace, products, solving, special
 from .ops.functions import as_operand
 from .ops.op import Array, Box, dtype_of, innermost
 from .ops.reductions import axes_of
+from .ops.windows import first_max as first_max_op
+from .ops.windows import sliding_windows
 
 
 def _real(x: Any) -> Array:
@@ -214,16 +216,45 @@ def affine(x: Any, weight: Any, bias: Any) -> Any:
     return products.affine(x, weight, bias)
 
 
-def _refuse_labels(labels: Array, classes: int) -> NoReturn:
-    bad = next(label for label in np.ravel(innermost(labels)).tolist() if label not in range(classes))
-    raise ValueError(f"{bad} is not a class label. With {classes} classes, use whole numbers from 0 to {classes - 1}.")
+def windows(x: Any, size: Any, stride: Any = 1, dilation: Any = 1, axis: Any = None) -> Any:
+    """NumPy's `sliding_window_view`, with a step between windows and a step between their elements.
+
+    The windows slide along `axis`, or the last axes, and their contents make up new last axes.
+
+    >>> ag.windows(np.arange(7), 2, stride=3, dilation=2)
+    array([[0, 2],
+           [3, 5]])
+    """
+    return sliding_windows(asarray(x), size, stride, dilation, axis)
 
 
-def _whole_numbers(labels: Array, classes: int) -> Array:
-    with np.errstate(invalid="ignore"):
-        whole = labels.astype(np.intp)
-    if np.any(innermost(whole) != innermost(labels)):
-        _refuse_labels(labels, classes)
+def first_max(x: Any, axis: Any = None) -> Any:
+    """np.max, but where elements tie the first gets all the gradient, as in max pooling.
+
+    >>> ag.grad(ag.first_max)(np.array([1.0, 3.0, 3.0]))
+    array([0., 1., 0.])
+    """
+    x = _real(x)
+    return first_max_op(x, axis=axes_of(x, axis))
+
+
+def as_indices(x: Any, count: int, what: str = "valid index") -> Any:
+    """`x` as integers from 0 to count - 1. Anything else is refused, under `vmap` and `jit` too.
+
+    >>> ag.as_indices([2.0, -1.0], 3, "class label")
+    Traceback (most recent call last):
+    ValueError: -1.0 is not a class label. There are 3, so use whole numbers from 0 to 2.
+    """
+    given = whole = asarray(x)
+    fits = True
+    if given.dtype.kind not in "iu":
+        with np.errstate(invalid="ignore"):
+            whole = given.astype(np.intp)
+        fits = not np.any(innermost(whole) != innermost(given))
+    # As unsigned integers, negative ones are too large as well.
+    if not fits or (whole.size and np.maximum.reduce(innermost(whole).astype(np.uintp), None) >= count):
+        bad = next(each for each in np.ravel(innermost(given)).tolist() if each not in range(count))
+        raise ValueError(f"{bad} is not a {what}. There are {count}, so use whole numbers from 0 to {count - 1}.")
     return whole
 
 
@@ -239,12 +270,7 @@ def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
     shape = logits.shape
     if len(shape) != 2 or labels.shape != shape[:1]:
         raise ValueError(f"Logits of shape {shape} need one label for each row, not labels of shape {labels.shape}.")
-    if labels.dtype.kind not in "iu":
-        labels = _whole_numbers(labels, shape[1])
-    # As unsigned integers, negative labels are too large as well.
-    if shape[0] and np.maximum.reduce(innermost(labels).astype(np.uintp), None) >= shape[1]:
-        _refuse_labels(labels, shape[1])
-    return logspace.cross_entropy(logits, labels, scale=scale, memo=[])
+    return logspace.cross_entropy(logits, as_indices(labels, shape[1], "class label"), scale=scale, memo=[])
 
 
 def asarray(x: Any) -> Any:

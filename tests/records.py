@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special as sp
 from numpy import linalg as la
+from numpy.lib.stride_tricks import sliding_window_view as sliding
 
 import autograd_lite as ag
 from autograd_lite.ops.op import OPS
@@ -184,7 +185,10 @@ each("np.shape(x); np.ndim(x); np.size(x, 0); np.iscomplexobj(x); np.isrealobj(x
 each("np.zeros_like(x) + x; np.ones_like(x, shape=4) * x; np.full_like(x, x[0, 0]); np.empty_like(x).shape", M)
 each("x.repeat(2); x.repeat(2, 0); x.repeat([1, 0, 2], 0); np.tile(x, 2); np.tile(x, (2, 1, 2)); np.resize(x, (5, 3))", M)
 each("np.delete(x, [0, 2], 1); np.insert(x, 1, y, 0); np.insert(y, [0, 2], x[0, 0]); np.append(x, y); np.append(x, [y], 0)", M, (4,))
-record("np.lib.stride_tricks.sliding_window_view(x, 2, axis=1)", M)
+each("sliding(x, 2, axis=1); sliding(x, (2, 3)); sliding(x, (2, 2), axis=(1, 1))", M)
+record("ag.windows(x, (2, 2), (1, 2), (2, 1))", (2, 4, 5), oracle="sliding(x, (3, 2), (1, 2))[:, :, ::2, ::2]")
+record("ag.windows(x, 4, 2, axis=0)", (7, 2), oracle="sliding(x, 4, 0)[::2]")
+record("ag.first_max(x, (0, 2))", T, oracle="np.max(x, (0, 2))")
 each("np.concatenate([x, x * x, MASK], -1); np.concatenate([x, y], None); np.stack([y, x[0]], 1); np.stack([y[0], 2.0])", M, (4,))
 each("np.vstack([x, y]); np.hstack([y, y[0]]); np.hstack([x, x]); np.dstack([x, x]); np.column_stack([x.T, y])", M, (4,))
 record("np.block([[x, x], [y, y]])", M, (4,))
@@ -235,4 +239,4 @@ for _keywords in ["", "lower=True", "trans='T'", "lower=True, unit_diagonal=True
 
 # It has no gradient; test_hard_cases.py checks its value and its error.
 TESTED_ELSEWHERE = {OPS["completion"]}
-USED_IN_SOURCES = (scipy.linalg, sp, ag)  # which the linter cannot read
+USED_IN_SOURCES = (scipy.linalg, sp, ag, sliding)  # which the linter cannot read

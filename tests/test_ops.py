@@ -59,6 +59,7 @@ def test_every_op_and_function_has_a_record(monkeypatch):
 def is_for_booleans(item):
     """Values are never boolean, so these run only under vmap and jit, where the records do reach them."""
     names = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "any", "all", "nonzero", "last_writer")
+    names += ("right_shift",)
     return getattr(item, "name", getattr(item, "__name__", None)) in names
 
 

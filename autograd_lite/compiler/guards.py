@@ -31,6 +31,7 @@ from .outside import (
     IMMUTABLE,
     attributes,
     closure,
+    computes_entries,
     has_hidden_state,
     in_library,
     in_nn,
@@ -147,7 +148,7 @@ class Guards:
     def drew_random_numbers(self) -> str | None:
         for generator, before, name in self._generators:
             if random_state(generator) != before:
-                return f"it draws random numbers; draw them outside and pass them in ({self.line_of(name)})"
+                return f"it draws random numbers; use an ag.RandomStream, or pass them in ({self.line_of(name)})"
         return None
 
     def first_broken(self) -> Condition | None:
@@ -225,7 +226,7 @@ class Guards:
             # Its result is used although it may not run.
             self._ran[id(wrapped.__code__)] = wrapped.__code__
         self._also(name, wrapped, method_of=method_of)
-        if isinstance(item, (list, tuple, deque, Mapping)):
+        if isinstance(item, (list, tuple, deque, Mapping)) and not computes_entries(item):
             self._visit_entries(item, name)
         elif wrapped is not None or is_harmless(item):
             if in_library(type(item)):

@@ -36,15 +36,15 @@ class View(NamedTuple):
     dtype: np.dtype[Any]
 
     def through(self, op: Op, params: Params) -> View | None:
-        """The view that a reshaping, transposing, broadcasting or slicing op gives, or None if it must copy."""
+        """The view that an op which only rearranges gives, or None if it must copy."""
         if op is shapes.broadcast_to:
             return self.broadcast(params["shape"])
         # NumPy works out the strides on a stand-in, whose memory is never read.
         stand_in = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
         if op is indexing.subscript:
             result = stand_in[params["key"] if ... in params["key"] else (*params["key"], ...)]
-        elif op is shapes.transpose:
-            result = stand_in.transpose(params["axes"])
+        elif op is not shapes.reshape:
+            result = op.forward(stand_in, **params)
         else:
             try:
                 result = stand_in.reshape(params["shape"], copy=False)

@@ -87,6 +87,12 @@ def has_hidden_state(item: Any) -> bool:
     )
 
 
+def computes_entries(container: Any) -> bool:
+    """Whether it keeps its entries in attributes, from which code that the guards will read looks them up."""
+    code = getattr(type(container).__getitem__, "__code__", None)
+    return code is not None and not in_library(code) and not has_hidden_state(container)
+
+
 def is_c_descriptor(item: Any) -> bool:
     return hasattr(type(item), "__get__") and has_hidden_state(item) and not isinstance(item, _HOLD_FUNCTIONS)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import arithmetic, indexing, joining, products, reductions, shapes
+from ..ops import arithmetic, indexing, joining, products, reductions, shapes, windows
 from ..ops.op import BOOL, OPS, Op, Params, Shape
 from .emit.elementwise import has_kernel
 from .program import EXPECT, Program, Variable, constant
 
-VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast_to, indexing.subscript}
+VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast_to, indexing.subscript, windows.windows}
 FOLDS = {
     reductions.total: arithmetic.add,
     reductions.largest: arithmetic.maximum,

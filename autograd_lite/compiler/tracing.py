@@ -12,6 +12,7 @@ import numpy as np
 
 from ..engine.graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Unreached, ancestry, next_order
 from ..engine.modes import changed_mode, new_level
+from ..engine.randomness import RandomStream
 from ..engine.recipe import condense
 from ..engine.trees import put_together, take_apart
 from ..engine.value import Value
@@ -92,6 +93,8 @@ class Trace(Recorder):
 
     def made(self, value: Value) -> None:
         self._made[id(value)] = value
+        if isinstance(value, RandomStream):
+            self.give_up("it seeds a new stream of random numbers; make an ag.RandomStream outside, and use that")
         if not isinstance(value._data, Box) and not value._level and self.obstacle is None:
             value._data, value._node = self.lift(value._data), None
 

@@ -23,5 +23,6 @@ from . import (
     special,
     statistics,
     transcendental,
+    windows,
     writing,
 )

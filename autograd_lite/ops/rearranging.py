@@ -36,7 +36,6 @@ def _by_positions(function: Callable[..., Any]) -> Callable[..., Array]:
 
 
 _by_positions(np.delete)
-_by_positions(np.lib.stride_tricks.sliding_window_view)
 _repeat_unevenly = _by_positions(np.repeat)
 
 

@@ -70,10 +70,13 @@ _FOR_BITS: dict[str, Instructions] = {
     **dict.fromkeys(("logical_xor", "bitwise_xor"), operator.xor),
     **dict.fromkeys(("logical_not", "invert"), operator.invert),
 }
+_FOR_UNSIGNED: dict[str, Instructions] = {
+    "right_shift": lambda x, y: (y < 8 * x.dtype.itemsize).choose(x.same(f"lshr {x}, {y.name}"), 0),
+}
 _BY_KIND = {
     "f": _FOR_ALL | _FOR_NUMBERS | _FOR_FLOATS,
     "i": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS,
-    "u": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS,
+    "u": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS | _FOR_UNSIGNED,
     "b": _FOR_ALL | _FOR_BITS,
 }
 
