@@ -1,4 +1,8 @@
-"""Loss functions. `reduction` is "mean", "sum" or "none"."""
+"""Loss functions. `reduction` is "mean", "sum" or "none".
+
+Input and target must have the same shape, unless the target holds class numbers: broadcasting them is
+almost always a mistake.
+"""
 
 from __future__ import annotations
 
@@ -8,54 +12,320 @@ import numpy as np
 
 import autograd_lite as ag
 
+from .arguments import as_floats, check_choice, check_range
+
 
 def _scale(reduction: str, count: int) -> float | None:
     """What the sum of the losses is multiplied by, or None if they are not summed."""
     if reduction == "mean":
         return 1 / count if count else np.nan
-    if reduction not in ("sum", "none"):
-        raise ValueError(f"Unknown reduction {reduction!r}. Use 'mean', 'sum' or 'none'.")
+    check_choice("reduction", reduction, "mean", "sum", "none")
     return 1.0 if reduction == "sum" else None
 
 
+def _reduced(losses: Any, reduction: str) -> Any:
+    scale = _scale(reduction, np.size(losses))
+    return losses if scale is None else np.sum(losses) * scale
+
+
+def _paired(name: str, input: Any, target: Any) -> tuple[Any, Any]:
+    input = as_floats(input)
+    target = as_floats(target, input)
+    if input.shape != target.shape:
+        raise ValueError(
+            f"{name} got an input of shape {input.shape} and a target of shape {target.shape}. "
+            "Reshape one of them so that both are the same."
+        )
+    return input, target
+
+
+def _fitting(name: str, factor: Any, input: Any) -> Any:
+    """A factor on the losses, which may broadcast to their shape but not enlarge it."""
+    factor = ag.asarray(factor)
+    if factor.ndim > input.ndim or any(
+        have not in (1, want) for have, want in zip(factor.shape[::-1], input.shape[::-1])
+    ):
+        raise ValueError(f"{name} has shape {factor.shape}, which does not broadcast to the input's, {input.shape}.")
+    return factor if factor.dtype == input.dtype else factor.astype(input.dtype)
+
+
+def _weighted(losses: Any, weight: Any) -> Any:
+    return losses if weight is None else losses * _fitting("weight", weight, ag.asarray(losses))
+
+
+def _times(factor: Any, logarithm: Any) -> Any:
+    """Their product, which is 0 where the factor is 0 even if the logarithm is infinite."""
+    return factor * np.where((factor == 0) & np.isinf(logarithm), 0.0, logarithm)
+
+
+def _require(holds: Any, message: str) -> None:
+    try:
+        ag.as_indices(np.logical_not(holds).astype(np.intp), 1)  # unlike an `if`, this works under vmap
+    except ValueError:
+        raise ValueError(message) from None
+
+
+# Regression
+
+
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
-    """The squared error. The shapes must be equal: broadcasting here is almost always a mistake.
+    """The squared error.
 
     >>> nn.mse_loss(Value([1.0, 2.0]), [1.0, 4.0]).item()
     2.0
     """
-    input, target = ag.asarray(input), ag.asarray(target)
-    if input.shape != target.shape:
-        raise ValueError(
-            f"mse_loss got an input of shape {input.shape} and a target of shape {target.shape}. "
-            "Reshape one of them so that both are the same."
-        )
-    if input.dtype.kind != "f":
-        input = input.astype(np.float64)
-    if target.dtype.kind != "f":
-        target = target.astype(input.dtype)
+    input, target = _paired("mse_loss", input, target)
     losses, scale = np.square(input - target), _scale(reduction, input.size)
     return losses if scale is None else losses.sum() * scale
 
 
-def cross_entropy(input: Any, target: Any, *, reduction: str = "mean") -> Any:
-    """The negative log-probability that softmax gives to each target class.
+def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
+    """The absolute error.
 
-    `input` holds logits of shape (classes,) or (batch, classes, ...). `target` holds class numbers,
-    and has the same shape less the class axis.
+    >>> nn.l1_loss(Value([1.0, 2.0]), [1.0, 4.0]).item()
+    1.0
+    """
+    input, target = _paired("l1_loss", input, target)
+    return _reduced(np.abs(input - target), reduction)
+
+
+def _huber(name: str, input: Any, target: Any, delta: float) -> Any:
+    input, target = _paired(name, input, target)
+    error = input - target
+    size = np.abs(error)
+    near = size < delta
+    return np.where(near, 0.5 * np.square(np.where(near, error, 0.0)), delta * (size - 0.5 * delta))
+
+
+def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Any:
+    """Half the squared error up to `delta`, and a straight line from there.
+
+    >>> nn.huber_loss([0.5, 3.0], [0.0, 0.0], reduction="none")
+    array([0.125, 2.5  ])
+    """
+    if not delta > 0:
+        raise ValueError(f"delta must be above 0, but is {delta}.")
+    return _reduced(_huber("huber_loss", input, target, delta), reduction)
+
+
+def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0) -> Any:
+    """The absolute error with its corner rounded off: Huber's loss, divided by `beta`.
+
+    >>> nn.smooth_l1_loss([1.0, 3.0], [0.0, 0.0], reduction="none", beta=2.0)
+    array([0.25, 2.  ])
+    """
+    check_range("beta", beta)
+    if not beta:
+        return l1_loss(input, target, reduction=reduction)
+    return _reduced(_huber("smooth_l1_loss", input, target, beta) / beta, reduction)
+
+
+# Two classes
+
+
+def _probabilities(name: str, input: Any, target: Any) -> tuple[Any, Any]:
+    input, target = _paired(name, input, target)
+    _require(~((target < 0) | (target > 1)), f"{name} needs targets from 0 to 1. For labels of ±1, pass (y + 1) / 2.")
+    return input, target
+
+
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+) -> Any:
+    """The cross-entropy of sigmoid(input) with targets from 0 to 1. `pos_weight` scales the positive term.
+
+    >>> nn.binary_cross_entropy_with_logits([0.0, -1000.0, np.inf], [1, 1, 1], reduction="none").round(2).tolist()
+    [0.69, 1000.0, 0.0]
+    """
+    input, target = _probabilities("binary_cross_entropy_with_logits", input, target)
+    positive = target if pos_weight is None else target * _fitting("pos_weight", pos_weight, input)
+    losses = _times(positive, ag.softplus(-input)) + _times(1 - target, ag.softplus(input))
+    return _reduced(_weighted(losses, weight), reduction)
+
+
+def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Any:
+    """The cross-entropy of probabilities with targets from 0 to 1. As in PyTorch, no logarithm is below -100.
+
+    >>> nn.binary_cross_entropy([0.5, 0.0], [1, 1], reduction="none").round(2).tolist()
+    [0.69, 100.0]
+    """
+    input, target = _probabilities("binary_cross_entropy", input, target)
+    advice = "For logits, use binary_cross_entropy_with_logits."
+    _require(~((input < 0) | (input > 1)), f"binary_cross_entropy needs inputs from 0 to 1. {advice}")
+    never, always = input <= np.exp(-100.0), input == 1
+    log_yes = np.where(never, -100.0, np.log(np.where(never, 1.0, input)))
+    log_no = np.where(always, -100.0, np.log1p(-np.where(always, 0.0, input)))
+    return _reduced(_weighted(-(target * log_yes + (1 - target) * log_no), weight), reduction)
+
+
+def _signs(name: str, input: Any, target: Any) -> tuple[Any, Any]:
+    input, target = _paired(name, input, target)
+    _require(np.abs(target) == 1, f"{name} needs targets of -1 and 1. For labels of 0 and 1, pass 2 * y - 1.")
+    return input, target
+
+
+def hinge_loss(input: Any, target: Any, *, margin: float = 1.0, reduction: str = "mean") -> Any:
+    """max(0, margin - target × input), the loss of a support vector machine. Targets are -1 or 1.
+
+    >>> nn.hinge_loss([2.0, 0.5], [1, -1], reduction="none")
+    array([0. , 1.5])
+    """
+    input, target = _signs("hinge_loss", input, target)
+    return _reduced(ag.relu(margin - target * input), reduction)
+
+
+def hinge_embedding_loss(input: Any, target: Any, margin: float = 1.0, *, reduction: str = "mean") -> Any:
+    """For distances: the input where the target is 1, and max(0, margin - input) where it is -1.
+
+    >>> nn.hinge_embedding_loss([0.25, 0.25], [1, -1], reduction="none")
+    array([0.25, 0.75])
+    """
+    input, target = _signs("hinge_embedding_loss", input, target)
+    return _reduced(np.where(target == 1, input, np.where(input > margin, 0.0, margin - input)), reduction)
+
+
+# Several classes
+
+
+def _as_rows(name: str, input: Any, target: Any, soft: bool = False) -> tuple[Any, Any, tuple[int, ...]]:
+    """The scores as (rows, classes), the targets to match, and the shape of the losses."""
+    axis = 0 if input.ndim == 1 else 1
+    shape = input.shape[:axis] + input.shape[axis + 1 :]
+    if not input.ndim or (target.shape != shape and not soft):
+        last = input.ndim > 2 and target.shape == input.shape[:-1]
+        raise ValueError(
+            f"{name} got scores of shape {input.shape} and targets of shape {target.shape}. Class numbers need the "
+            f"shape of the scores less the class axis, {shape}."
+            + " The class axis is the second, so pass np.moveaxis(scores, -1, 1)."
+            * last
+        )
+
+    def rows(x: Any) -> Any:
+        return x if x.ndim == 2 else np.moveaxis(x, axis, -1).reshape(-1, input.shape[axis])
+
+    return rows(input), rows(target) if soft else target.ravel(), shape
+
+
+def _class_weights(weight: Any, scores: Any) -> Any:
+    weight = np.ones(scores.shape[1], scores.dtype) if weight is None else ag.asarray(weight)
+    if weight.shape != scores.shape[1:]:
+        raise ValueError(
+            f"weight needs one number for each of {scores.shape[1]} classes, but has shape {weight.shape}."
+        )
+    return _fitting("weight", weight, scores)
+
+
+def _labels(target: Any, classes: int, ignore_index: int | None) -> tuple[Any, Any]:
+    """The class numbers with 0 for those that are ignored, and which are kept."""
+    kept = np.ones(target.shape, bool) if ignore_index is None else target != ignore_index
+    return ag.as_indices(np.where(kept, target, 0), classes, "class label"), kept
+
+
+def _weighted_mean(losses: Any, shares: Any, kept: Any, shape: tuple[int, ...], reduction: str) -> Any:
+    losses = np.where(kept, losses, 0.0)
+    if reduction != "mean":
+        return _reduced(losses.reshape(shape), reduction)
+    total = np.where(kept, shares, 0.0).sum()
+    with np.errstate(invalid="ignore", divide="ignore"):  # the mean of nothing is NaN
+        return losses.sum() / total
+
+
+def _own_class(table: Any, labels: Any) -> Any:
+    return np.take_along_axis(table, labels[:, None], 1)[:, 0]
+
+
+def cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The negative log-probability that softmax gives to each target.
+
+    `input` holds logits of shape (classes,) or (batch, classes, ...). `target` holds class numbers in that shape
+    less the class axis, or probabilities in the whole shape. No label is ignored unless `ignore_index` names it.
 
     >>> round(nn.cross_entropy(Value([[0.0, 0.0]]), [1]), 4)
     0.6931
+    >>> nn.cross_entropy([[0.0, 0.0], [0.0, 9.0]], [1, -100], ignore_index=-100, reduction="none").round(4)
+    array([0.6931, 0.    ])
     """
     input, target = ag.asarray(input), ag.asarray(target)
-    shape, scale = input.shape, _scale(reduction, target.size)
-    if len(shape) == 2:
-        return ag.cross_entropy(input, target, scale)
-    axis = 0 if len(shape) == 1 else 1
-    if not shape or target.shape != shape[:axis] + shape[axis + 1 :]:
-        raise ValueError(
-            f"cross_entropy got logits of shape {shape} and targets of shape {target.shape}. "
-            "The targets need the shape of the logits, less the class axis."
-        )
-    losses = ag.cross_entropy(np.moveaxis(input, axis, -1).reshape(-1, shape[axis]), target.ravel(), scale)
-    return losses.reshape(target.shape) if scale is None else losses
+    given, usual = input.shape, weight is None and ignore_index is None and not label_smoothing
+    if usual and len(given) == 2 and target.shape == given[:1]:
+        return ag.cross_entropy(input, target, _scale(reduction, given[0]))
+
+    check_range("label_smoothing", label_smoothing, 0, 1)
+    soft = target.shape == given
+    logits, target, shape = _as_rows("cross_entropy", as_floats(input), target, soft)
+    classes, weights = logits.shape[1], _class_weights(weight, logits)
+    if soft:
+        if ignore_index is not None or (classes == 1 and target.dtype.kind != "f"):
+            raise ValueError(
+                f"Targets with the shape of the logits, {given}, are probabilities. Class numbers, which "
+                "ignore_index needs, have no class axis; for one logit, use binary_cross_entropy_with_logits."
+            )
+        target = as_floats(target, logits) * (1 - label_smoothing) + label_smoothing / classes
+        return _reduced(-_times(weights * target, ag.log_softmax(logits)).sum(1).reshape(shape), reduction)
+    if usual:
+        losses = ag.cross_entropy(logits, target, _scale(reduction, len(target)))
+        return losses.reshape(shape) if reduction == "none" else losses
+
+    labels, kept = _labels(target, classes, ignore_index)
+    shares = np.take_along_axis(weights, labels, 0)
+    losses = _times(shares, ag.cross_entropy(logits, labels))
+    if label_smoothing:
+        spread = -_times(weights, ag.log_softmax(logits)).sum(1)
+        losses = (1 - label_smoothing) * losses + label_smoothing / classes * spread
+    return _weighted_mean(losses, shares, kept, shape, reduction)
+
+
+def nll_loss(
+    input: Any, target: Any, weight: Any = None, *, ignore_index: int | None = None, reduction: str = "mean"
+) -> Any:
+    """`cross_entropy` with class numbers, for inputs that are log-probabilities already.
+
+    >>> nn.nll_loss(Value([[-0.5, -1.0]]), [1]).item()
+    1.0
+    """
+    scores, target, shape = _as_rows("nll_loss", as_floats(input), ag.asarray(target))
+    labels, kept = _labels(target, scores.shape[1], ignore_index)
+    shares = np.take_along_axis(_class_weights(weight, scores), labels, 0)
+    return _weighted_mean(-_times(shares, _own_class(scores, labels)), shares, kept, shape, reduction)
+
+
+def multi_margin_loss(
+    input: Any, target: Any, p: int = 1, margin: float = 1.0, weight: Any = None, *, reduction: str = "mean"
+) -> Any:
+    """The hinge loss for several classes: by how much each wrong score comes within `margin` of the right one.
+
+    >>> nn.multi_margin_loss(Value([[2.0, 1.5, 0.0, 0.0]]), [0]).item()
+    0.125
+    """
+    if p not in (1, 2):
+        raise ValueError(f"p must be 1 or 2, not {p}.")
+    scores, target, shape = _as_rows("multi_margin_loss", as_floats(input), ag.asarray(target))
+    classes = scores.shape[1]
+    labels = ag.as_indices(target, classes, "class label")
+    excess = ag.relu(margin - _own_class(scores, labels)[:, None] + scores) ** p
+    losses = np.where(labels[:, None] == np.arange(classes), 0.0, excess).sum(1) / classes
+    return _reduced((losses * np.take_along_axis(_class_weights(weight, scores), labels, 0)).reshape(shape), reduction)
+
+
+def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Any:
+    """target × (log(target) - input), for log-probabilities as input. "batchmean" gives the true divergence.
+
+    >>> round(nn.kl_div(Value(np.log([[0.5, 0.5]])), [[1.0, 0.0]], reduction="batchmean"), 4)
+    0.6931
+    """
+    input, target = _paired("kl_div", input, target)
+    if log_target:
+        losses = _times(np.exp(target), target - input)
+    else:
+        losses = _times(target, np.log(np.where(target == 0, 1.0, target)) - input)
+    if reduction == "batchmean":
+        return np.sum(losses) / (len(input) if input.ndim else 1)
+    return _reduced(losses, reduction)

@@ -1,57 +1,39 @@
-"""Parameters, and the modules that hold them."""
+"""The base of all models: finds the parameters, buffers and modules inside, and copies their state in and out."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+import inspect
+import reprlib
+import textwrap
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 import autograd_lite as ag
 
+from .hooks import Hook, HookedForward, RemovableHandle
+from .parameter import Buffer, Parameter
+from .state import IncompatibleKeys, match_state, numbers_of, overwrite
+from .summary import Summary
 
-def _in_place(update: Callable[[Any, Any], Any]) -> Callable[[Parameter, Any], Parameter]:
-    def method(self: Parameter, other: Any) -> Parameter:
-        if ag.is_grad_enabled():
-            raise RuntimeError(
-                "An in-place update of a Parameter cannot be differentiated. To train it, update it inside "
-                "`with ag.no_grad():` or write to p.data. To compute with it, write `q = p + x`."
-            )
-        self.data = update(self.data, other.data if isinstance(other, ag.Value) else other)
-        return self
-
-    return method
+_CONTAINERS = (list, tuple, dict, deque, Mapping)
+_PLAIN = frozenset({bool, int, float, str, type(None), np.ndarray})
 
 
-class Parameter(ag.Value):
-    """A Value that modules report and optimizers train.
+class _Registered(NamedTuple):
+    """A buffer. Values hold only floats, so a counter remembers the dtype that it is saved in."""
 
-    >>> p = nn.Parameter([1.0, 2.0])
-    >>> with ag.no_grad():
-    ...     p -= 0.5
-    >>> p
-    Parameter(data=[0.5, 1.5])
-    """
-
-    __slots__ = ()
-
-    def __init__(self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None) -> None:
-        with ag.no_grad():  # a Parameter is always a leaf, whatever it is made from
-            data = ag.asarray(data)
-            data = data.detach() if isinstance(data, ag.Value) else data
-        super().__init__(data, label, requires_grad=requires_grad, dtype=dtype)
-
-    __iadd__ = _in_place(operator.iadd)
-    __isub__ = _in_place(operator.isub)
-    __imul__ = _in_place(operator.imul)
-    __itruediv__ = _in_place(operator.itruediv)
-    __ifloordiv__ = _in_place(operator.ifloordiv)
-    __imod__ = _in_place(operator.imod)
-    __ipow__ = _in_place(operator.ipow)
-    __imatmul__ = _in_place(operator.matmul)
+    held: Any
+    persistent: bool
+    dtype: np.dtype[Any]
 
 
 class Module(ag.Block):
     """A model, or a part of one. Subclasses keep Parameters and Modules in attributes, and define `forward`.
+
+    They are found inside lists, tuples and dicts too, and there is no need to call `super().__init__()`.
 
     >>> class Scale(nn.Module):
     ...     def __init__(self):
@@ -63,46 +45,306 @@ class Module(ag.Block):
     (6.0, ['factors.x'])
     """
 
-    training = True
+    training: bool
+    _buffers: dict[str, _Registered]
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
-        """Everything in attributes, lists, tuples and dicts, at any depth, once each, with its dotted path."""
-        seen: set[int] = set()
-        waiting: list[tuple[str, Any]] = [("", self)]
-        while waiting:
-            path, item = waiting.pop()
-            if id(item) in seen:
-                continue
-            seen.add(id(item))
-            yield path, item
-            children: Any = vars(item) if isinstance(item, Module) else item
-            if isinstance(children, (Mapping, list, tuple)):
-                pairs = children.items() if isinstance(children, Mapping) else enumerate(children)
-                waiting += reversed([(f"{path}.{key}" if path else str(key), child) for key, child in pairs])
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        vars(module).update(training=True, _buffers={})
+        return module
 
-    def named_parameters(self) -> list[tuple[str, Parameter]]:
+    def __setattr__(self, name: str, item: Any) -> None:
+        before = vars(self).get(name)
+        if isinstance(item, Buffer):
+            self.register_buffer(name, *item)
+        elif name in self._buffers and not isinstance(item, (Parameter, Module)):
+            if isinstance(before, ag.Value) and np.shape(item) == before.shape and item is not None:
+                before.data = item  # the same Value, so compiled code follows it
+            else:
+                self.register_buffer(name, item, self._buffers[name].persistent)
+        elif isinstance(before, Parameter) and not (item is None or isinstance(item, (Parameter, Module))):
+            raise TypeError(
+                f"{name} is a Parameter, and a {type(item).__name__} in its place would not be trained. "
+                f"Assign nn.Parameter(x), or change the numbers with {name}.data = x."
+            )
+        else:
+            self._buffers.pop(name, None)
+            super().__setattr__(name, item)
+
+    def __delattr__(self, name: str) -> None:
+        self._buffers.pop(name, None)
+        super().__delattr__(name)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Keep state that is not trained. Floats and scalars become untracked Values; other arrays stay arrays."""
+        numbers = np.array(0.0 if tensor is None else numbers_of(tensor))
+        as_value = numbers.dtype.kind == "f" or not numbers.ndim
+        held = None if tensor is None else ag.array(numbers) if as_value else numbers
+        self._buffers[name] = _Registered(held, persistent, numbers.dtype)
+        vars(self)[name] = held
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """The same as assigning it to an attribute."""
+        setattr(self, name, param)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """The same as assigning it to an attribute."""
+        setattr(self, name, module)
+
+    def register_forward_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, args)` before each call. What it returns, unless None, replaces the arguments."""
+        return self._add_hook(hook, before=True)
+
+    def register_forward_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, args, output)` after each call. What it returns, unless None, replaces the output."""
+        return self._add_hook(hook, before=False)
+
+    def _add_hook(self, hook: Hook, before: bool) -> RemovableHandle:
+        forward = self.forward if isinstance(self.forward, HookedForward) else HookedForward(self)
+        vars(self)["forward"] = forward
+        hooks = forward.before if before else forward.after
+        hooks.append(hook)
+        return RemovableHandle(hooks, hook)
+
+    # Finding what is inside
+
+    def _attributes(self) -> Iterable[tuple[str, Any]]:
+        """The attributes, under the names that they have in paths."""
+        return vars(self).items()
+
+    def _parts(self) -> list[tuple[str, Any]]:
+        """The Values and modules in this module's own attributes, with their paths."""
+        found: list[tuple[str, Any]] = []
+        for name, item in self._attributes():
+            if type(item) not in _PLAIN and item is not self._buffers:
+                _collect(name, item, found, ())
+        return found
+
+    def _walk(self, prefix: str, repeats: bool, above: set[int]) -> Iterator[tuple[str, Module, list[tuple[str, Any]]]]:
+        """Each module, the start of its parts' paths, and those parts. A reference to a parent is not followed."""
+        parts = self._parts()
+        yield prefix, self, parts
+        above.add(id(self))
+        for name, part in parts:
+            if isinstance(part, Module) and id(part) not in above:
+                yield from part._walk(f"{prefix}{name}.", repeats, above)
+        if repeats:
+            above.remove(id(self))
+
+    def _named(self, find: Callable[..., Any], prefix: str, recurse: bool, once: bool) -> list[tuple[str, Any]]:
+        named: dict[Any, tuple[str, Any]] = {}
+        for start, module, parts in self._walk(prefix and f"{prefix}.", not once, set()):
+            for name, item in find(module, parts):
+                named.setdefault(id(item) if once else start + name, (start + name, item))
+            if not recurse:
+                break
+        return list(named.values())
+
+    def _own_parameters(self, parts: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        return [(name, part) for name, part in parts if isinstance(part, Parameter)]
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> list[tuple[str, Parameter]]:
         """Each parameter once, with its dotted path."""
-        return [(path, item) for path, item in self._members() if isinstance(item, Parameter)]
+        return self._named(lambda module, parts: module._own_parameters(parts), prefix, recurse, remove_duplicate)
 
-    def parameters(self) -> list[Parameter]:
+    def parameters(self, recurse: bool = True) -> list[Parameter]:
         """Each parameter once."""
-        return [parameter for _, parameter in self.named_parameters()]
+        return [parameter for _, parameter in self.named_parameters(recurse=recurse)]
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> list[tuple[str, Any]]:
+        """Each buffer once, with its dotted path."""
+
+        def find(module: Module, parts: Any) -> list[tuple[str, Any]]:
+            return [(name, buffer.held) for name, buffer in module._buffers.items() if buffer.held is not None]
+
+        return self._named(find, prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> list[Any]:
+        """Each buffer once."""
+        return [buffer for _, buffer in self.named_buffers(recurse=recurse)]
+
+    def named_streams(self) -> list[tuple[str, ag.RandomStream]]:
+        """Each source of random numbers once, with its dotted path. Checkpoints hold their positions."""
+
+        def find(module: Module, parts: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+            return [(name, part) for name, part in parts if isinstance(part, ag.RandomStream)]
+
+        return self._named(find, "", recurse=True, once=True)
+
+    def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> list[tuple[str, Module]]:
+        """This module and each inside it once, with its dotted path."""
+        walk = self._walk(prefix and f"{prefix}.", not remove_duplicate, set())
+        return [(start[:-1], module) for start, module, _ in walk]
 
     def modules(self) -> list[Module]:
         """This module and all inside it."""
-        return [item for _, item in self._members() if isinstance(item, Module)]
+        return [module for _, module in self.named_modules()]
 
-    def zero_grad(self) -> None:
-        """Forget the gradients of all parameters."""
+    def named_children(self) -> list[tuple[str, Module]]:
+        """The modules directly inside this one, with their names."""
+
+        def find(module: Module, parts: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+            return [(name, part) for name, part in parts if isinstance(part, Module) and part is not self]
+
+        return self._named(find, "", recurse=False, once=True)
+
+    def children(self) -> list[Module]:
+        """The modules directly inside this one."""
+        return [module for _, module in self.named_children()]
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        return _at(target, self.named_modules(remove_duplicate=False), "module")  # type: ignore[no-any-return]
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        return _at(target, self.named_parameters(remove_duplicate=False), "parameter")  # type: ignore[no-any-return]
+
+    # State
+
+    def _persistent(self) -> dict[str, _Registered]:
+        """Whatever `state_dict` holds. What is shared appears under each of its paths, as in PyTorch."""
+        found: dict[str, _Registered] = {}
+        for start, module, parts in self._walk("", True, set()):
+            found |= {start + name: _Registered(p, True, p.dtype) for name, p in module._own_parameters(parts)}
+            found |= {start + name: b for name, b in module._buffers.items() if b.persistent and b.held is not None}
+        return found
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of the parameters and persistent buffers, as NumPy arrays under PyTorch's keys."""
+        return {
+            key: np.array(numbers_of(held), dtype, order="C") for key, (held, _, dtype) in self._persistent().items()
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Copy arrays or PyTorch tensors in. If any does not fit, this raises and changes nothing.
+
+        With `strict=False`, keys that only one side has are returned rather than refused.
+        """
+        targets = {key: entry.held for key, entry in self._persistent().items()}
+        pairs, keys = match_state(targets, state_dict, strict)
+        for target, numbers in pairs:
+            overwrite(target, numbers)
+        return keys
+
+    # Changing all that is inside
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of all parameters, or set them to zero."""
+        clear_gradients(self.parameters(), set_to_none)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw all parameters."""
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter.requires_grad = requires_grad
+        return self
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and all inside it."""
-        for module in self.modules():
-            module.training = mode
+        if not isinstance(mode, (bool, np.bool_)):
+            raise TypeError(f"train() takes True or False, not {type(mode).__name__}. To train on data, use nn.fit.")
+        inside = self.modules()
+        for module in inside:
+            module.training = bool(mode)
+        # A subclass may override `train` to keep a part frozen. One that leads back here is a parent.
+        for module in reversed(inside[1:]):
+            if type(module).train is not Module.train and self not in module.modules():
+                module.train(mode)
         return self
 
     def eval(self) -> Self:
         """The same as `train(False)`."""
         return self.train(False)
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on each module inside this one, and then on this one."""
+        for module in _children_first(self.named_modules()):
+            fn(module)
+        return self
+
+    def to(self, dtype: Any) -> Self:
+        """Convert the parameters and float buffers to float32 or float64. Do it before making the optimizer."""
+        dtype = ag.zeros((), dtype).dtype
+        values = self.parameters()
+        for module in self.modules():
+            for name, buffer in module._buffers.items():
+                if buffer.held is not None and buffer.dtype.kind == "f":
+                    module._buffers[name] = buffer._replace(dtype=dtype)
+                    values.append(buffer.held)
+        for value in values:
+            if value.dtype != dtype:  # the object stays, since it may be shared
+                ag.Value.__init__(value, value.data, value.label, requires_grad=value.requires_grad, dtype=dtype)
+        return self
+
+    def float(self) -> Self:
+        """The same as `to(np.float32)`."""
+        return self.to(np.float32)
+
+    def double(self) -> Self:
+        """The same as `to(np.float64)`."""
+        return self.to(np.float64)
+
+    # Showing
+
+    def summary(self, *inputs: Any) -> Summary:
+        """A table of the modules and their numbers of parameters; given inputs, of their outputs' shapes too."""
+        return Summary(self, inputs)
+
+    def extra_repr(self) -> str:
+        """What `repr` shows of the module itself: those of its constructor's arguments that are not defaults."""
+        shown = []
+        for name, argument in inspect.signature(type(self).__init__).parameters.items():
+            setting = vars(self).get(name, argument.default)
+            if name == "bias" and name in vars(self):
+                setting = setting is not None and setting is not False
+            if type(setting) is tuple and setting and all(type(n) is int and n == setting[0] for n in setting):
+                setting = setting if name in ("normalized_shape", "unflattened_size") else setting[0]
+            if isinstance(setting, (int, float, str, tuple, type(None))) and setting != argument.default:
+                shown.append(repr(setting) if argument.default is argument.empty else f"{name}={setting!r}")
+        return ", ".join(shown)
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        lines = [f"({name}): {part!r}" for name, part in self._parts() if isinstance(part, Module)]
+        settings = self.extra_repr()
+        if not lines:
+            return f"{type(self).__name__}({settings})"
+        inside = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
+        return f"{type(self).__name__}(\n{inside}\n)"
+
+
+def clear_gradients(parameters: Iterable[ag.Value], set_to_none: bool) -> None:
+    for parameter in parameters:
+        parameter.grad = None if set_to_none or not parameter.has_grad else 0.0
+
+
+def _collect(path: str, item: Any, found: list[tuple[str, Any]], above: tuple[int, ...]) -> None:
+    if isinstance(item, (ag.Value, Module)):
+        found.append((path, item))
+    elif isinstance(item, _CONTAINERS):
+        if id(item) not in above:
+            for key, entry in item.items() if isinstance(item, Mapping) else enumerate(item):
+                if type(entry) not in _PLAIN:
+                    _collect(f"{path}.{key}", entry, found, (*above, id(item)))
+    elif isinstance(inner := getattr(item, "__wrapped__", None), Module):  # as in ag.jit(module)
+        found.append((path, inner))
+
+
+def _children_first(named: list[tuple[str, Module]]) -> Iterator[Module]:
+    open_ones: list[tuple[str, Module]] = []
+    for path, module in named:
+        while len(open_ones) > 1 and not path.startswith(open_ones[-1][0] + "."):
+            yield open_ones.pop()[1]
+        open_ones.append((path, module))
+    yield from (module for _, module in reversed(open_ones))
+
+
+def _at(path: str, named: list[tuple[str, Any]], kind: str) -> Any:
+    found = dict(named)
+    if path not in found:
+        raise AttributeError(f"There is no {kind} at {path!r}. named_{kind}s() lists the paths.")
+    return found[path]

@@ -1,215 +1,179 @@
-"""Optimizers. All that changes between steps lives in untracked Values, which `ag.jit` follows."""
+"""What all optimizers share: groups, weight decay, the step itself, and saving their state."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-State = tuple[ag.Value, ...]
-
-# On fewer elements than this, a NumPy call costs more than its arithmetic.
-_LARGEST_BUNDLED = 1 << 13
-
-
-def _check_range(name: str, number: float, below: float = np.inf) -> None:
-    if not 0 <= number < below:
-        raise ValueError(f"{name} must be at least 0 and less than {below}, but is {number}.")
+from .groups import Options, ParameterState, ParamGroup, check_option, joined
+from .module import clear_gradients
+from .state import converted, numbers_of
 
 
-class _Bundle:
-    """Parameters that are updated as one long vector, and their state: scalars, and vectors of that length."""
-
-    def __init__(self, parameters: list[ag.Value], state: State) -> None:
-        edges = pairwise(accumulate((parameter.size for parameter in parameters), initial=0))
-        self.parameters, self.state = tuple(parameters), state
-        self.layout = tuple((parameter, slice(*ends), parameter.shape) for parameter, ends in zip(parameters, edges))
-
-    def part(self, parameters: list[ag.Value]) -> _Bundle:
-        """A bundle of some of the parameters, which goes on from their share of the state."""
-        chosen = set(parameters)
-        places = [place for parameter, place, _ in self.layout if parameter in chosen]
-        state = [np.concatenate([each[place] for place in places]) if each.shape else each for each in self.state]
-        return _Bundle(parameters, tuple(map(ag.array, state)))
-
-
-def _joined(arrays: list[Any]) -> Any:
-    return np.ravel(arrays[0]) if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+def _checked(parameter: Any) -> ag.Value:
+    if type(parameter) is tuple and len(parameter) == 2 and isinstance(parameter[0], str):  # from named_parameters
+        parameter = parameter[1]
+    if not isinstance(parameter, ag.Value):
+        raise TypeError(f"An optimizer trains Values, not {type(parameter).__name__}. Wrap it in nn.Parameter.")
+    if not parameter.is_leaf:
+        raise ValueError("An optimizer cannot train the result of an op. Wrap it in nn.Parameter.")
+    return parameter
 
 
 class Optimizer:
-    """The base of all optimizers. A subclass defines `descent`, and `new_state` if it needs any.
+    """The base of all optimizers. A subclass defines `descent`, and `state_names` if it remembers anything.
+
+    `params` lists parameters, or groups: dicts with "params" and any options that differ from `defaults`.
 
     >>> class SignDescent(nn.Optimizer):
-    ...     def descent(self, gradient, state, lr):
-    ...         return lr * np.sign(gradient)
+    ...     def descent(self, gradient, state, step, options):
+    ...         return options["lr"] * np.sign(gradient)
     >>> w = nn.Parameter(3.0)
     >>> (w * w).backward()
-    >>> SignDescent([w], lr=0.5).step()
+    >>> SignDescent([w], {"lr": 0.5}).step()
     >>> w.data
     2.5
     """
 
-    def __init__(self, params: Iterable[ag.Value], lr: float, weight_decay: float = 0.0) -> None:
-        if isinstance(params, ag.Value) or not np.iterable(params):
+    def __init__(self, params: Iterable[Any], defaults: Options) -> None:
+        if isinstance(params, (ag.Value, ag.Block, Mapping)) or not np.iterable(params):
             raise TypeError("An optimizer needs a list of parameters. Pass model.parameters(), or [w].")
-        self.params = tuple(dict.fromkeys(self._checked(each) for each in params))
-        if not self.params:
+        given = list(params)
+        if not given:
             raise ValueError("The optimizer got no parameters. Keep a model's weights in nn.Parameter attributes.")
-        _check_range("weight_decay", weight_decay)
-        self.weight_decay = weight_decay
-        self._lr = ag.array(0.0)
-        self.lr = lr
-        groups: dict[Any, list[ag.Value]] = {}
-        for parameter in self.params:
-            groups.setdefault(parameter.dtype if parameter.size <= _LARGEST_BUNDLED else id(parameter), []).append(
-                parameter
-            )
-        self._bundles = tuple(
-            _Bundle(group, self.new_state(sum(each.size for each in group), group[0].dtype))
-            for group in groups.values()
-        )
+        self.defaults = defaults
+        self.param_groups: tuple[ParamGroup, ...] = ()
+        self.params: tuple[ag.Value, ...] = ()
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
+            self.add_param_group(group)
 
-    @staticmethod
-    def _checked(parameter: Any) -> ag.Value:
-        if not isinstance(parameter, ag.Value):
-            raise TypeError(f"An optimizer trains Values, not {type(parameter).__name__}. Wrap it in nn.Parameter.")
-        if not parameter.is_leaf:
-            raise ValueError("An optimizer cannot train the result of an op. Wrap it in nn.Parameter.")
-        return parameter
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters, with options of their own."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError('Each group must be a dict, as in {"params": layer.parameters(), "lr": 0.1}.')
+        options = {**self.defaults, **param_group}
+        given = options.pop("params")
+        parameters = tuple(dict.fromkeys(map(_checked, [given] if isinstance(given, ag.Value) else given)))
+        if not set(self.params).isdisjoint(parameters):
+            raise ValueError("A parameter is in two groups, and would be updated twice. Keep it in one.")
+        self._check_together(options)
+        self.param_groups += (ParamGroup(parameters, options, self.state_names),)
+        self.params += parameters
+
+    def _check_together(self, options: Options) -> None:
+        """Refuse options that are each valid, but not with one another."""
 
     @property
     def lr(self) -> Any:
-        """The learning rate. It may be changed at any time, without recompiling anything."""
-        return self._lr.data
+        """The first group's learning rate. Setting it sets every group's, and recompiles nothing."""
+        return self.param_groups[0]["lr"]
 
     @lr.setter
     def lr(self, lr: Any) -> None:
-        _check_range("lr", lr)
-        self._lr.data = lr
+        for group in self.param_groups:
+            group["lr"] = lr
 
-    def zero_grad(self) -> None:
-        """Forget the gradients of all parameters."""
-        for parameter in self.params:
-            parameter.grad = None
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of all parameters, or set them to zero."""
+        clear_gradients(self.params, set_to_none)
 
-    def step(self) -> None:
-        """Update each parameter that has a gradient and is not frozen."""
-        lr = self._lr.data
-        for bundle in self._bundles:
-            active = [each for each in bundle.parameters if each.has_grad and each.requires_grad]
-            if not active:
-                continue
-            if len(active) < len(bundle.parameters):
-                bundle = self._split(bundle, active)
-            gradient = _joined([each.grad for each in active])
-            if self.weight_decay:
-                gradient = gradient + self.weight_decay * _joined([each.data for each in active])
-            descent = self.descent(gradient, bundle.state, lr)
-            for parameter, place, shape in bundle.layout:
-                parameter.data -= descent[place].reshape(shape)
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient and is not frozen. Calls `closure` first, and returns its loss."""
+        loss = None if closure is None else closure()
+        for group in self.param_groups:
+            options = group.options()
+            for bundle in group.bundles:
+                active = [each for each in bundle.parameters if each.has_grad and each.requires_grad]
+                if not active:
+                    continue
+                if len(active) < len(bundle.parameters):
+                    bundle = group.split(bundle, active)
+                bundle.step.data = step = bundle.step.data + 1
+                gradient = joined([each.grad for each in active])
+                if options.get("maximize"):
+                    gradient = -gradient
+                decay, decoupled = options.get("weight_decay"), options.get("decoupled_weight_decay")
+                if decay and not decoupled:
+                    gradient = gradient + decay * joined([each.data for each in active])
+                descent = self.descent(gradient, [vector.data for vector in bundle.state], step, options)
+                if decay and decoupled:
+                    descent = descent + options["lr"] * decay * joined([each.data for each in active])
+                for parameter, place, shape in bundle.layout:
+                    parameter.data -= descent[place].reshape(shape)
         ag.release_earlier_graphs(self.params)
+        return loss
 
-    def _split(self, bundle: _Bundle, active: list[ag.Value]) -> _Bundle:
-        """Parameters that miss a step keep their state, so from then on they go their own way."""
-        stepping = set(active)
-        parts = bundle.part(active), bundle.part([each for each in bundle.parameters if each not in stepping])
-        self._bundles = (*(each for each in self._bundles if each is not bundle), *parts)
-        return parts[0]
-
-    def new_state(self, size: int, dtype: Any) -> State:
-        """What is remembered between steps for a vector of parameters: scalars, and vectors of that size."""
+    @staticmethod
+    def state_names(options: Options) -> Sequence[str]:
+        """What is remembered between steps. Each name is a vector as long as the gradient, which starts at zero."""
         return ()
 
-    def descent(self, gradient: Any, state: State, lr: float) -> Any:
-        """What to subtract from a vector of parameters. It may change `state`, but not `gradient`."""
+    def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
+        """What to subtract from a vector of parameters. It updates `state` in place, and leaves `gradient` alone.
+
+        `step` counts from 1. The options "maximize" and "weight_decay" are already in the gradient.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no descent method. Define one.")
 
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state and the options in PyTorch's layout, where parameters go by their numbers."""
+        numbers = {parameter: number for number, parameter in enumerate(self.params)}
+        states = {numbers[p]: state for group in self.param_groups for p, state in group.states().items()}
+        return {
+            "state": {number: states[number] for number in sorted(states) if states[number]["step"]},
+            "param_groups": [
+                group.options() | {"params": [numbers[each] for each in group.parameters]}
+                for group in self.param_groups
+            ],
+        }
 
-class SGD(Optimizer):
-    """Gradient descent, with optional momentum.
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` gave, here or in PyTorch. If that does not fit, nothing is changed."""
+        self.prepare_to_load(state_dict)()
 
-    >>> w = nn.Parameter(3.0)
-    >>> optimizer = nn.SGD([w], lr=0.25)
-    >>> (w * w).backward()
-    >>> optimizer.step()
-    >>> w.data
-    1.5
-    """
+    def prepare_to_load(self, state_dict: Mapping[str, Any]) -> Callable[[], None]:
+        """Check a state, and return the function that loads it."""
+        saved = state_dict["param_groups"]
+        try:
+            theirs, ours = [len(each["params"]) for each in saved], [len(g.parameters) for g in self.param_groups]
+            if theirs != ours:
+                raise ValueError(f"its groups have {theirs} parameters, and the optimizer's have {ours}")
+            plans = [self._matched(group, each, state_dict["state"]) for group, each in zip(self.param_groups, saved)]
+        except ValueError as error:
+            raise ValueError(
+                f"The state does not fit this {type(self).__name__}: {error}. "
+                "Make the optimizer as it was when the state was saved."
+            ) from None
 
-    def __init__(
-        self,
-        params: Iterable[ag.Value],
-        lr: float = 1e-3,
-        momentum: float = 0.0,
-        dampening: float = 0.0,
-        weight_decay: float = 0.0,
-        nesterov: bool = False,
-    ) -> None:
-        super().__init__(params, lr, weight_decay)
-        _check_range("momentum", momentum)
-        if nesterov and (not momentum or dampening):
-            raise ValueError("Nesterov's method needs momentum above 0 and no dampening.")
-        self.momentum, self.dampening, self.nesterov = momentum, dampening, nesterov
+        def load() -> None:
+            for group, (options, states) in zip(self.param_groups, plans):
+                group.update(options)
+                group.load(states)
 
-    def new_state(self, size: int, dtype: Any) -> State:
-        return ag.array(0.0), ag.zeros(size, dtype)
+        return load
 
-    def descent(self, gradient: Any, state: State, lr: float) -> Any:
-        if self.momentum:
-            started, velocity = state
-            velocity.data *= self.momentum
-            velocity.data += (1 - self.dampening * started.data) * gradient if self.dampening else gradient
-            started.data = 1.0
-            gradient = gradient + self.momentum * velocity.data if self.nesterov else velocity.data
-        return lr * gradient
+    def _matched(
+        self, group: ParamGroup, saved: Mapping[str, Any], saved_states: Mapping[int, ParameterState]
+    ) -> tuple[Options, dict[ag.Value, ParameterState]]:
+        if missing := [name for name in self.defaults if name not in saved]:
+            raise ValueError(f"it has no option {missing[0]!r}")
+        options = {name: saved[name] for name in {*group.options(), "initial_lr"} if name in saved}
+        for name, option in options.items():
+            check_option(name, option)
+        names, states = self.state_names(options), {}
+        for parameter, number in zip(group.parameters, saved["params"]):
+            if state := saved_states.get(number):
+                if missing := [name for name in names if name not in state]:
+                    raise ValueError(f"parameter {number} has no {missing[0]}")
+                states[parameter] = {"step": float(numbers_of(state.get("step", 1)))} | {
+                    name: converted(f"{name} of parameter {number}", state[name], parameter.shape, parameter.dtype)
+                    for name in names
+                }
+        return options, states
 
-
-class Adam(Optimizer):
-    """Gradient descent scaled by running means of the gradient and its square (Kingma and Ba, 2015).
-
-    >>> w = nn.Parameter(3.0)
-    >>> optimizer = nn.Adam([w], lr=0.1)
-    >>> (w * w).backward()
-    >>> optimizer.step()
-    >>> round(w, 6)
-    2.9
-    """
-
-    def __init__(
-        self,
-        params: Iterable[ag.Value],
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(params, lr, weight_decay)
-        for beta in betas:
-            _check_range("Each beta", beta, below=1)
-        _check_range("eps", eps)
-        self.betas, self.eps = betas, eps
-
-    def new_state(self, size: int, dtype: Any) -> State:
-        return ag.array(0.0), ag.zeros(size, dtype), ag.zeros(size, dtype)
-
-    def descent(self, gradient: Any, state: State, lr: float) -> Any:
-        beta1, beta2 = self.betas
-        state[0].data = count = state[0].data + 1
-        # The first mean is kept without its factor 1 - beta1, and both start at zero. Correcting for
-        # that in the scalars saves three passes over the arrays.
-        total, mean_square = state[1].data, state[2].data
-        total *= beta1
-        total += gradient
-        mean_square *= beta2
-        mean_square += (1 - beta2) * gradient * gradient
-        root = (1 - beta2**count) ** 0.5
-        descent = np.sqrt(mean_square)
-        descent += self.eps * root
-        descent = total / descent
-        descent *= lr * root * (1 - beta1) / (1 - beta1**count)
-        return descent
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"

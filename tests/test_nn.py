@@ -23,10 +23,10 @@ def test_parameters_are_found_once_wherever_they_are():
 
     model = Model()
     assert [name for name, _ in model.named_parameters()] == [
+        "extras.gain",
         "blocks.0.weight",
         "blocks.0.bias",
         "blocks.1.0.weight",
-        "extras.gain",
     ]
     assert not any(module.training for module in model.eval().modules())
     assert model.train().blocks[1][0].training

@@ -1,0 +1,67 @@
+"""Limits on gradients, for use between `backward()` and the optimizer's step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+
+def _reached(parameters: ag.Value | Iterable[ag.Value]) -> list[ag.Value]:
+    if isinstance(parameters, ag.Block):
+        raise TypeError("Clipping needs a list of parameters. Pass model.parameters().")
+    return [
+        each
+        for each in dict.fromkeys([parameters] if isinstance(parameters, ag.Value) else parameters)
+        if each.has_grad
+    ]
+
+
+def _check_limit(name: str, limit: Any) -> None:
+    if not limit >= 0:
+        raise ValueError(f"{name} must be at least 0, but is {limit}.")
+
+
+def clip_grad_norm_(
+    parameters: ag.Value | Iterable[ag.Value], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Any:
+    """Scale the gradients down, if need be, so that as one vector their norm is `max_norm`. Returns the norm before.
+
+    >>> w = nn.Parameter([0.0, 0.0])
+    >>> w.grad = [3.0, 4.0]
+    >>> print(nn.clip_grad_norm_([w], 1.0), w.grad.round(3))
+    5.0 [0.6 0.8]
+    """
+    _check_limit("max_norm", max_norm)
+    reached, order = _reached(parameters), float(norm_type)
+    if not reached:
+        return np.float64(0.0)
+    gradient = np.concatenate([each.grad for each in reached], axis=None)
+    with np.errstate(invalid="ignore"):
+        # Gradients that need clipping are those whose squares may overflow.
+        peak = np.max(np.abs(gradient), initial=0.0)
+        unit = np.where((peak > 0) & np.isfinite(peak), peak, 1.0)
+        total = unit * np.linalg.vector_norm(gradient / unit, ord=order)
+        if error_if_nonfinite and not np.isfinite(total):
+            raise RuntimeError("The norm of the gradients is not finite. ag.diagnose(loss) finds the cause.")
+        factor = np.minimum(max_norm / (total + 1e-6), 1.0)
+        for each in reached:
+            each.grad *= factor
+    return total
+
+
+def clip_grad_value_(parameters: ag.Value | Iterable[ag.Value], clip_value: float) -> None:
+    """Clip each element of the gradients to within `clip_value` of zero.
+
+    >>> w = nn.Parameter([0.0, 0.0])
+    >>> w.grad = [0.5, -4.0]
+    >>> nn.clip_grad_value_([w], 1.0)
+    >>> w.grad
+    array([ 0.5, -1. ])
+    """
+    _check_limit("clip_value", clip_value)
+    for each in _reached(parameters):
+        each.grad = np.clip(each.grad, -clip_value, clip_value)

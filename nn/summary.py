@@ -1,0 +1,63 @@
+"""A model's modules as a table."""
+
+from __future__ import annotations
+
+import copy
+import html
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import autograd_lite as ag
+
+if TYPE_CHECKING:
+    from .module import Module
+
+
+class Summary:
+    """What `Module.summary` returns. It prints, and shows itself in a notebook.
+
+    Each row counts the parameters of a module and of all inside it. `total` and `trainable` count the model's.
+    """
+
+    def __init__(self, model: Module, inputs: Sequence[Any]) -> None:
+        shapes = _output_shapes(model, inputs) if inputs else None
+        self.total, self.trainable = _counts(model)
+        self.rows = [["Module", "Type", *["Output"] * bool(inputs), "Parameters", "Trainable"]]
+        for path, module in model.named_modules():
+            output = [] if shapes is None else [shapes.get(path, "")]
+            counts = [f"{count:,}" for count in _counts(module)]
+            self.rows.append([path or "total", type(module).__name__, *output, *counts])
+        self.rows.append(self.rows.pop(1))
+
+    def __repr__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.rows)]
+        aligns = [str.ljust] * (len(widths) - 2) + [str.rjust] * 2
+        lines = ["  ".join(align(*cell) for align, cell in zip(aligns, zip(row, widths))) for row in self.rows]
+        rule = "-" * len(lines[0])
+        return "\n".join([lines[0], rule, *lines[1:-1], *[rule] * (len(lines) > 2), lines[-1]])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def _counts(module: Module) -> tuple[int, int]:
+    parameters = module.parameters()
+    return sum(each.size for each in parameters), sum(each.size for each in parameters if each.requires_grad)
+
+
+def _shape_text(output: Any) -> str:
+    if isinstance(output, (tuple, list)):
+        shapes = [_shape_text(part) for part in output if part is not None]
+        return f"{len(shapes)} × {shapes[0]}" if len(shapes) > 2 and len(set(shapes)) == 1 else ", ".join(shapes)
+    return str(getattr(output, "shape", type(output).__name__))
+
+
+def _output_shapes(model: Module, inputs: Sequence[Any]) -> dict[str, str]:
+    """Runs a copy of the model that shares its parameters, so that no buffer or random stream moves."""
+    model = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()}).eval()
+    shapes: dict[str, str] = {}
+    for path, module in model.named_modules():
+        module.register_forward_hook(lambda _, args, output, path=path: shapes.update({path: _shape_text(output)}))
+    with ag.no_grad():
+        model(*inputs)
+    return shapes
