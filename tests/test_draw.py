@@ -14,6 +14,7 @@ import pytest
 import autograd_lite as ag
 import nn
 from autograd_lite import Value
+from autograd_lite.inspection.worksheet import worksheet
 
 from .graphs import HARD_LABELS, mlp_loss, runge_kutta, scalar_network, tangle, two_two_two
 
@@ -202,7 +203,7 @@ def test_scopes_and_modules_are_framed_or_closed():
         y = block(np.ones(3)) * 2
     assert {"encoder", "block", "inner"} <= set(texts(ag.draw(y)))
     assert "MLP" in words(boxes(ag.draw(y, close="inner"))["inner"])
-    assert extent(ag.draw(y + 1, close="encoder"))[0] <= 3
+    assert "13 ops" in texts(ag.draw(y + 1, close="encoder"))
 
 
 def test_only_the_paths_from_one_value():
@@ -252,8 +253,6 @@ def test_errors_name_the_cause(tmp_path):
 
 
 def test_a_worksheet_hides_what_its_key_shows():
-    from autograd_lite.inspection.worksheet import worksheet
-
     loss, w = two_two_two()
     loss.backward()
     sheet = worksheet(loss)

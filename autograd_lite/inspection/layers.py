@@ -128,7 +128,8 @@ class _Network:
         names = [self.listing.names[each] or "" for each in weights]
         parts = zip(*(re.split(r"(?=[.\[])", name) for name in names))
         shared = "".join(alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, parts))
-        return re.sub(r"\.(weight|neurons.*)$", "", shared)
+        nearest = self.listing.found.parameters.get(self.listing.op_node(weights[0]), "") if weights else ""
+        return re.sub(r"\.(weight|neurons.*)$", "", shared or nearest)
 
     def rectifiers(self, depth: int, weights: list[int]) -> Array:
         """For each rectifier, how far above its threshold its input ever is."""

@@ -50,7 +50,7 @@ class Routes:
 
     def _first_stops(self) -> set[int]:
         listing, inner = self.listing, [entry for entry in self.between[1:-1] if entry not in self._sums]
-        if len(inner) < _FEW_OPS:
+        if len(inner) < _FEW_OPS and not any(map(listing.shape, self.between)):
             return {self.start, *inner, self.end}
         named = {entry for entry in inner if listing.names[entry] and not self._is_term_of_output(entry)}
         stops = {self.start, self.end, *named, *self._joins}

@@ -77,9 +77,9 @@ def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
     if name == "subscript":
         index = formula.name(key_text(params["key"]))
         return formula.fill("%s%s", "%s%s", Binding.ATOM, bracketed(parts[0], Binding.ATOM), index)
-    if name == "embed":
+    if name == "embed" and len(parts) == 1:
         return formula.call("zeros_with", parts[0], formula.name(f"at {key_text(params['keys'][0])}"))
-    options = [f"shape={params['shape']}"] if name == "reshape" else []
+    options = [str(params[key]) for key in ("shape", "axes") if name and key in params]
     if name and (axis := params.get("axis")) is not None:
         options = [f"axis={axis[0] if type(axis) is tuple and len(axis) == 1 else axis}"]
     return formula.call(op.name, *parts, *map(formula.name, options))

@@ -19,6 +19,7 @@ _FONT = "Helvetica,Arial,sans-serif"
 _SHAPES = {"leaf": "box", "constant": "box", "op": "box", "fold": "box3d"}
 _GAP = '<td height="8"></td>'
 _MOST_ARROWS_FOR_A_FINE_LAYOUT = 150
+_MOST_RANKS = 15
 _LARGEST_PNG_INCHES = 80
 
 
@@ -106,7 +107,8 @@ def _pill(text: str, look: Look, size: float = 11) -> str:
 
 def _label(box: Box, look: Look, scale: Scale) -> str:
     ink = FAINT if box.gradient is None else INK
-    cells = [f"<td>{_text(box.title, ink, 13, bold=True)}</td>"] if box.title else []
+    width = round(7.3 * len(visible(box.title)))  # Graphviz leaves too little room for bold text
+    cells = [f'<td width="{width}">{_text(box.title, ink, 13, bold=True)}</td>'] if box.title else []
     cells += [f"<td>{_text(line, FAINT, 10)}</td>" for line in box.lines]
     cells += [f"<td>{_text(line, ink)}</td>" for line in box.value]
     if box.alarm and box.shape != "fold":
@@ -154,6 +156,20 @@ def _legend(scale: Scale, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
     return f"<{_table([_GAP, ''.join(cells)], spacing=1)}>"
 
 
+def _lengths(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> list[int]:
+    """In ranks. Where an arrow enters a frame beside some leaves, those get a rank to themselves."""
+    fed = {arrow.target for arrow in arrows}
+    after_leaves = {arrow.target for arrow in arrows if arrow.source not in fed and boxes[arrow.target].frames}
+    lengths = [
+        1 + (source in fed and target in after_leaves and boxes[source].frames != boxes[target].frames)
+        for source, target, *_ in arrows
+    ]
+    ranks = [1] * len(boxes)
+    for arrow, length in sorted(zip(arrows, lengths), key=lambda pair: pair[0].target):
+        ranks[arrow.target] = max(ranks[arrow.target], ranks[arrow.source] + length)
+    return lengths if max(ranks) <= _MOST_RANKS else [1] * len(arrows)
+
+
 def diagram(boxes: Sequence[Box], arrows: Sequence[Arrow], caption: str = "", coloured: bool = True) -> Picture:
     """A picture of boxes and arrows, coloured by the size of their gradients."""
     graph = graphviz.Digraph(
@@ -185,9 +201,9 @@ def diagram(boxes: Sequence[Box], arrows: Sequence[Arrow], caption: str = "", co
     for path in sorted(frames, key=len, reverse=True):
         if frames[path] is not graph:
             (frames[path[:-1]] if path else graph).subgraph(frames[path])
-    for arrow in arrows:
+    for arrow, length in zip(arrows, _lengths(boxes, arrows)):
         look = CONSTANT if arrow.is_constant else scale.look(arrow.size) if coloured else Look("", "", LINE)
         label = f"<{_table([f'<td>{_text(arrow.label, FAINT, 10)}</td>'], spacing=2)}>" if arrow.label else None
-        style = {"color": look.stroke, "penwidth": f"{look.width:g}", "style": look.line}
+        style = {"color": look.stroke, "penwidth": f"{look.width:g}", "style": look.line, "minlen": str(length)}
         graph.edge(f"n{arrow.source}", f"n{arrow.target}", label, **style)
     return Picture(graph)

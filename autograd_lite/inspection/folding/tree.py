@@ -15,6 +15,7 @@ from .parts import Extent, Fold, Part, Wiring
 from .patterns import fold_neurons, fold_parallel, merge_calls
 
 _MOST_PIECES_OF_A_SERIES = 10
+FEW_SIDE_BY_SIDE = 6
 _WIDEST_LAYER = 20
 _MOST_STRETCHES = 6
 _FEW_INPUTS = 8
@@ -94,7 +95,7 @@ class Tree:
         return len(parts) <= 2 or Wiring(self.listing, parts).extent().fits(room)
 
     def _is_plain_enough(self, fold: Fold, parts: list[Part]) -> bool:
-        if not self._fits(parts, self._room_for_ops):
+        if not self._fits(parts, self._room_for_ops._replace(height=FEW_SIDE_BY_SIDE)):
             return False
         loose = {part for part in parts if isinstance(part, int)}
         return sum(not loose.isdisjoint(self.listing.users[each]) for each in fold.sources) <= self._room.height
@@ -149,7 +150,7 @@ class Tree:
     def _inputs_worth_seeing(self, sources: list[int]) -> set[int]:
         """The few that stand out from the many, such as x among the weights."""
         parameters, worth = self.listing.found.parameters, set[int]()
-        others = [source for source in sources if self.listing.nodes[source] not in parameters]
+        others = [each for each in sources if self.listing.names[each] and self.listing.nodes[each] not in parameters]
         for family in sorted(_grouped(others, self._family).values(), key=len):
             if len(worth) + len(family) <= _FEW_INPUTS:
                 worth.update(family)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 
 from .parts import Extent, Fold, Part, Wiring, entries_of
-from .tree import Tree
+from .tree import FEW_SIDE_BY_SIDE, Tree
 
 _MOST_EDGES_FOR_A_NEW_BOX = 2.5
 
@@ -66,14 +66,17 @@ class View:
     def _opens_into_its_own_parts(self, fold: Fold) -> bool:
         """Arbitrary pieces of a layer or a sum tell no more than the whole. Those of a loop show a trend."""
         whole = self.tree.series_in(fold) or fold
-        if whole.kind in ("parallel", "sum", "neuron", "inputs"):
+        if whole.kind == "parallel":
+            return len(whole.parts) <= FEW_SIDE_BY_SIDE
+        if whole.kind in ("sum", "neuron", "inputs"):
             shown = set(self.tree.children(fold))
             return shown.issuperset(whole.parts or whole.sources)
         return True
 
     def _next_alike(self, may_open: Callable[[Fold], bool]) -> list[Fold]:
-        classes: defaultdict[tuple[int, bool, str, Hashable], list[Fold]] = defaultdict(list)
+        classes: defaultdict[tuple[int, bool, bool, str], list[Fold]] = defaultdict(list)
         for part, outer in self.around.items():
             if isinstance(part, Fold) and may_open(part):
-                classes[len(outer), not part.is_frame, part.kind, part.family if part.is_frame else None].append(part)
-        return classes[min(classes, key=lambda key: key[:2])] if classes else []
+                is_innermost = not any(isinstance(each, Fold) and each.has_frames for each in part.parts)
+                classes[len(outer), not part.is_frame, is_innermost, part.kind].append(part)
+        return classes[min(classes)] if classes else []

@@ -122,7 +122,7 @@ function showDetails(id, onToggle) {
   const box = boxes[id], paragraph = (text) => element("p", "", text);
   const around = foldsAround(id);
   const parts = [element("h2", "", isFold(id) ? box.title : nameOf(id))];
-  if (around.length) parts.push(element("p", "faint", `in ${around.map((fold) => boxes[fold].title).join(" › ")}`));
+  if (around.length) parts.push(element("p", "faint", `in ${[...new Set(around.map((fold) => boxes[fold].title))].join(" › ")}`));
   if (isFold(id)) {
     const lines = [box.lines.join(" "), ...box.value, box.gradient, box.notes.join(" ")];
     parts.push(...lines.filter(Boolean).map(paragraph), button("Open", () => onToggle(id)));
