@@ -57,7 +57,9 @@ class Linear(Module):
         self.bias = uniform_parameter(out_features, in_features, dtype, rng, "bias") if bias else None
 
     def forward(self, input: Any) -> Any:
-        return linear(input, self.weight) if self.bias is None else ag.affine(input, self.weight, self.bias)
+        if self.bias is not None and (type(input) is ag.Value or getattr(input, "dtype", None) is self.weight.dtype):
+            return ag.affine(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias)
 
 
 class MLP(Module):

@@ -167,11 +167,11 @@ class Module(ag.Block):
         """Each buffer once."""
         return [buffer for _, buffer in self.named_buffers(recurse=recurse)]
 
-    def named_streams(self) -> list[tuple[str, ag.RandomStream]]:
-        """Each source of random numbers once, with its dotted path. Checkpoints hold their positions."""
+    def named_streams(self) -> list[tuple[str, Any]]:
+        """Each `ag.RandomStream` and NumPy Generator once, with its dotted path. Checkpoints hold their states."""
 
         def find(module: Module, parts: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-            return [(name, part) for name, part in parts if isinstance(part, ag.RandomStream)]
+            return [(name, part) for name, part in parts if isinstance(part, (ag.RandomStream, np.random.Generator))]
 
         return self._named(find, "", recurse=True, once=True)
 
@@ -225,11 +225,21 @@ class Module(ag.Block):
 
         With `strict=False`, keys that only one side has are returned rather than refused.
         """
-        targets = {key: entry.held for key, entry in self._persistent().items()}
-        pairs, keys = match_state(targets, state_dict, strict)
-        for target, numbers in pairs:
-            overwrite(target, numbers)
+        load, keys = self.prepare_to_load(state_dict, strict)
+        load()
         return keys
+
+    def prepare_to_load(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> tuple[Callable[[], None], IncompatibleKeys]:
+        """Check a state, and return the function that loads it and the keys that only one side has."""
+        pairs, keys = match_state({key: entry.held for key, entry in self._persistent().items()}, state_dict, strict)
+
+        def load() -> None:
+            for target, numbers in pairs:
+                overwrite(target, numbers)
+
+        return load, keys
 
     # Changing all that is inside
 
@@ -323,7 +333,7 @@ def clear_gradients(parameters: Iterable[ag.Value], set_to_none: bool) -> None:
 
 
 def _collect(path: str, item: Any, found: list[tuple[str, Any]], above: tuple[int, ...]) -> None:
-    if isinstance(item, (ag.Value, Module)):
+    if isinstance(item, (ag.Value, Module, np.random.Generator)):
         found.append((path, item))
     elif isinstance(item, _CONTAINERS):
         if id(item) not in above:

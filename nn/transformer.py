@@ -123,7 +123,8 @@ class _Stack(Module):
         self.num_layers, self.norm = num_layers, norm
         for place, copied in enumerate(self.layers):
             for _, stream in copied.named_streams():  # or else every layer would drop the same elements
-                stream.data = ag.RandomStream([int(stream.data), place]).data
+                if isinstance(stream, ag.RandomStream):
+                    stream.data = ag.RandomStream([int(stream.data), place]).data
 
     def _through_all(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         for layer in self.layers:

@@ -33,8 +33,10 @@ from .outside import (
     closure,
     computes_entries,
     has_hidden_state,
+    holds_parts,
     in_library,
     in_nn,
+    is_atom,
     is_c_descriptor,
     is_harmless,
     is_unrepeatable,
@@ -82,6 +84,7 @@ class Guards:
         self._code: list[CodeType] = []
         self._names: dict[str, None] = {}
         self._looks_up_by_string: set[type | None] = set()
+        self._searches_modules = False
         # Libraries draw from the global generators without the function ever naming them.
         shared = (np.random.random.__self__, random.random.__self__)  # type: ignore[attr-defined]
         self._generators = [(generator, random_state(generator), "random") for generator in shared]
@@ -289,7 +292,10 @@ class Guards:
         self._code.append(code)
         self._names |= dict.fromkeys(code.co_names)
         if _LOOKUPS_BY_STRING.intersection(code.co_names):
-            self._looks_up_by_string.add(method_of)
+            if in_nn(code):
+                self._searches_modules = True
+            else:
+                self._looks_up_by_string.add(method_of)
         for name in code.co_names:
             if name in variables and in_nn(code):
                 self._also(name, variables[name])
@@ -316,6 +322,8 @@ class Guards:
             from_library = not classes and type(owner) not in (SimpleNamespace, FunctionType)
             if from_library or not self._looks_up_by_string.isdisjoint([None, *classes]):
                 wanted.update(own)
+            elif self._searches_modules and isinstance(owner, Block):
+                wanted.update(self._attributes_with_parts(own, wanted, done))
         if "" not in done:  # operators, calls and indexing use these without naming them
             wanted.update(
                 name for cls in classes for name in vars(cls) if name.startswith("__") and callable(vars(cls)[name])
@@ -332,6 +340,18 @@ class Guards:
             for cls in (cls for cls in classes if name in vars(cls)):  # super() may reach any of them
                 done.add(name)
                 self._follow_member(None if is_class else owner, cls, name)
+
+    def _attributes_with_parts(self, own: Mapping[str, Any], named: set[str], done: set[str]) -> Iterator[str]:
+        """`nn` searches all attributes for parameters. The others, such as a log of losses, may change freely."""
+        known = self.namespace.name
+        for name in own.keys() - named - done:
+            if holds_parts(own[name]):
+                yield name
+            elif (searched := f"searched {name}") not in done:
+                done.add(searched)
+                place, item = f"{known(own)}[{name!r}]", own[name]
+                condition = f"not {known(holds_parts)}({place})"
+                self._require(f"({place} is {known(item)} or {condition})" if is_atom(item) else condition, name)
 
     def _follow_member(self, instance: Any, cls: type, name: str) -> None:
         known, member = self.namespace.name, vars(cls)[name]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import update_wrapper
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -123,12 +126,17 @@ class Compiled:
                 obstacle = f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
             elif any(id(state.value) not in reached for state in trace.states.values()):
                 obstacle = f"it uses a Value that no name leads to; pass it as an argument ({where})"
-        if obstacle is None:
-            self._replays = [Replay(trace, guards), *self._replays[: MAX_RECORDINGS - 1]]
-        else:
+        if obstacle is not None:
             self._obstacle, self._replays = obstacle, []
             self._warn(obstacle)
-        return result
+            return result
+        replay = Replay(trace, guards)
+        self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
+        # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
+        # in a new process would differ from one that never stopped.
+        trace.undo()
+        result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
+        return function(*args, **kwargs) if result is MISS else result
 
     def _warn(self, reason: str) -> None:
         frame, depth = inspect.currentframe(), 1
@@ -160,7 +168,12 @@ class Compiled:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        # A decorator has taken the function's name, so pickle can find only this object under it.
+        with suppress(AttributeError, KeyError):
+            name: str = self.__qualname__  # type: ignore[attr-defined]
+            if self.__module__ != "__main__" and attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
         return Compiled, (self.__wrapped__,)  # machine code does not travel; the copy records again
 
 

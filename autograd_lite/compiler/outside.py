@@ -9,6 +9,7 @@ import random
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -17,7 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.blocks import Block
 from ..engine.storage import same_bits
+from ..engine.value import Value
 
 IMMUTABLE = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -76,6 +79,23 @@ def in_library(item: CodeType | ModuleType | type) -> bool:
 def in_nn(code: CodeType) -> bool:
     """Whether it belongs to this project's `nn`, which reads users' objects but does not change itself."""
     return code.co_filename.startswith(os.path.join(os.path.dirname(_PACKAGE[:-1]), "nn", ""))
+
+
+def is_atom(item: Any) -> bool:
+    """Whether nothing can be put into it."""
+    return isinstance(item, (*IMMUTABLE, FunctionType, np.ufunc)) or (type(item) is tuple and all(map(is_atom, item)))
+
+
+def holds_parts(item: Any, above: tuple[int, ...] = ()) -> bool:
+    """Whether it is a module or a parameter, or a container with one inside."""
+    if isinstance(item, Value):
+        return type(item) is not Value or (item.is_leaf and item.requires_grad)
+    if not isinstance(item, (list, tuple, deque, Mapping)):
+        return isinstance(getattr(item, "__wrapped__", item), Block)
+    entries = item.values() if isinstance(item, Mapping) else item
+    if id(item) in above or set(map(type, entries)) <= {int, float, str}:
+        return False
+    return any(holds_parts(entry, (*above, id(item))) for entry in entries)
 
 
 def has_hidden_state(item: Any) -> bool:

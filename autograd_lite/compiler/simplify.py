@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -103,10 +104,36 @@ class _Rewriter:
     def broadcast(self, x: Variable, shape: Shape) -> Variable:
         return x if x.shape == shape else self.make(shapes.broadcast_to, [x], shape, x.dtype, shape=shape)
 
+    def transpose(self, x: Variable, axes: Shape) -> Variable:
+        if x.op is shapes.transpose:
+            x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
+        if axes == tuple(range(x.ndim)):
+            return x
+        return self.make(shapes.transpose, [x], tuple(x.shape[axis] for axis in axes), x.dtype, axes=axes)
+
+    def _in_memory_order(self, step: Variable, args: list[Variable]) -> Variable | None:
+        """An elementwise op or a fold of a transposed array, done before the transposition, as NumPy would do it."""
+        shape = args[0].shape if step.op in FOLDS else step.shape
+        orders = [arg.params["axes"] for arg in args if arg.op is shapes.transpose and arg.shape == shape]
+        if not orders or len(shape) < 3 or not is_native(step):
+            return None
+        back = tuple(map(orders[0].index, range(len(shape))))
+        full_rank = [self.reshape(arg, (1,) * (len(shape) - arg.ndim) + arg.shape) if arg.ndim else arg for arg in args]
+        moved = [self.transpose(arg, back) if arg.ndim else arg for arg in full_rank]
+        if step.op in FOLDS:
+            axes = tuple(sorted(orders[0][axis] for axis in step.params["axis"]))
+            kept = tuple(1 if axis in axes else length for axis, length in enumerate(moved[0].shape))
+            result = self._fold(replace(step, shape=kept, params={"axis": axes}), moved)
+            return self.reshape(self.transpose(result, orders[0]), step.shape)
+        inner = self._elementwise(replace(step, shape=tuple(shape[axis] for axis in back)), moved)
+        return inner and self.transpose(inner, orders[0])
+
     def rewrite(self, step: Variable) -> Variable:
         op: Any = step.op
         args = [self.find(arg) for arg in step.args]
         if op.is_builtin:
+            if (op.elementwise or op in FOLDS) and (reordered := self._in_memory_order(step, args)) is not None:
+                return reordered
             special = (
                 self._elementwise
                 if op.elementwise
@@ -163,6 +190,9 @@ class _Rewriter:
     def _reshape(self, step: Variable, args: list[Variable]) -> Variable:
         (x,) = args
         return self.reshape(x.args[0] if x.op is shapes.reshape else x, step.shape)
+
+    def _transpose(self, step: Variable, args: list[Variable]) -> Variable:
+        return self.transpose(args[0], step.params["axes"])
 
     def _broadcast_to(self, step: Variable, args: list[Variable]) -> Variable:
         return self.broadcast(args[0], step.shape)

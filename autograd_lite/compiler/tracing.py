@@ -80,12 +80,15 @@ class Trace(Recorder):
         self.objection: str | None = None  # an obstacle that belongs to no single line
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Traced] = {}
+        self._at_start: dict[Variable, tuple[Any, Any]] = {}  # each input, and a copy of what it held
         self._met: dict[int, Value] = {}
         self._made: WeakValueDictionary[int, Value] = WeakValueDictionary()
 
     def new_input(self, concrete: Any) -> Traced:
         traced = super().new_input(concrete)
         self._inputs[traced.variable] = traced
+        may_change = type(concrete) is np.ndarray and concrete.flags.writeable
+        self._at_start[traced.variable] = concrete, concrete.copy() if may_change else concrete
         return traced
 
     def _is_mine(self, x: Any) -> bool:
@@ -227,6 +230,17 @@ class Trace(Recorder):
             node.data, node.args = concrete(node.data), tuple(map(concrete, node.args))
             node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
         self._inputs.clear()
+
+    def undo(self) -> None:
+        """Put the arguments, the Values and their gradients back as they were before the call."""
+        for variable in self.program.updates:
+            np.copyto(*self._at_start[variable])
+        for home, state in self.states.items():
+            if state.new_data is not None or state.data in self.program.updates:
+                value = state.value
+                value._data, value._lent, value._node = self._at_start[state.data][0], bool(state.data.shape), None
+            if state.grad_read:
+                home.grad = state.grad and self._at_start[state.grad][0]
 
     def has_leaked(self, result: Any) -> bool:
         """Whether the call stored something that it computed where a replay would not."""
