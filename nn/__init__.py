@@ -43,6 +43,7 @@ from .activations import (
     tanh,
 )
 from .attention import MultiheadAttention, scaled_dot_product_attention
+from .checkpoints import load, save
 from .clipping import clip_grad_norm_, clip_grad_value_
 from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from .convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d
@@ -61,6 +62,7 @@ from .criteria import (
     SmoothL1Loss,
 )
 from .dropouts import Dropout, Dropout1d, Dropout2d, dropout
+from .history import History
 from .layers import MLP, Embedding, Flatten, Identity, Linear, Unflatten, embedding, linear, one_hot
 from .losses import (
     binary_cross_entropy,
@@ -76,6 +78,7 @@ from .losses import (
     nll_loss,
     smooth_l1_loss,
 )
+from .metrics import accuracy
 from .module import Module
 from .normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm, layer_norm, normalize
 from .optimizer import Optimizer
@@ -111,6 +114,7 @@ from .schedules import (
     SequentialLR,
     StepLR,
 )
+from .training import fit, predict
 from .transformer import (
     Transformer,
     TransformerDecoder,
@@ -166,6 +170,7 @@ __all__ = [
     "Hardtanh",
     "HingeEmbeddingLoss",
     "HingeLoss",
+    "History",
     "HuberLoss",
     "Identity",
     "KLDivLoss",
@@ -219,6 +224,7 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Unflatten",
+    "accuracy",
     "avg_pool1d",
     "avg_pool2d",
     "binary_cross_entropy",
@@ -231,6 +237,7 @@ __all__ = [
     "dropout",
     "elu",
     "embedding",
+    "fit",
     "gelu",
     "glu",
     "hardsigmoid",
@@ -245,6 +252,7 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "load",
     "log_softmax",
     "logsigmoid",
     "max_pool1d",
@@ -255,8 +263,10 @@ __all__ = [
     "nll_loss",
     "normalize",
     "one_hot",
+    "predict",
     "relu",
     "relu6",
+    "save",
     "scalar",
     "scaled_dot_product_attention",
     "selu",

@@ -33,8 +33,17 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     array([11.])
     """
     weight = ag.asarray(weight)
-    bias = np.zeros(weight.shape[:1], weight.dtype) if bias is None else bias
-    return ag.affine(as_floats(input, weight), weight, bias)
+    x = as_floats(input, weight)
+    if bias is not None:
+        return ag.affine(x, weight, bias)
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            f"An input of shape {x.shape} does not fit a weight of shape {weight.shape}. "
+            "They must be (..., inputs) and (outputs, inputs)."
+        )
+    if x.ndim <= 2:
+        return x @ weight.T
+    return (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(*x.shape[:-1], len(weight))  # one product, not many
 
 
 class Linear(Module):

@@ -30,14 +30,19 @@ class Summary:
         self.rows.append(self.rows.pop(1))
 
     def __repr__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.rows)]
-        aligns = [str.ljust] * (len(widths) - 2) + [str.rjust] * 2
-        lines = ["  ".join(align(*cell) for align, cell in zip(aligns, zip(row, widths))) for row in self.rows]
+        lines = table(self.rows, text_columns=len(self.rows[0]) - 2)
         rule = "-" * len(lines[0])
         return "\n".join([lines[0], rule, *lines[1:-1], *[rule] * (len(lines) > 2), lines[-1]])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
+    """Lines in which the columns of text are flush left, and the numbers after them flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    aligns = [str.ljust] * text_columns + [str.rjust] * len(widths)
+    return ["  ".join(align(cell, width) for align, cell, width in zip(aligns, row, widths)) for row in rows]
 
 
 def _counts(module: Module) -> tuple[int, int]:

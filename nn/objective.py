@@ -1,0 +1,103 @@
+"""How `nn.fit` gets from a batch to a loss and to metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from . import losses, scalar
+from .batches import Batch
+from .metrics import accuracy
+
+Function = Callable[..., Any]
+
+_FOR_CLASSES = (losses.cross_entropy, losses.nll_loss, losses.multi_margin_loss)
+_FOR_ONE_LOGIT = (losses.binary_cross_entropy_with_logits, losses.hinge_loss)
+
+
+def run(model: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The model's output for a batch."""
+    if not isinstance(model, scalar.Module):
+        return model(*args, **keywords)
+    count = len([*args, *keywords.values()][0])
+    return ag.asarray(
+        [model(*(x[row] for x in args), **{name: x[row] for name, x in keywords.items()}) for row in range(count)]
+    )
+
+
+def named_metrics(metrics: Any) -> dict[str, Function] | None:
+    if metrics is None:
+        return None
+    if not isinstance(metrics, Mapping):
+        listed = metrics if isinstance(metrics, (list, tuple)) else [metrics]
+        metrics = {getattr(each, "__name__", type(each).__name__): each for each in listed}
+    if not all(map(callable, metrics.values())) or metrics.keys() & {"loss", "lr"}:
+        raise TypeError("metrics must be functions of (output, target), such as nn.accuracy, not named loss or lr.")
+    return dict(metrics)
+
+
+class Objective:
+    """A model with its loss and metrics. A loss or metrics of None are chosen from the shapes."""
+
+    def __init__(self, model: Function, loss: Function | None, metrics: dict[str, Function] | None) -> None:
+        self.model, self.loss, self.metrics = model, loss, metrics
+        function = getattr(type(loss), "function", loss)
+        self.own_loss = function if getattr(function, "__module__", None) == losses.__name__ else None
+
+    def __call__(self, batch: Batch) -> tuple[Any, Any]:
+        """The loss, and the output if a metric needs it."""
+        args, keywords, target = batch
+        output = run(self.model, args, keywords)
+        if target is None:
+            loss = output if self.loss is None else self.loss(output)
+        else:
+            if self.loss is None and not hasattr(output, "shape"):
+                raise TypeError(f"The model gives a {type(output).__name__}. Pass a loss that takes (output, target).")
+            target = self._aligned(output, target)
+            chosen = losses.mse_loss if np.shape(target) == getattr(output, "shape", None) else losses.cross_entropy
+            loss = (chosen if self.loss is None else self.loss)(output, target)
+        if np.size(loss) != 1:
+            advice = "Pass the targets, y." if target is None else "Take its mean."
+            raise ValueError(f"The loss must be one number, but has shape {np.shape(loss)}. {advice}")
+        return loss, plain_numbers(output) if self._metrics_for(output, target) else None
+
+    def _aligned(self, output: Any, target: Any) -> Any:
+        """Adds or drops the axis of a single column. A user's own loss gets the targets as they were given."""
+        if (self.loss is not None and self.own_loss is None) or not hasattr(output, "shape"):
+            return target
+        if self.own_loss not in _FOR_CLASSES and output.shape == (*target.shape, 1):
+            return target[..., None]
+        is_column = target.ndim == 2 and target.shape[1] == 1
+        return target[:, 0] if is_column and output.ndim <= 2 and output.shape != target.shape else target
+
+    def _metrics_for(self, output: Any, target: Any) -> dict[str, Function]:
+        if self.metrics is not None or target is None:
+            return self.metrics or {}
+        if self.loss is None:
+            classifies = output.shape != target.shape
+        elif self.own_loss in _FOR_ONE_LOGIT:
+            classifies = output.size == len(output)
+        else:
+            classifies = self.own_loss in _FOR_CLASSES and getattr(self.loss, "ignore_index", None) is None
+        return {"accuracy": accuracy} if classifies else {}
+
+    def figures(self, loss: Any, output: Any, target: Any) -> dict[str, float]:
+        figures = {"loss": ag.asarray(loss).item()}
+        if output is not None:
+            target = None if target is None else self._aligned(output, target)
+            for name, metric in self._metrics_for(output, target).items():
+                figures[name] = float(metric(output) if target is None else metric(output, target))
+        return figures
+
+
+def plain_numbers(output: Any) -> Any:
+    """The output's plain numbers."""
+    if isinstance(output, (tuple, list)):
+        return tuple(map(plain_numbers, output))
+    if isinstance(output, Mapping):
+        return {name: plain_numbers(part) for name, part in output.items()}
+    return output.detach().data if isinstance(output, ag.Value) else output

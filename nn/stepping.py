@@ -1,0 +1,137 @@
+"""One guarded training step after another: the weights are never left torn, nor ruined by a NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .batches import Batch, Examples
+from .clipping import clip_grad_norm_
+from .module import clear_gradients
+from .objective import Objective
+from .optimizer import Optimizer
+from .state import listed, overwrite
+
+Snapshot = list[Any]
+
+
+class NotFinite(Exception):
+    """Its argument says what was not."""
+
+
+def _training_step(
+    objective: Objective, optimizer: Optimizer, parameters: tuple[ag.Value, ...], max_grad_norm: float | None
+) -> Callable[[Batch], Any]:
+    def step(batch: Batch) -> Any:
+        clear_gradients(parameters, set_to_none=True)
+        loss, output = objective(batch)
+        if not np.isfinite(loss):
+            raise NotFinite("loss")
+        if not getattr(loss, "requires_grad", False):
+            raise ValueError("The loss depends on no parameter. Are all frozen, or does the model leave the graph?")
+        loss.backward()
+        finite = [np.all(np.isfinite(each.grad)) for each in optimizer.params if each.has_grad]
+        if not finite:
+            raise ValueError("The loss depends on none of the optimizer's parameters. Make it from model.parameters().")
+        if not np.all(np.stack(finite)):
+            raise NotFinite("gradient")
+        if max_grad_norm is not None:
+            clip_grad_norm_(optimizer.params, max_grad_norm)
+        optimizer.step()
+        return loss, output
+
+    return step
+
+
+class Stepper:
+    """`changing` lists all that a step may change: parameters, buffers and random streams."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer,
+        parameters: Sequence[ag.Value],
+        changing: Sequence[Any],
+        max_grad_norm: float | None,
+        compile: bool,
+    ) -> None:
+        self.objective, self.changing = objective, tuple(changing)
+        self._plain = _training_step(objective, optimizer, tuple(parameters), max_grad_norm)
+        self._step: Any = ag.jit(self._plain) if compile else self._plain
+        self.compilation = "step runs uncompiled: compile=False"
+        self._last_good: tuple[Snapshot, Batch] | None = None  # weights, and a batch on which they were finite
+
+    def snapshot(self) -> Snapshot:
+        return [copy(each.data if isinstance(each, ag.Value) else each) for each in self.changing]
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for target, numbers in zip(self.changing, snapshot):
+            overwrite(target, numbers)
+
+    def report(self) -> str:
+        return self.compilation if self._step is self._plain else str(self._step.report())
+
+    def train_on(self, batch: Batch) -> dict[str, float]:
+        """Take one step. If that raises, it is undone."""
+        before = self.snapshot()
+        try:
+            loss, output = self._step(batch) if self._last_good else self._first_step(batch, before)
+        except BaseException:
+            self.restore(before)
+            raise
+        self._last_good = before, batch
+        return self.objective.figures(loss, output, batch[2])
+
+    def _first_step(self, batch: Batch, before: Snapshot) -> Any:
+        try:
+            return self._step(batch)
+        except Exception as error:
+            if self._step is self._plain or isinstance(error, NotFinite):
+                raise
+            self.compilation = f"step runs uncompiled: recording it raised {error!r}"
+        # Code that insists on real arrays may still run plain. If not, its own error is the clearer one.
+        self.restore(before)
+        self._step = self._plain
+        return self._step(batch)
+
+    def evaluate(self, batch: Batch) -> dict[str, float]:
+        with ag.no_grad():
+            figures = self.objective.figures(*self.objective(batch), batch[2])
+        if not math.isfinite(figures["loss"]):
+            raise NotFinite("validation loss")
+        return figures
+
+    def has_finite_weights(self) -> bool:
+        return all(np.isfinite(each.data).all() for each in self.changing if getattr(each, "requires_grad", False))
+
+    def explain(self, what: str, where: str, examples: Examples, rows: np.ndarray) -> FloatingPointError:
+        """The error for a batch that was not finite. Leaves the latest weights that are not to blame."""
+        now = self.snapshot()
+        loss, _ = self.objective(examples.take(rows))
+        diagnosis = ag.diagnose(loss) if getattr(loss, "requires_grad", False) else None
+        self.restore(now)
+        left = "The model keeps the weights that it had before this batch."
+        if self._last_good is not None:
+            earlier, batch = self._last_good
+            with ag.no_grad():
+                diverged = not (self.has_finite_weights() and np.isfinite(self.objective(batch)[0]))
+            self.restore(earlier if diverged else now)
+            if diverged:
+                left = (
+                    "The last update made the weights diverge, and has been undone. "
+                    "Lower the learning rate, scale the inputs, or pass max_grad_norm."
+                )
+        lines = [f"Training stopped {where}: the {what} is not finite. {left}"]
+        if bad := examples.rows_not_finite(rows):
+            lines.append(f"The data holds NaN or inf in row{'s' * (len(bad) > 1)} {listed(list(map(str, bad)))}.")
+        if diagnosis is not None and diagnosis.findings:
+            lines.append(str(diagnosis))
+        error = FloatingPointError("\n".join(lines))
+        vars(error)["diagnosis"] = diagnosis
+        return error
