@@ -28,4 +28,4 @@ def accuracy(output: Any, target: Any) -> float:
             f"Scores of shape {output.shape} need class numbers of shape {guesses.shape}, "
             f"not {target.dtype} of shape {target.shape}."
         )
-    return np.count_nonzero(guesses == classes.reshape(guesses.shape)) / guesses.size if guesses.size else np.nan
+    return int(np.count_nonzero(guesses == classes.reshape(guesses.shape))) / guesses.size if guesses.size else np.nan
