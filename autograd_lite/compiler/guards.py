@@ -85,6 +85,7 @@ class Guards:
         self._names: dict[str, None] = {}
         self._looks_up_by_string: set[type | None] = set()
         self._searches_modules = False
+        self._names_in_libraries: set[str] = set()
         # Libraries draw from the global generators without the function ever naming them.
         shared = (np.random.random.__self__, random.random.__self__)  # type: ignore[attr-defined]
         self._generators = [(generator, random_state(generator), "random") for generator in shared]
@@ -291,6 +292,10 @@ class Guards:
     def _read_names(self, code: CodeType, variables: dict[str, Any], method_of: type | None) -> None:
         self._code.append(code)
         self._names |= dict.fromkeys(code.co_names)
+        # Unwatched, all of `nn` counts as running, though only its constructors draw numbers or read files.
+        may_call_out = self._can_watch or not in_nn(code)
+        if may_call_out:
+            self._names_in_libraries.update(code.co_names)
         if _LOOKUPS_BY_STRING.intersection(code.co_names):
             if in_nn(code):
                 self._searches_modules = True
@@ -301,7 +306,7 @@ class Guards:
                 self._also(name, variables[name])
             elif name in variables:
                 self._pin(f"{self.namespace.name(variables)}[{name!r}]", variables[name], name)
-            elif name in sys.modules:  # imported inside the function
+            elif name in sys.modules and may_call_out:  # imported inside the function
                 self._also(name, sys.modules[name])
         for inner in code.co_consts:
             if isinstance(inner, CodeType):
@@ -367,7 +372,7 @@ class Guards:
 
     def _follow_library(self, owner: Any, done: set[str]) -> None:
         """Only to find its clocks and random numbers."""
-        for name in (self._names.keys() & vars(owner).keys()) - done:
+        for name in (self._names_in_libraries & vars(owner).keys()) - done:
             done.add(name)
             if name in ("now", "utcnow", "today"):
                 self._refuse(f"`{name}` gives something new each time; use it outside and pass the result in", name)
