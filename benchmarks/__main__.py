@@ -2,10 +2,10 @@
 
 import argparse
 
-from .cases import gradients, scalars, training, transforms
+from .cases import arrays, gradients, scalars, training, transforms
 from .harness import Bench
 
-SUITES = {"training": training, "scalars": scalars, "gradients": gradients, "transforms": transforms}
+SUITES = {"training": training, "arrays": arrays, "scalars": scalars, "gradients": gradients, "transforms": transforms}
 
 
 def duration(seconds):
@@ -16,24 +16,32 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)} (default: all)")
     parser.add_argument("--only", default="", help="run just the cases whose name contains this")
+    parser.add_argument(
+        "--skip", action="append", default=[], metavar="PEER", help="leave out a peer, as torch.compile"
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
 
     for suite in options.suites or SUITES:
-        print(f"\n| {suite} | ours | peer | times as fast |\n| --- | --- | --- | --- |")
+        print(f"\n| {suite} | ours | peers | times as fast |\n| --- | --- | --- | --- |")
         with Bench() as bench:
             for case in SUITES[suite].CASES:
                 if options.only in case.name:
-                    results = bench.measure(case)
-                    for ours, peer in case.ratios:
-                        (mine, _), (theirs, _) = results[ours], results[peer]
-                        cells = [case.name, f"{ours} {duration(mine)}", f"{peer} {duration(theirs)}"]
-                        print(f"| {' | '.join(cells)} | {theirs / mine:.1f} |", flush=True)
-                    if "jax.jit" in results:
-                        (_, mine), (_, theirs) = results["compiled"], results["jax.jit"]
-                        cells = [case.name, f"first call {duration(mine)}", f"jax.jit {duration(theirs)}"]
-                        print(f"| {' | '.join(cells)} | {theirs / mine:.1f} |", flush=True)
+                    peers = {name: forms for name, forms in case.peers.items() if name not in options.skip}
+                    report(case, bench.measure(case._replace(peers=peers)))
+
+
+def report(case, results):
+    def row(mine, label, theirs):
+        listed = ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in theirs.items())
+        ratio = f"{min(theirs.values()) / mine:.2f}" if theirs else ""
+        print(f"| {case.name} | {label} {duration(mine)} | {listed} | {ratio} |", flush=True)
+
+    for ours, *peers in case.ratios:
+        row(results[ours][0], ours, {peer: results[peer][0] for peer in peers if peer in results})
+    if "compiled" in results:
+        row(results["compiled"][1], "first call", {peer: results[peer][1] for peer in results if "jax" in peer.lower()})
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ class Case(NamedTuple):
     name: str
     ours: dict[str, Callable]
     peers: dict[str, list[Callable]]
-    ratios: list[tuple[str, str]]
+    ratios: list[tuple[str, ...]]
+    """One of ours, and the peers whose fastest it is set beside."""
     tolerance: float = 1e-9
 
 

@@ -10,6 +10,9 @@ from .graphs import mlp_loss
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+MASK = np.array([[0, -np.inf], [0, 0]])
+
+
 def filled(x):
     z = ag.zeros(300)
     for i in range(3):
@@ -32,6 +35,8 @@ CASES = [
     (lambda x: np.sum(x * 1e200 * 1e200), [1e-300, 1], "multiply", "forward", (1,), (1e200, 1e200), "too large"),
     (lambda x: x.sum(), [1, np.nan], "leaf", "forward", (1,), None, "data"),
     (lambda x: x @ np.array([1, np.inf]), [1, 2], "constant", "forward", (1,), (np.inf,), "isfinite"),
+    (ag.checkpoint(lambda d: np.sqrt(np.sum(d**2))), [0, 0], "sqrt", "backward", (), (0,), "linalg.norm"),
+    (lambda x: ag.softmax(np.sqrt(x) + MASK).sum(), [[1, 1], [-1, 1]], "sqrt", "forward", (1, 0), (-1,), "negative"),
     (filled, [1, -1, 2], "log", "forward", (), (-1,), "negative"),
 ]
 
@@ -86,7 +91,7 @@ def test_a_gradient_from_elsewhere():
     h.register_hook(lambda g: calls.append(g) or np.nan)
     loss = h * 3
     loss.backward()
-    assert "a hook returned it" in str(ag.diagnose(loss))
+    assert "from a hook" in str(ag.diagnose(loss))
     assert len(calls) == 1
     assert "zero_grad" in str(ag.diagnose(x * 2))
 

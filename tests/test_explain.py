@@ -137,3 +137,18 @@ def test_what_cannot_be_explained():
     y.backward(retain_graph=False)
     with pytest.raises(RuntimeError, match="released"):
         ag.explain(y, x)
+
+
+def test_earlier_passes_and_hooks_change_nothing():
+    x, calls = Value([1.0, 2.0]), []
+    y = x * x
+    y.register_hook(calls.append)
+    y.backward(np.array([0.0, 10.0]))
+    (y * 7).sum().backward()
+    assert list(ag.explain(y, x).gradient) == [2, 4]
+    assert len(calls) == 2
+
+
+def test_latex_is_ascii():
+    x, w = np.ones((2, 2)), Value(np.ones((2, 2)))
+    assert ag.explain((ag.softmax(ag.relu(x @ w)).max(0) ** 2).sum(), w).latex.isascii()

@@ -175,3 +175,11 @@ def test_labels_stay_text(show):
 def test_it_is_saved_only_as_html(tmp_path):
     with pytest.raises(ValueError, match=r"ag\.draw"):
         ag.explore(Value(1.0) * 2).save(tmp_path / "y.svg")
+
+
+@pytest.mark.parametrize("f", [lambda x: x[0], lambda x: x.max(), lambda x: np.maximum(x[0], x[1]) + x @ x])
+def test_every_step_shows(show, f):
+    page = show(f(Value([2.0, 2.0])))
+    for _ in range(int(page.get_attribute("#timeline", "max"))):
+        page.click("#next")
+        assert "undefined" not in page.inner_text("#step")

@@ -127,5 +127,38 @@ def test_a_recorder_keeps_numbers_and_no_graph(tmp_path):
 def test_it_prints_and_plots_whatever_the_names_and_numbers(loss, tmp_path):
     flow = ag.gradient_flow(loss(Value(np.ones((2, 2)), r"<b>$\w$")))
     assert "<b>$" not in flow._repr_html_()
-    assert "weights ×" in str(flow)
+    assert ("weights ×" if flow.layers else "no layers") in str(flow)
     assert "<svg" in flow.save(tmp_path / "flow.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("activation", "shift", "scale", "expected"),
+    [
+        (nn.ReLU6(), -9, 1, ["dead"]),
+        (lambda z: np.where(z > 0, z, 0), -9, 1, ["dead"]),
+        (lambda z: z * (z > 0), -9, 1, ["dead"]),
+        (lambda z: np.maximum(z, 0) + 0.1 * np.minimum(z, 0), -9, 1, []),
+        (lambda z: 1 / (1 + np.exp(-z)), 0, 20, ["saturated"]),
+        (nn.Hardtanh(), 0, 20, ["saturated"]),
+        (nn.SiLU(), 0, 20, []),
+    ],
+)
+def test_an_activation_is_known_by_what_it_does(activation, shift, scale, expected):
+    rng = np.random.default_rng(0)
+    first, second = Value(rng.normal(size=(4, 32)) * scale / 2), Value(rng.normal(size=(32, 2)))
+    biases = Value(np.where(np.arange(32) < 28, shift, 0))
+    assert kinds(np.sum(activation(rng.normal(size=(64, 4)) @ first + biases) @ second)) == expected
+
+
+def test_a_saturated_output_is_an_alarm_only_at_the_wrong_end():
+    output = ag.sigmoid(nn.MLP(4, [8, 1], activation="tanh", rng=0)(np.eye(4)) + 30)
+    assert kinds(np.mean(output**2)) == ["saturated"]
+    assert kinds(np.mean((output - 1) ** 2)) == kinds(-np.mean(np.log(output))) == []
+
+
+@pytest.mark.parametrize("wrap", [ag.checkpoint, ag.jit, lambda f: ag.checkpoint(ag.checkpoint(f))])
+def test_it_sees_inside_a_condensed_graph(wrap):
+    model = nn.MLP(4, [4] * 9, activation="sigmoid", rng=0)
+    wrapped = wrap(lambda x: model(x))
+    for _ in range(2):
+        assert str(ag.gradient_flow(wrapped(np.eye(4)).sum())) == str(ag.gradient_flow(model(np.eye(4)).sum()))

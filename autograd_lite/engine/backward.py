@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,10 @@ from .modes import current_mode
 from .storage import as_data, as_numpy, private_copy
 
 Cotangents = dict[Node, Array]
-OnHooks = Callable[[Node, Array], Array]
 
 
 @np.errstate(all="ignore")
-def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool, on_hooks: OnHooks | None = None) -> Cotangents:
+def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cotangents:
     """The cotangents of the leaves among `nodes`, or of all of them. Changes nothing in the graph."""
     masked_seed = nested = selects = False
     masking = current_mode().debug
@@ -43,19 +42,16 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool, on_hook
     # needed at once when that NaN would appear in an enclosing derivative, or a hook must not run twice.
     if not (masking or masked_seed or (selects and nested)):
         found = dict(seeds)
-        at_leaves = _sweep(nodes, found, keep_all, None)
+        at_leaves = _sweep(nodes, found, keep_all, masking=False)
         if not (selects and has_nan(at_leaves)):
             return found
     found = {root: mask_zeros(seed) for root, seed in seeds.items()}
-    _sweep(nodes, found, keep_all, on_hooks or _run_hooks)
+    _sweep(nodes, found, keep_all, masking=True)
     return found if masked_seed else {node: as_data(unmask(g)) for node, g in found.items()}
 
 
-def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, on_hooks: OnHooks | None) -> list[Array]:
-    """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves.
-
-    With `on_hooks`, it is the masked pass.
-    """
+def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> list[Array]:
+    """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves."""
     sparse: dict[Node, list[Sparse]] = {}
     owned: set[Node] = set()  # whose cotangent is an array that this pass made, and may add to
     at_leaves = []
@@ -70,8 +66,8 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, on_hooks: O
             if not keep_all:
                 del found[node]
             continue
-        if on_hooks is not None and node.notes is not None:
-            g = found[node] = on_hooks(node, g)
+        if masking and node.notes is not None and current_mode().runs_hooks:
+            g = found[node] = _run_hooks(node, g)
         if not args:
             if op is RELEASED:
                 raise RuntimeError(
@@ -105,7 +101,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, on_hooks: O
                     sparse.setdefault(parent, []).append(share)
                     continue
                 share = fit(share, primal, op.name)
-            if on_hooks is not None:
+            if masking:
                 share = mask(share)
                 debugging.check_backward(node, g, share)
             if parent not in found:

@@ -38,6 +38,7 @@ class Mode:
     lowest_tracked_level: int = 0
     scopes: tuple[Scope, ...] = ()
     debug: bool = False
+    runs_hooks: bool = True
     watcher: Watcher | None = None
 
 

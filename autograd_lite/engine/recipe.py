@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..ops.op import Array, Op, Params
@@ -22,8 +22,8 @@ class Recipe(NamedTuple):
     steps: tuple[_Step, ...]
     tracked: tuple[bool, ...]
 
-    def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[Node, list[Array]]:
-        sources = [Node(VERSION, (), None, x) if tracked else x for x, tracked in zip(inputs, self.tracked)]
+    def rebuild(self, sources: Sequence[Array]) -> list[Node]:
+        """The stretch's nodes, oldest first, on top of the given nodes and constants."""
         nodes: list[Node] = []
         for op, places, params, notes in self.steps:
             args = tuple([nodes[place] if place >= 0 else sources[~place] for place in places])
@@ -33,7 +33,11 @@ class Recipe(NamedTuple):
             else:
                 nodes.append(Node(op, args, params, as_data(op(*data, **(params or {})))))
             nodes[-1].notes = notes
-        return nodes[-1], sources
+        return nodes
+
+    def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[Node, list[Array]]:
+        sources = [Node(VERSION, (), None, x) if tracked else x for x, tracked in zip(inputs, self.tracked)]
+        return self.rebuild(sources)[-1], sources
 
     def forward(self, *inputs: Array) -> Array:
         return self._rebuild(inputs)[0].data
@@ -42,6 +46,12 @@ class Recipe(NamedTuple):
         output, sources = self._rebuild(inputs)
         found = cotangents(ancestry([output]), {output: g}, keep_all=False)
         return [found.get(source) if type(source) is Node else None for source in sources]
+
+
+def recipe_of(op: Op) -> Recipe | None:
+    """What `condense` made this op from."""
+    recipe = getattr(op.forward, "__self__", None) if op.composite else None
+    return recipe if type(recipe) is Recipe else None
 
 
 def condense(name: str, output: Node, is_source: Callable[[Node], bool]) -> tuple[Op, list[Array]]:

@@ -192,7 +192,8 @@ class Boxes:
         what = self._kind_text(fold)
         if name or fold.kind not in ("loop", "repeat", "layer"):
             return [*([name] if name else _span(_frame_names(fold))), what]
-        return _span(_frame_names(fold)) or [what]
+        first, last = _frame_names(fold)
+        return [*_span([first, last]), *[what] * (not first or not last or (first == last and fold.kind == "loop"))]
 
     def _kind_text(self, fold: Fold) -> str:
         count, last = len(fold.parts), fold.first + len(fold.parts) - 1

@@ -90,21 +90,22 @@ class _Search:
 
     def forward(self) -> list[Fault]:
         """Follow the output's bad elements upstream, to the ops that made them from finite numbers."""
-        suspects = set(self.listing.roots)
+        suspects: dict[Node, Array] = dict.fromkeys(self.listing.roots, True)  # with the elements that matter
         origins: list[tuple[Node, int | None, Array]] = []  # with the position of a constant that is at fault
         turned_nan: dict[Node, Node] = {}  # for an inf, the op that made NaN of it
         for node in self.listing.ancestry:
-            if node not in suspects or not _any(new := self._bad_and_used(node)):
+            if node not in suspects or not _any(new := self._bad_and_used(node) & suspects[node]):
                 continue
             if node.op is VERSION or not node.args:
                 if node.args and node.args[0].args and _any(self._bad_and_used(node.args[0])):
-                    suspects.add(node.args[0])
+                    suspects[node.args[0]] = True
                 else:
                     origins.append((node, None, new))
                 continue
             used, inputs = new, _inputs(node)
             for position, (arg, x) in enumerate(zip(node.args, inputs)):
                 inherited = self._bad_and_used(arg) if type(arg) is Node else _not_finite(x)
+                culprits = inherited & np.isnan(x) if np.any(inherited & np.isnan(x)) else inherited  # NaN before inf
                 inherited = inherited & used if node.op.elementwise else _any(inherited)
                 if node.op.name == "where" and position:
                     inherited = inherited & (np.asarray(inputs[0], bool) == (position == 1))
@@ -112,7 +113,8 @@ class _Search:
                     continue
                 new = new & np.logical_not(inherited)
                 if type(arg) is Node:
-                    suspects.add(arg)
+                    culprits = inherited if np.shape(inherited) == np.shape(x) != () else culprits
+                    suspects[arg] = suspects.get(arg, False) | (True if _is_hollow(arg) else culprits)
                     if math.isnan(size(node.data)) and not math.isnan(size(x)):
                         turned_nan[arg] = node
                     elif node in turned_nan:
@@ -162,7 +164,8 @@ class _Search:
                 kind = "nan" if math.isnan(size(g)) else "inf"
                 message = f"{self._name(node)}.grad holds {kind}, but not from this graph's rules."
                 remedy = (
-                    "Leaves accumulate, so it is from an earlier pass or a hook. Call zero_grad() before backward()."
+                    "Leaves accumulate, so call zero_grad() before backward(). "
+                    "Otherwise it came from a hook, or from the gradient that backward() was given."
                 )
                 return [Fault(kind, message, remedy, "leaf", "backward")]
         return []
@@ -244,15 +247,8 @@ class _Search:
 
     def _fault_at_a_gradient(self, node: Node) -> Fault:
         kind = "nan" if math.isnan(size(self.found[node])) else "inf"
-        if node.notes is not None and node.notes.hooks:
-            cause, remedy = "a hook returned it", "Check the function that was given to register_hook."
-        elif node in self.listing.roots:
-            cause, remedy = "it was given to backward()", "Pass a finite gradient."
-        else:
-            cause, remedy = "its finite contributions overflow when added", "Scale the loss down, or use float64."
-        return Fault(
-            kind, f"The gradient of {self._name(node)} holds {kind}: {cause}.", remedy, node.op.name, "backward"
-        )
+        message = f"The gradient of {self._name(node)} holds {kind}: its finite contributions overflow when added."
+        return Fault(kind, message, "Scale the loss down, or use float64.", node.op.name, "backward")
 
 
 def _line(node: Node) -> str | None:

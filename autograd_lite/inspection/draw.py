@@ -46,7 +46,7 @@ def draw(
     >>> "grad 6" in ag.draw(y).source
     True
     """
-    listing = Listing("ag.draw", outputs)
+    listing = Listing("ag.draw", outputs, unfolds=False)  # the gradients inside a checkpoint were not kept
     view = choose_view(listing, paths_from, open, close, max_boxes)
     if len(view.around) > MOST_BOXES:
         raise ValueError(

@@ -20,7 +20,7 @@ from .folding.parts import Fold
 from .folding.view import View
 from .listing import Listing
 from .replay import contributions, local_derivatives, looking, numbers, replay, size
-from .symbols import MOST_ARGUMENTS, applied, placeholders, rule_formula, shown_params
+from .symbols import MOST_ARGUMENTS, SHOW_THEIR_NUMBERS, applied, placeholders, rule_formula, shown_params
 
 MOST_NODES = 500_000
 _CELLS_IN_A_PAGE = 1_500_000
@@ -114,7 +114,7 @@ class _Export:
         if len(node.args) > MOST_ARGUMENTS:
             key: Hashable = node.op, position is None
         else:
-            operands = [_likeness(node, arg) for arg in node.args]
+            operands = [_is_special_case(node), *(_likeness(node, arg) for arg in node.args)]
             key = node.op, position, repr(shown_params(node.params, node.data)) if node.params else "", *operands
         if key not in self._formula_places:
             self._formula_places[key] = len(self.formulas)
@@ -123,16 +123,28 @@ class _Export:
         return self._formula_places[key]
 
 
+def _data(arg: Array) -> Array:
+    return arg.data if type(arg) is Node else arg
+
+
+def _is_special_case(node: Node) -> bool:
+    """A rule's formula leaves out its guards for ties and zeros, unless they apply."""
+    if not node.op.elementwise or len(node.args) != 2 or not (node.op.selects or node.op.name == "power"):
+        return False
+    x, y = (numbers(_data(arg)) for arg in node.args)
+    return bool(np.any(x == y if node.op.selects else (x == 0) | (y == 0)))
+
+
 def _likeness(node: Node, arg: Array) -> Hashable:
     """All of an argument that shows in a formula."""
     if type(arg) is Node:
         return shape_of(arg.data)
-    return numbers(arg) if node.op.name == "power" and not shape_of(arg) else shape_of(arg)
+    return numbers(arg) if node.op.name in SHOW_THEIR_NUMBERS and not shape_of(arg) else shape_of(arg)
 
 
 def _has_slopes(node: Node) -> bool:
     """Whether its rules multiply the upstream gradient by something, element by element."""
-    return node.op.elementwise or not shape_of(node.data)
+    return node.op.elementwise or not any(shape_of(_data(x)) for x in (node, *node.args))
 
 
 def _pattern(node: Node, position: int | None) -> str:

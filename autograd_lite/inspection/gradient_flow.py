@@ -18,9 +18,10 @@ from ..engine.value import Value
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
 from ..render.text import counted, visible
+from .activations import FLAT
 from .findings import Finding, findings_html, findings_text
 from .flow_plots import plot_layers, plot_run
-from .layers import FLAT, Layer, measure_layers
+from .layers import Layer, measure_layers
 from .listing import Listing
 from .replay import looking, replay, size
 
@@ -34,6 +35,7 @@ class _Report:
     """A table, findings and a chart."""
 
     findings: list[Finding]
+    _when_empty = "There are no layers: nothing in this graph is a product with weights."
 
     def _rows(self) -> list[tuple[str, ...]]:
         raise NotImplementedError
@@ -53,7 +55,8 @@ class _Report:
         return [heading, *rows]
 
     def __repr__(self) -> str:
-        return f"{text_table(self._shortened_rows())}\n\n{findings_text(self.findings) or 'No findings.'}"
+        table = text_table(self._shortened_rows()) if len(self._rows()) > 1 else self._when_empty
+        return f"{table}\n\n{findings_text(self.findings) or 'No findings.'}"
 
     def _repr_html_(self) -> str:
         chart = self.plot().html() if find_spec("matplotlib") and len(self._rows()) > 1 else ""
@@ -92,7 +95,7 @@ def gradient_flow(loss: Value, parameters: Any = None) -> GradientFlow:
     """The gradient in each layer, and `.findings` for what is wrong. It needs no `backward()`.
 
     A finding's `.kind` is "vanishing", "exploding", "dead", "saturated", "unreached" or "non-finite". `parameters`
-    is a module, or Values in lists and dicts, that the loss should reach; by default, those of the modules it used.
+    is a module, or Values in lists and dicts, that the loss should reach; by default, the modules in its graph.
 
     >>> model = nn.MLP(8, [8] * 9 + [1], activation="sigmoid", rng=0)
     >>> flow = ag.gradient_flow(model(np.ones((4, 8))).sum())
@@ -116,6 +119,8 @@ class FlowRecorder(_Report):
     >>> list(recorder.flows)
     [0, 2, 4]
     """
+
+    _when_empty = "Nothing has been recorded."
 
     def __init__(self, every: int = 1) -> None:
         if every < 1:
@@ -215,6 +220,11 @@ def _has_too_many_dead(layer: Layer) -> bool:
     return beyond_chance or layer.far_off > max(1.7 / math.sqrt(layer.units), 0.2)
 
 
+def _is_saturated(layer: Layer) -> bool:
+    """In the last layer, saturation at the right end is only confidence."""
+    return (layer.saturated or 0) > 0.5 and (layer.stuck is None or layer.stuck > 0.05)
+
+
 def _idle_units(layers: list[Layer]) -> Iterator[Finding]:
     if dead := [f"{layer.name} ({layer.dead:.0%})" for layer in layers if _has_too_many_dead(layer)]:
         yield Finding(
@@ -222,8 +232,7 @@ def _idle_units(layers: list[Layer]) -> Iterator[Finding]:
             f"Many rectifiers are off for every example, and so learn nothing, in {_listed(dead)}.",
             "Lower the learning rate, start the biases at 0, or use an activation with a slope below 0, such as gelu.",
         )
-    # In the last layer, saturation is only confidence.
-    if flat := [f"{layer.name} ({layer.saturated:.0%})" for layer in layers[:-1] if (layer.saturated or 0) > 0.5]:
+    if flat := [f"{layer.name} ({layer.saturated:.0%})" for layer in layers if _is_saturated(layer)]:
         yield Finding(
             "saturated",
             f"Most outputs lie where the activation has under {FLAT:.0%} of its steepest slope, in {_listed(flat)}.",

@@ -12,14 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.backward import Cotangents
-from ..engine.graph import Node
 from ..ops.op import Array
+from .activations import Activation, find_activations
 from .listing import Listing
-from .replay import contributions, joint_size, local_derivatives, numbers, size
+from .replay import contributions, joint_size, numbers, size
 
-_STEEPEST = {"tanh": 1.0, "sigmoid": 0.25}
-_RECTIFIERS = ("relu", "maximum")
-FLAT = 0.04  # of the steepest slope
 _FAR_BELOW = 4  # times the typical input of the units that are on
 
 
@@ -39,7 +36,8 @@ class Layer(NamedTuple):
     units: int = 0
     dead: float | None = None  # the share of its rectifiers that are off for every example
     far_off: float | None = None  # the share that are far from being on
-    saturated: float | None = None  # the share of its outputs at which a sigmoid or tanh is nearly flat
+    saturated: float | None = None  # the share of its outputs at which its activation has levelled off
+    stuck: float | None = None  # in the last layer, the share that are saturated at the wrong end
 
 
 def _ratio(top: float | None, bottom: float | None) -> float | None:
@@ -71,12 +69,18 @@ class _Network:
             whole = whole_sums[product]
             if whole in feeds_a_product or self.depths[product] == deepest:
                 self.sums[self.depths[whole]].setdefault(whole, []).append(product)
-        self.nonlinear: defaultdict[int, list[int]] = defaultdict(list)
-        for entry, depth in enumerate(self.depths):
-            if not (depth and listing.is_activation(entry)) or listing.op_name(entry).endswith("softmax"):
-                continue
-            if entry in feeds_a_product or listing.inputs[entry][0] in self.sums.get(depth, ()):
-                self.nonlinear[depth].append(entry)
+        self.activations: defaultdict[int, list[Activation]] = defaultdict(list)
+        candidates = [entry for entry, depth in enumerate(self.depths) if depth and entry not in is_product]
+        for activation in find_activations(listing, candidates, feeds_a_product):
+            depth = self.depths[activation.after]
+            if activation.after in feeds_a_product or activation.before in self.sums.get(depth, ()):
+                self.activations[depth].append(activation)
+        self.skipped = {  # the depths from which a path goes round the next weights
+            self.depths[each]
+            for entry in feeds_a_product - is_product
+            for each in listing.inputs[entry]
+            if 0 < self.depths[each] < self.depths[entry]
+        }
 
     def _has_weights(self, entry: int) -> bool:
         listing, name = self.listing, self.listing.op_name(entry)
@@ -131,31 +135,32 @@ class _Network:
         nearest = self.listing.found.parameters.get(self.listing.op_node(weights[0]), "") if weights else ""
         return re.sub(r"\.(weight|neurons.*)$", "", shared or nearest)
 
-    def rectifiers(self, depth: int, weights: list[int]) -> Array:
-        """For each rectifier, how far above its threshold its input ever is."""
-        listing, highest = self.listing, dict[Hashable, Array]()
-        widths = {length for each in weights for length in listing.shape(each)}
-        for entry in self.nonlinear[depth]:
-            if listing.op_name(entry) not in _RECTIFIERS:
+    def rectifiers(self, depth: int, weights: list[int]) -> tuple[Array, Array]:
+        """For each rectifier: whether it is off for every example, and its highest input."""
+        widths = {length for each in weights for length in self.listing.shape(each)}
+        units: dict[Hashable, Array] = {}
+        for activation in self.activations[depth]:
+            if activation.off is None:
                 continue
-            (before,), unit = listing.inputs[entry], entry
-            threshold = sum(float(arg) for arg in listing.op_node(entry).args if type(arg) is not Node)
-            x = np.asarray(numbers(listing.data[before]) - threshold)
-            if x.ndim:
-                choices = [1, 3] if x.ndim == 4 else [x.ndim - 1, x.ndim - 2][: x.ndim]
-                axis = next((each for each in choices if x.shape[each] in widths), choices[0])
-                x, unit = np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1).max(1, initial=-np.inf), -x.shape[axis]
-            elif products := self.sums[depth].get(before):  # one neuron is called for each example
-                unit = min(self.weights(products), default=entry)
-            highest[unit] = np.maximum(highest.get(unit, -np.inf), x.reshape(-1))
-        return np.concatenate([np.zeros(0), *highest.values()])
+            both, unit = np.stack([~activation.off, activation.x]), activation.after
+            if shape := activation.x.shape:
+                choices = [1, 3] if len(shape) == 4 else [len(shape) - 1, len(shape) - 2][: len(shape)]
+                axis = next((each for each in choices if shape[each] in widths), choices[0])
+                both, unit = np.moveaxis(both, axis + 1, 1).reshape(2, shape[axis], -1).max(2), -shape[axis]
+            elif products := self.sums[depth].get(activation.before):  # one neuron is called for each example
+                unit = min(self.weights(products), default=unit)
+            units[unit] = np.maximum(units.get(unit, -np.inf), both.reshape(2, -1))
+        ever_on, highest = np.concatenate([np.zeros((2, 0)), *units.values()], axis=1)
+        return ever_on == 0, highest
 
-    def flat_outputs(self, depth: int) -> Array:
-        flags = [np.zeros(0, bool)]
-        for entry in self.nonlinear[depth]:
-            if steepest := _STEEPEST.get(self.listing.op_name(entry)):
-                flags.append(np.ravel(local_derivatives(self.listing.op_node(entry))[0]) < FLAT * steepest)
-        return np.concatenate(flags)
+    def stuck(self, activations: list[Activation]) -> float:
+        """The share of saturated outputs that the loss would move back, but hardly can."""
+        loss, count = size(self.listing.data[self.listing.outputs[0]]), sum(each.x.size for each in activations)
+        stuck = 0
+        for each in activations:
+            g = numbers(self.found.get(self.listing.op_node(each.after), 0.0))
+            stuck += int(np.count_nonzero(each.flat & (g * each.x > 0) & (np.abs(g * each.slope) * count < loss / 100)))
+        return stuck / count
 
 
 def measure_layers(listing: Listing, found: Cotangents) -> list[Layer]:
@@ -165,24 +170,32 @@ def measure_layers(listing: Listing, found: Cotangents) -> list[Layer]:
     passed_back = [*map(network.passed_back, products), None]
     layers, uses = [], Counter[str]()
     for place, depth in enumerate(depths):
-        weights, activations = network.weights(products[place]), network.nonlinear[depth]
+        weights, activations = network.weights(products[place]), network.activations[depth]
         gradient = network.gradient(list(network.sums[depth]))
-        after = passed_back[place + 1] if place + 1 < len(depths) or not activations else network.gradient(activations)
+        after = (
+            passed_back[place + 1]
+            if place + 1 < len(depths) or not activations
+            else network.gradient([each.after for each in activations])
+        )
         name = network.name(weights) or f"layer {place + 1}"
         uses[name] += 1
         layer = Layer(
             name=name if uses[name] == 1 else f"{name}, use {uses[name]}",
-            activation=", ".join(dict.fromkeys(map(listing.op_name, activations))),
+            activation=", ".join(
+                [*dict.fromkeys(each.name for each in activations), *["skip"] * (depth in network.skipped)]
+            ),
             gradient=gradient,
             weight_gradient=network.gradient(weights) if weights else None,
             activation_factor=_ratio(gradient, after),
             weight_factor=_ratio(passed_back[place], gradient),
         )
-        if len(highest := network.rectifiers(depth, weights)):
-            typical = math.sqrt(np.mean(highest[highest > 0] ** 2)) if (highest > 0).any() else 0.0
-            dead, far_off = float(np.mean(highest <= 0)), float(np.mean(highest <= -_FAR_BELOW * typical))
-            layer = layer._replace(units=len(highest), dead=dead, far_off=far_off)
-        if len(flat := network.flat_outputs(depth)):
-            layer = layer._replace(saturated=float(flat.mean()))
+        dead, highest = network.rectifiers(depth, weights)
+        if len(dead):
+            typical = 0.0 if dead.all() else math.sqrt(np.mean(highest[~dead] ** 2))
+            far_off = float(np.mean(dead & (highest <= -_FAR_BELOW * typical)))
+            layer = layer._replace(units=len(dead), dead=float(dead.mean()), far_off=far_off)
+        if bounded := [each for each in activations if each.flat is not None]:
+            saturated = float(np.concatenate([np.ravel(each.flat) for each in bounded if each.flat is not None]).mean())
+            layer = layer._replace(saturated=saturated, stuck=network.stuck(bounded) if depth == depths[-1] else None)
         layers.append(layer)
     return layers

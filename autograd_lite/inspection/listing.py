@@ -12,6 +12,7 @@ from ..engine.value import Value
 from ..ops import indexing
 from ..ops.op import Array, innermost, shape_of
 from .names import Names
+from .unfolding import unfolded
 
 MOST_NODES = 5_000_000
 _ACTIVATIONS = frozenset({"relu", "tanh", "sigmoid", "softplus", "gelu", "softmax", "log_softmax"})
@@ -35,7 +36,7 @@ class Listing:
     A bare number is no entry, unless it has a name: it is written into the op that uses it.
     """
 
-    def __init__(self, tool: str, outputs: Sequence[Value], most_nodes: int = MOST_NODES) -> None:
+    def __init__(self, tool: str, outputs: Sequence[Value], most_nodes: int = MOST_NODES, unfolds: bool = True) -> None:
         require_values(tool, outputs)
         self.tool = tool
         self.nodes: list[Node | None] = []  # None for a constant
@@ -56,9 +57,13 @@ class Listing:
                 f"{tool} takes up to {most_nodes:,} nodes, but this graph has {len(self.ancestry):,}. "
                 "Use a smaller batch or fewer steps, or .detach() what came before the part that matters."
             )
+        self.ancestry, copies = unfolded(self.ancestry) if unfolds else (self.ancestry, {})
+        self.roots = [copies.get(root, root) for root in self.roots]
         self.found = Names(self._blocks())
+        self.found.of_node |= {copies[node]: name for node, name in self.found.of_node.items() if node in copies}
         for node in reversed(self.ancestry):
             self._add_node(node)
+        self.places |= {node: self.place(copy) for node, copy in copies.items()}
         self.outputs = list(
             dict.fromkeys(
                 self._add(None, x, output.label or self.found.of_constant(x)) if root is None else self.place(root)

@@ -99,7 +99,10 @@ class Names:
         several = sum(id(m) in used or any(id(p) in used for _, p in parts[id(m)]) for m in self.models) > 1
         for model in self.models:
             is_numbered = any(path[:1].isdigit() for path, _ in parts[id(model)][:1])  # "0" alone says little
-            prefix = f"{self.of_block.get(id(model), type(model).__name__)}." if several or is_numbered else ""
+            is_bare = not parts[id(model)] and id(model) in self.of_block  # and so does "weight"
+            prefix = (
+                f"{self.of_block.get(id(model), type(model).__name__)}." if several or is_numbered or is_bare else ""
+            )
             self.of_block |= {id(part): prefix + path for path, part in parts[id(model)]}
             for path, parameter in model.named_parameters():
                 self.parameters.setdefault(parameter._homed(), prefix + path)

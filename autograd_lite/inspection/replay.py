@@ -10,17 +10,17 @@ import numpy as np
 
 from ..engine.backward import Cotangents, cotangents, fit, shares_of
 from ..engine.graph import RELEASED, Node
-from ..engine.masked import mask, mask_zeros, unmask
+from ..engine.masked import mask, unmask
 from ..engine.modes import changed_mode
 from ..engine.storage import as_data
 from ..ops.op import Array, Sparse, dtype_of, innermost, shape_of
-from .listing import Listing, home_of
+from .listing import Listing
 
 
 @contextmanager
 def looking() -> Iterator[None]:
-    """NaN and inf are what the tools report, so they must neither warn nor stop `ag.debug()`."""
-    with np.errstate(all="ignore"), changed_mode(debug=False):
+    """NaN and inf are what the tools report, so they neither warn nor stop `ag.debug()`. No hook is called."""
+    with np.errstate(all="ignore"), changed_mode(debug=False, runs_hooks=False):
         yield
 
 
@@ -50,35 +50,21 @@ def ones_like(x: Array) -> Array:
     return as_data(np.ones(shape_of(x), dtype_of(x)))
 
 
-def seed_of(root: Node) -> Array:
-    """What the user gave to `backward`, if that ran on this very output, or else ones."""
-    home = home_of(root)
-    given = home.gradient() if shape_of(root.data) and home.notes and home.notes.differentiated else None
-    return ones_like(root.data) if given is None else given
+def replay(listing: Listing) -> Cotangents:
+    """The gradient of the sum of the outputs' elements at each node, whether or not `backward` has run.
 
-
-def replay(listing: Listing, masked: bool = False) -> Cotangents:
-    """The gradient of the outputs' sum at each node, whether or not `backward` has run.
-
-    If any is NaN, or with `masked`, each comes with the mask of the elements that selections kept.
+    If a number is not finite, each comes with the mask of the elements that selections kept.
     """
     nodes = [node for node in listing.ancestry if node.op is not RELEASED]
-    seeds = {root: seed_of(root) for root in listing.roots}
-    if not masked:
-        found = cotangents(nodes, seeds, keep_all=True, on_hooks=_as_hooks_left_it)
-        if all(math.isfinite(size(g)) for g in found.values()) and _all_finite(listing):
-            return found
-    return cotangents(nodes, {root: mask_zeros(g) for root, g in seeds.items()}, True, on_hooks=_as_hooks_left_it)
+    seeds = {root: ones_like(root.data) for root in listing.roots}
+    found = cotangents(nodes, seeds, keep_all=True)
+    if all(math.isfinite(size(g)) for g in found.values()) and _all_finite(listing):
+        return found
+    return cotangents(nodes, {root: mask(seed) for root, seed in seeds.items()}, keep_all=True)
 
 
 def _all_finite(listing: Listing) -> bool:
     return all(math.isfinite(x) if type(x) is float else np.isfinite(x).all() for x in listing.data)
-
-
-def _as_hooks_left_it(node: Node, g: Array) -> Array:
-    """A hook takes effect once in each backward pass, so looking must not call it again."""
-    stored = node.gradient() if node.args and node.annotate().hooks else None
-    return g if stored is None else mask(stored)
 
 
 def contributions(node: Node, g: Array) -> list[Array]:
@@ -97,4 +83,5 @@ def contributions(node: Node, g: Array) -> list[Array]:
 
 def local_derivatives(node: Node) -> list[Array]:
     """The slope in each argument, of an op that works element by element or on scalars."""
-    return [None if share is None else numbers(share) for share in shares_of(node, ones_like(node.data))]
+    shares = shares_of(node, ones_like(node.data))
+    return [None if share is None else 1.0 if type(share) is Sparse else numbers(share) for share in shares]

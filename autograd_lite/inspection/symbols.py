@@ -19,6 +19,7 @@ from .listing import Listing
 from .replay import numbers
 
 _LONGEST_RULE = 120
+SHOW_THEIR_NUMBERS = ("power", "where")  # since those decide the form of the rule
 _MOST_TERMS = 4
 MOST_ARGUMENTS = 6
 _DOTS = Formula("⋯", r"\cdots", "⋯")
@@ -45,6 +46,9 @@ _WRITTEN: dict[str, Callable[..., Formula]] = {
     "absolute": lambda x: formula.fill("|%s|", r"\left|%s\right|", Binding.ATOM, x),
     "sech_squared": lambda x: formula.power(formula.call("sech", x), number(2)),
     "logical_not": lambda x: formula.total(number(1), formula.negated(x)),
+    "bitwise_or": lambda x, y: formula.fill("(%s ∨ %s)", r"(%s \vee %s)", Binding.ATOM, x, y),
+    "bitwise_and": lambda x, y: formula.fill("(%s ∧ %s)", r"(%s \wedge %s)", Binding.ATOM, x, y),
+    "hypot_slope": lambda x, y: formula.quotient(x, formula.call("hypot", x, y)),
     "matmul": formula.matrix_product,
     "affine": lambda x, w, b: formula.total(formula.matrix_product(x, formula.transposed(w)), b),
 }
@@ -67,6 +71,8 @@ def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
     name = op.name if op.is_builtin else ""
     if name in _WRITTEN:
         return _WRITTEN[name](*parts)
+    if name == "where" and parts[0].is_number:  # the branch was chosen before the graph saw it
+        return parts[1 if parts[0].coefficient else 2]
     if name in _UNSEEN or (name == "broadcast_to" and not parts[0].is_tensor):
         return parts[0]
     if name in _COMPARISONS:
@@ -82,12 +88,17 @@ def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
     options = [str(params[key]) for key in ("shape", "axes") if name and key in params]
     if name and (axis := params.get("axis")) is not None:
         options = [f"axis={axis[0] if type(axis) is tuple and len(axis) == 1 else axis}"]
+    if name and "key" in params:
+        options.append(f"at {key_text(params['key'])}")
+    options += ["keepdims=True"] * bool(name and params.get("keepdims"))
     return formula.call(op.name, *parts, *map(formula.name, options))
 
 
 def shown_params(params: Params | None, result: Array) -> Params:
     """Those that a formula shows. The axis goes without saying where the result is one number."""
-    shown = ("axis", "axes", "key", "keys", "shape") if shape_of(result) else ("axes", "key", "keys", "shape")
+    shown = (
+        ("axis", "keepdims", "axes", "key", "keys", "shape") if shape_of(result) else ("axes", "key", "keys", "shape")
+    )
     return {key: param for key, param in (params or {}).items() if key in shown}
 
 
@@ -131,7 +142,7 @@ class Symbol(ArrayLike):
             return op.forward(*args, **params)
         result = op(*[arg._data if type(arg) is Symbol else arg for arg in args], **params)
         parts = [arg.formula if type(arg) is Symbol else constant(arg) for arg in args]
-        if op.name == "where" and parts[0].text.startswith(("[", "bitwise_")) and not np.any(numbers(args[0])):
+        if op.name == "where" and parts[0].text.startswith(("[", "([")) and not np.any(numbers(args[0])):
             return Symbol(result, parts[2])  # the rule's own guard for a special case, which this is not
         if not op.elementwise and op.name != "broadcast_to":
             parts = [filled(part, shape_of(arg)) for part, arg in zip(parts, args)]
@@ -146,12 +157,12 @@ class Symbol(ArrayLike):
 
 
 def placeholders(node: Node) -> list[Formula]:
-    """Names for the result, and then for each argument: "{-1}", "{0}", "{1}" and so on. An exponent stays a number."""
+    """Names for the result, and then for each argument: "{-1}", "{0}", "{1}" and so on. Some numbers stay."""
     names = []
     for position, arg in enumerate((node, *node.args), -1):
         shape = shape_of(arg.data if type(arg) is Node else arg)
         name = formula.name(f"{{{position}}}", shape)._replace(mentions=(position,))
-        names.append(name if type(arg) is Node or shape or node.op.name != "power" else constant(arg))
+        names.append(name if type(arg) is Node or shape or node.op.name not in SHOW_THEIR_NUMBERS else constant(arg))
     return names
 
 

@@ -12,6 +12,8 @@ from .text import visible
 
 _SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
 # In math mode, which TeX, MathJax and KaTeX all read alike. In \text they differ.
+_SIGNS = {"≠": r"\ne", "≤": r"\le", "≥": r"\ge", "⊙": r"\odot", "·": r"\cdot", "×": r"\times", "−": "-", "ᵀ": r"^\top"}
+_SIGNS |= {"∂": r"\partial", "⋯": r"\cdots", "…": r"\ldots", "′": "'", "∨": r"\vee", "∧": r"\wedge"}
 _LATEX_ESCAPES = {
     **{character: "\\" + character for character in "_{}#$%&"},
     "\\": r"{\backslash}",
@@ -20,6 +22,8 @@ _LATEX_ESCAPES = {
     "<": "{<}",
     ">": "{>}",
     "|": "{|}",
+    **{character: f"{{{command}}}" for character, command in _SIGNS.items()},
+    **{character: f"{{}}^{{{plain}}}" for character, plain in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")},
 }
 
 
@@ -167,7 +171,7 @@ def quotient(top: Formula, bottom: Formula) -> Formula:
 
 
 def power(base: Formula, exponent: Formula) -> Formula:
-    if exponent.is_one:
+    if exponent.is_one or base.is_one:
         return base
     base = bracketed(base, Binding.ATOM)
     if exponent.is_number and re.fullmatch("-?[0-9]+", exponent.text):

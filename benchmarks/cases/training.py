@@ -1,32 +1,30 @@
-"""One float32 training step of an MLP: tanh, cross-entropy, Adam."""
+"""One float32 training step: cross-entropy and Adam."""
 
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from ..harness import Case, Work, forms
+from .models import CNN, LSTM, MLP, Transformer
 
 RATE = 1e-3
 
 
-def problem(widths, batch):
-    rng = np.random.default_rng(0)
-    layers = [
-        [rng.uniform(-1, 1, shape).astype(np.float32) * inputs**-0.5 for shape in [(outputs, inputs), outputs]]
-        for inputs, outputs in pairwise(widths)
-    ]
-    return layers, rng.standard_normal((batch, widths[0]), np.float32), rng.integers(widths[-1], size=batch)
+def start(problem):
+    """Our model, with seeded weights in float32, and a batch."""
+    import nn
+
+    rng, model = np.random.default_rng(0), problem.module(nn).to(np.float32)
+    for parameter in model.parameters():
+        parameter.data = rng.uniform(-1, 1, parameter.shape) * (parameter.size / len(parameter)) ** -0.5 / 2
+    return model, *problem.data(rng)
 
 
-def ours(widths, batch, compiled):
+def ours(problem, compiled):
     import autograd_lite as ag
     import nn
 
-    layers, x, y = problem(widths, batch)
-    model = nn.MLP(widths[0], widths[1:], activation="tanh", dtype=np.float32)
-    for layer, (weight, bias) in zip(model.layers, layers):
-        layer.weight.data, layer.bias.data = weight, bias
+    model, x, y = start(problem)
     optimizer = nn.Adam(model.parameters(), lr=RATE)
 
     def step(x, y):
@@ -39,23 +37,27 @@ def ours(widths, batch, compiled):
     return Work(partial(ag.jit(step) if compiled else step, x, y))
 
 
-def pytorch(widths, batch, fused, threads):
+def pytorch(problem, compiled, threads):
     import torch
 
     torch.set_num_threads(threads)
-    layers, x, y = problem(widths, batch)
-    modules = []
-    for weight, bias in layers:
-        linear = torch.nn.Linear(*weight.shape[::-1])
-        linear.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
-        modules += [linear, torch.nn.Tanh()]
-    model = torch.nn.Sequential(*modules[:-1])
-    optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=fused)
+    torch.compiler.reset()
+    our_model, x, y = start(problem)
+    model = problem.module(torch.nn)
+    model.load_state_dict({name: torch.tensor(p.data) for name, p in our_model.named_parameters()})
     x, y = torch.tensor(x), torch.tensor(y)
+    if isinstance(problem, CNN):
+        model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
+    optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=True)
+
+    def loss_of(x, y):
+        return torch.nn.functional.cross_entropy(model(x), y)
+
+    loss_of = torch.compile(loss_of) if compiled else loss_of
 
     def step():
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(x), y)
+        loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
         return loss
@@ -63,21 +65,23 @@ def pytorch(widths, batch, fused, threads):
     return Work(step, lambda loss: loss.item())
 
 
-def jax_jit(widths, batch, asynchronous):
+def jax_jit(problem, asynchronous):
     import jax
 
     jax.config.update("jax_cpu_enable_async_dispatch", asynchronous)
     import optax
 
-    layers, x, y = problem(widths, batch)
-    params, x, y = jax.device_put(([(weight.T.copy(), bias) for weight, bias in layers], x, y))
+    import nn
+
+    model, x, y = start(problem)
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
+    params = {name: (p.data if id(p) in tables else p.data.T).copy() for name, p in model.named_parameters()}
+    params, x, y = jax.device_put((params, x, y))
     optimizer = optax.adam(RATE)
     state = params, optimizer.init(params)
 
     def loss_of(params, x, y):
-        for weight, bias in params[:-1]:
-            x = jax.numpy.tanh(x @ weight + bias)
-        return optax.softmax_cross_entropy_with_integer_labels(x @ params[-1][0] + params[-1][1], y).mean()
+        return optax.softmax_cross_entropy_with_integer_labels(problem.in_jax(jax, params, x), y).mean()
 
     @partial(jax.jit, donate_argnums=0)
     def update(state, x, y):
@@ -94,25 +98,29 @@ def jax_jit(widths, batch, asynchronous):
     return Work(step)
 
 
-def case(name, widths, batch):
+def case(name, problem):
     return Case(
-        f"{name}, batch {batch}",
-        {"compiled": partial(ours, widths, batch, True), "plain": partial(ours, widths, batch, False)},
+        f"{name}, batch {problem.batch}",
+        {"compiled": partial(ours, problem, True), "plain": partial(ours, problem, False)},
         {
-            "jax.jit": forms(jax_jit, widths, batch, asynchronous=[True, False]),
-            "PyTorch": forms(pytorch, widths, batch, True, threads=[1, 2]),
-            "PyTorch unfused": forms(pytorch, widths, batch, None, threads=[1, 2]),
+            "jax.jit": forms(jax_jit, problem, asynchronous=[True, False]),
+            "PyTorch": forms(pytorch, problem, False, threads=[1, 2]),
+            "torch.compile": forms(pytorch, problem, True, threads=[1, 2]),
         },
-        [("compiled", "jax.jit"), ("plain", "PyTorch"), ("plain", "PyTorch unfused")],
-        tolerance=1e-4,
+        [("compiled", "jax.jit", "PyTorch", "torch.compile"), ("plain", "PyTorch")],
+        tolerance=1e-3,
     )
 
 
 CASES = [
-    case("2-16-16-2", (2, 16, 16, 2), 100),
-    case("64-64-10", (64, 64, 10), 32),
-    case("13-50-27-5", (13, 50, 27, 5), 45),
-    case("12 hidden layers of 32", (32,) * 13 + (10,), 64),
-    case("784-256-128-10", (784, 256, 128, 10), 128),
-    case("1024-1024-1024-10", (1024, 1024, 1024, 10), 512),
+    case("MLP 2-16-16-2", MLP((2, 16, 16, 2), 100)),
+    case("MLP 64-64-10", MLP((64, 64, 10), 32)),
+    case("MLP 13-50-27-5", MLP((13, 50, 27, 5), 45)),
+    case("MLP 30-80-80-7", MLP((30, 80, 80, 7), 24)),
+    case("MLP, 12 hidden layers of 32", MLP((32,) * 13 + (10,), 64)),
+    case("MLP 784-256-128-10", MLP((784, 256, 128, 10), 128)),
+    case("MLP 1024-1024-1024-10", MLP((1024, 1024, 1024, 10), 512)),
+    case("LSTM of width 64, 32 steps", LSTM(65, 64, 32, 16)),
+    case("Transformer of width 64, 32 tokens", Transformer(65, 64, 32, 16)),
+    case("CNN 1-16-32 on 28×28", CNN((1, 16, 32), 28, 64)),
 ]

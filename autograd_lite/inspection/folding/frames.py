@@ -38,7 +38,7 @@ def outermost_frames(listing: Listing, ops: list[int]) -> list[Frame]:
                 ranked.append(((entry, 0, depth), frame))
             frame.stop, open_scopes[scope] = entry + 1, (frame, place)
         for block, start, stop in notes.calls:
-            if start not in calls:
+            if start not in calls and start < orders[place] < stop:  # else it was computed again
                 calls.add(start)
                 first, last = ops[bisect_left(orders, start)], ops[bisect_left(orders, stop) - 1]
                 frame = Frame(first, last + 1, listing.found.of_block.get(id(block)), block)

@@ -95,7 +95,7 @@ class Tree:
         return len(parts) <= 2 or Wiring(self.listing, parts).extent().fits(room)
 
     def _is_plain_enough(self, fold: Fold, parts: list[Part]) -> bool:
-        if not self._fits(parts, self._room_for_ops._replace(height=FEW_SIDE_BY_SIDE)):
+        if not self._fits(parts, self._room_for_ops._replace(height=FEW_SIDE_BY_SIDE, ranks=self._room.ranks * 2 // 3)):
             return False
         loose = {part for part in parts if isinstance(part, int)}
         return sum(not loose.isdisjoint(self.listing.users[each]) for each in fold.sources) <= self._room.height

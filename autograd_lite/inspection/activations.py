@@ -1,0 +1,85 @@
+"""Finds activations by what they are, a function of one array applied element by element, and not by their names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ops.op import Array
+from .listing import Listing
+from .replay import local_derivatives, numbers
+
+_STEEPEST = {"tanh": 1.0, "sigmoid": 0.25}
+_OF_NORMALISING = {"square", "sqrt", "power", "divide", "reciprocal"}
+FLAT = 0.04  # of the steepest slope, which for an unknown function is taken to be a sigmoid's
+
+
+class Activation(NamedTuple):
+    name: str
+    before: int
+    after: int
+    x: np.ndarray
+    slope: np.ndarray
+    off: np.ndarray | None  # where a rectifier gives 0 and passes nothing; None for any other function
+    flat: np.ndarray | None  # where it has levelled off; None for a function that does so on one side at most
+
+
+def find_activations(listing: Listing, candidates: list[int], is_hidden: set[int]) -> Iterator[Activation]:
+    """Among the `candidates`. Outside the hidden entries, only a single known op counts, or the loss would too."""
+    starts: dict[int, int] = {}
+    regions: dict[int, list[int]] = {}
+    for entry in candidates:
+        inputs = [each for each in listing.inputs[entry] if listing.nodes[each] is not None]
+        start, *others = {starts.get(each, each) for each in inputs}
+        if others or not _continues(listing, entry, start):
+            continue
+        if entry in is_hidden or (listing.is_activation(entry) and inputs == [start]):
+            starts[entry] = start
+            regions.setdefault(start, []).append(entry)
+    for start, region in regions.items():
+        names = [listing.op_name(entry) for entry in region if not _is_linear(listing, entry)]
+        if not _OF_NORMALISING.issuperset(names) and 0 not in listing.shape(start):
+            yield _measured(listing, start, region, "+".join(dict.fromkeys(names)))
+
+
+def _mask_in(listing: Listing, entry: int) -> Array:
+    """The constant array that an entry multiplies by, if any."""
+    constants = [listing.data[each] for each in listing.inputs[entry] if listing.nodes[each] is None]
+    return constants[0] if listing.op_name(entry) == "multiply" and constants and np.ndim(constants[0]) else None
+
+
+def _continues(listing: Listing, entry: int, start: int) -> bool:
+    if not listing.op_node(entry).op.elementwise or listing.shape(entry) != listing.shape(start):
+        return False
+    if (mask := _mask_in(listing, entry)) is not None:  # z * (z > 0) is a rectifier, but dropout is none
+        return np.array_equal(mask, numbers(listing.data[start]) > 0)
+    return listing.op_name(entry) != "add" or listing.inputs[entry] != (start,)  # a bias comes before it
+
+
+def _is_linear(listing: Listing, entry: int) -> bool:
+    node = listing.op_node(entry)
+    if node.op.name in ("multiply", "divide"):
+        tracked = [each is not None and listing.nodes[each] is not None for each in listing.operands[entry]]
+        return _mask_in(listing, entry) is None and not (tracked[1] if node.op.name == "divide" else all(tracked))
+    return node.op.linear and not node.op.selects
+
+
+def _measured(listing: Listing, start: int, region: list[int], name: str) -> Activation:
+    slopes: dict[int | None, Array] = {start: 1.0}
+    for entry in region:
+        pairs = zip(listing.operands[entry], local_derivatives(listing.op_node(entry)))
+        slopes[entry] = sum(local * slopes[each] for each, local in pairs if each in slopes and local is not None)
+    end = region[-1]
+    x, out = np.asarray(numbers(listing.data[start])), np.asarray(numbers(listing.data[end]))
+    slope = np.broadcast_to(slopes[end], x.shape)
+    is_exactly_flat = any(listing.op_node(entry).op.selects or _mask_in(listing, entry) is not None for entry in region)
+    off = (slope == 0) & (out == 0) & is_exactly_flat
+    flat = (np.abs(slope) < FLAT * _STEEPEST.get(name, 0.25)) & ~off
+    is_rectifier = name == "relu" or bool(off.any() and not np.any(out[x <= 0] != 0))
+    levels_off = name in _STEEPEST or bool(np.any(flat & (x > 0)))
+    notes = listing.op_node(end).notes
+    if len(region) > 1 and notes is not None and notes.calls:  # the module's name says more than its ops do
+        name = type(notes.calls[0][0]).__name__
+    return Activation(name, start, end, x, slope, off if is_rectifier else None, flat if levels_off else None)
