@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,23 +29,25 @@ def _as_array(name: str, data: Any) -> np.ndarray:
 
 
 def _as_numbers(name: str, data: Any) -> np.ndarray:
-    if hasattr(data, "dtypes"):  # a DataFrame or a Series, whose own types mark missing entries with NA
-        kinds = dict(data.dtypes.items()) if hasattr(data, "columns") else {data.name: data.dtype}
-        if others := [repr(column) for column, kind in kinds.items() if kind.kind not in "fiubO"]:
-            raise TypeError(f"In {name}, {listed(others)} holds no numbers. Convert that, or leave it out.")
-    array = _as_array(name, data)
-    if array.dtype.kind in "fiub":
-        return array
-    try:
-        if array.dtype.kind == "O" and not any(isinstance(entry, str) for entry in array.flat):
-            return np.asarray(data.to_numpy(float, na_value=np.nan) if hasattr(data, "dtypes") else array, float)
-    except (TypeError, ValueError):
-        pass
-    columns = [repr(c) for c, kind in data.dtypes.items() if kind.kind == "O"] if hasattr(data, "columns") else []
-    raise TypeError(
-        f"{name} must hold real numbers{f', but see {listed(columns)}' if columns else ''}. "
-        "Encode categories as numbers first, for example with pandas.get_dummies."
-    )
+    array = _from_pandas(name, data) if hasattr(data, "iloc") else _as_array(name, data)
+    if array.dtype.kind == "O" and all(isinstance(entry, (Real, np.bool_)) for entry in array.flat):
+        array = array.astype(np.float64)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}. Encode categories as numbers first.")
+    return array
+
+
+def _from_pandas(name: str, data: Any) -> np.ndarray:
+    frame = (data if data.ndim == 2 else data.to_frame()).infer_objects()
+    # A categorical column is as good as its categories.
+    kinds = [dtype.categories.dtype.kind if dtype.name == "category" else dtype.kind for dtype in frame.dtypes]
+    if others := [repr(column) for column, kind in zip(frame.columns, kinds) if kind not in "fiub"]:
+        raise TypeError(
+            f"In {name}, the column {listed(others)} holds no numbers. Drop it, or encode it with pandas.get_dummies."
+        )
+    uniform = len(set(frame.dtypes)) == 1 and isinstance(frame.dtypes.iloc[0], np.dtype)
+    array: np.ndarray = frame.to_numpy() if uniform else frame.astype(np.float64).to_numpy()
+    return array.reshape(data.shape)
 
 
 def _in_order_of(model: Any, data: Any) -> Any:
@@ -56,8 +59,11 @@ def _in_order_of(model: Any, data: Any) -> Any:
     return data[list(model.columns)]
 
 
-def _is_several(x: Any) -> bool:
-    return type(x) is tuple and bool(x) and all(hasattr(each, "shape") or isinstance(each, list) for each in x)
+def _is_several(x: Any, y: Any) -> bool:
+    """Whether `x` is a tuple of inputs, and not of rows, as `x, y = zip(*pairs)` gives."""
+    if type(x) is not tuple or not x or not all(getattr(each, "shape", ()) or isinstance(each, list) for each in x):
+        return False
+    return y is None or len(x) != len(_as_array("y", y))
 
 
 def _holds_names(y: Any) -> bool:
@@ -96,7 +102,7 @@ class Examples:
     def of(cls, x: Any, y: Any, dtype: Any, classes: list[Any] | None = None) -> Examples:
         named = x if isinstance(x, Mapping) else {}
         keywords = {name: _as_numbers(f"x[{name!r}]", each) for name, each in named.items()}
-        args = () if named else tuple(_as_numbers("x", each) for each in (x if _is_several(x) else [x]))
+        args = () if named else tuple(_as_numbers("x", each) for each in (x if _is_several(x, y) else [x]))
         if y is not None and _holds_names(y):
             y, classes = _class_numbers(y, classes)
         targets = None if y is None else _as_numbers("y", y)

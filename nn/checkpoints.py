@@ -14,6 +14,7 @@ import numpy as np
 
 import autograd_lite as ag
 
+from .dropouts import SHARED_STREAM
 from .files import Tensors, read_tensors, write_tensors
 from .interrupts import deferred_interrupt
 from .module import Module
@@ -63,6 +64,7 @@ def save(
     state = {"streams": {name: _position(stream) for name, stream in model.named_streams()}, "extra": extra}
     if optimizer is not None:
         state["optimizer"] = _optimizer_record(optimizer, model, tensors)
+        state["shared_stream"] = _position(SHARED_STREAM)
     if scheduler is not None:
         state["scheduler"] = {"type": type(scheduler).__name__, "state": scheduler.state_dict()}
     if rng is not None:
@@ -108,6 +110,7 @@ def load(
         ]
         if optimizer is not None:
             loads += _optimizer_loads(optimizer, _section(state, "optimizer", optimizer), model, tensors)
+            loads.append(_mover(SHARED_STREAM, state["shared_stream"]))
         if scheduler is not None:
             loads.append(scheduler.prepare_to_load(_section(state, "scheduler", scheduler)["state"]))
         if rng is not None:
@@ -157,7 +160,7 @@ def _verified_state(tensors: Tensors, metadata: Mapping[str, str]) -> dict[str, 
         raise ValueError(
             f"has format version {metadata[_VERSION]}, and this autograd_lite reads version {VERSION}. Upgrade it."
         )
-    if metadata.get(_CHECKSUM) != _checksum(metadata.get(_STATE, ""), tensors):
+    if _VERSION not in metadata or metadata.get(_CHECKSUM) != _checksum(metadata.get(_STATE, ""), tensors):
         raise ValueError("is damaged or was edited: its checksum does not match. Copy or save it again.")
     state: dict[str, Any] = json.loads(metadata[_STATE])
     return state

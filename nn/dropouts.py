@@ -11,7 +11,7 @@ import autograd_lite as ag
 from .arguments import as_floats, check_range
 from .module import Module
 
-_UNSEEDED = ag.RandomStream()
+SHARED_STREAM = ag.RandomStream()  # for calls that bring no stream of their own
 
 
 def as_stream(rng: Any) -> ag.RandomStream:
@@ -26,14 +26,14 @@ def _drop(x: Any, p: float, shape: tuple[int, ...], stream: ag.RandomStream) -> 
 def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, *, rng: Any = None) -> Any:
     """Sets each element to 0 with probability `p`, and scales the rest by 1 / (1 - p).
 
-    `rng` is an `ag.RandomStream`. Without one the masks can be neither seeded nor resumed.
+    `rng` is an `ag.RandomStream`. Without one, the masks come from an unseeded stream that all such calls share.
 
     >>> sorted(set(nn.dropout(np.ones(100), rng=ag.RandomStream(0)).tolist()))
     [0.0, 2.0]
     """
     check_range("p", p, 0, 1)
     x = as_floats(input)
-    return _drop(x, p, x.shape, _UNSEEDED if rng is None else as_stream(rng)) if training and p else x
+    return _drop(x, p, x.shape, SHARED_STREAM if rng is None else as_stream(rng)) if training and p else x
 
 
 class Dropout(Module):

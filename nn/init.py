@@ -84,7 +84,7 @@ def trunc_normal_(
     from scipy.stats import truncnorm
 
     limits = (a - mean) / std, (b - mean) / std
-    return _filled(tensor, truncnorm.rvs(*limits, mean, std, tensor.shape, np.random.default_rng(rng)))
+    return _filled(tensor, truncnorm.rvs(*limits, mean, std, tensor.shape, random_state=np.random.default_rng(rng)))
 
 
 def _xavier_std(tensor: Any, gain: float) -> float:

@@ -15,9 +15,10 @@ import autograd_lite as ag
 from .arguments import check_choice, check_counts, check_range
 from .batches import Examples
 from .containers import Sequential
+from .dropouts import SHARED_STREAM
 from .history import History
 from .interrupts import deferred_interrupt
-from .layers import MLP, Identity, Linear
+from .layers import MLP, Linear
 from .module import Module
 from .objective import Function, Objective, named_metrics, plain_numbers, run
 from .optimizer import Optimizer
@@ -71,8 +72,7 @@ def fit(
     check_choice("schedule_by", schedule_by or "epoch", "epoch", "batch")
     if loss is not None and (isinstance(loss, type) or not callable(loss)):
         raise TypeError(f"loss must be a function or a module, such as nn.mse_loss or nn.MSELoss(), not {loss!r}.")
-    # One module that holds both finds their parameters and state, and a function simply has none.
-    parts = Sequential(model, Identity() if loss is None else loss)
+    parts = _holder(model, loss)
     optimizer = _chosen_optimizer(optimizer, scheduler, parts)
     parameters = list(dict.fromkeys([*parts.parameters(), *optimizer.params]))
 
@@ -83,7 +83,7 @@ def fit(
         training, held_out = training.as_column(), held_out and held_out.as_column()
 
     streams = [each for _, each in parts.named_streams() if isinstance(each, ag.RandomStream)]
-    changing = [*(each for each in optimizer.params if each.requires_grad), *parts.buffers(), *streams]
+    changing = [*(each for each in optimizer.params if each.requires_grad), *parts.buffers(), *streams, SHARED_STREAM]
     objective = Objective(model, loss, named_metrics(metrics))
     stepper = Stepper(objective, optimizer, parameters, changing, max_grad_norm, compile)
     by_batch = scheduler is not None and (schedule_by == "batch" if schedule_by else scheduler.counts_batches)
@@ -147,7 +147,7 @@ class _Loop:
             if patience is not None and latest < lowest:
                 lowest, self.best = latest, self.stepper.snapshot()
             to_beat, waited = (latest - min_delta, 0) if latest < to_beat else (to_beat, waited + 1)
-            if callback is not None and callback(history) in (True, np.True_):
+            if callback is not None and isinstance(stop := callback(history), (bool, np.bool_)) and stop:
                 return "callback"
             if waited == patience:
                 return "patience"
@@ -190,6 +190,15 @@ class _Loop:
         return {name: total / len(examples) for name, total in totals.items()}
 
 
+def _holder(model: Any, loss: Any = None) -> Module:
+    """One module that finds the parameters and state of both. A plain function simply has none."""
+    if isinstance(model, type) or not callable(model):
+        raise TypeError(f"The first argument must be a module or a function, not a {type(model).__name__}.")
+    holder = Module()
+    holder.parts = model, loss
+    return holder
+
+
 def _chosen_optimizer(optimizer: Any, scheduler: Any, parts: Module) -> Optimizer:
     if not isinstance(optimizer, Optimizer | None) or not isinstance(scheduler, LRScheduler | None):
         raise TypeError("optimizer must be one such as nn.Adam(model.parameters()), and scheduler a schedule for it.")
@@ -218,7 +227,7 @@ def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
     (2, 3)
     """
     check_counts(batch_size=batch_size)
-    parts = Sequential(model)
+    parts = _holder(model)
     examples = Examples.of(x, None, _precision(parts.parameters()))
     examples = examples.as_column() if _takes_one_feature(model) else examples
     modes = [(module, module.training) for module in parts.modules()]

@@ -54,9 +54,11 @@ class _Layer(Module):
         self.dropout = Dropout(dropout, rng=rng)
         self.linear2 = Linear(dim_feedforward, d_model, bias, dtype=dtype, rng=rng)
         self.norm1, self.norm2 = norm(), norm()
+        if self.decodes:
+            self.norm3 = norm()
         self.dropout1, self.dropout2 = Dropout(dropout, rng=rng), Dropout(dropout, rng=rng)
         if self.decodes:
-            self.norm3, self.dropout3 = norm(), Dropout(dropout, rng=rng)
+            self.dropout3 = Dropout(dropout, rng=rng)
         self.activation, self.norm_first = as_function(activation), norm_first
 
     def _residual(self, x: Any, branch: Callable[[Any], Any], norm: Module, dropout: Module) -> Any:

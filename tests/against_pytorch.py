@@ -1,0 +1,313 @@
+"""Every layer, loss, optimizer and schedule against PyTorch's. Run it by name: `pytest tests/against_pytorch.py`."""
+
+import inspect
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+import nn
+
+from .nn_records import LAYERS, LOSSES, OPTIMIZERS, SCHEDULES
+from .oracles import assert_close, leaves
+from .test_layers import check_compiled
+
+torch = pytest.importorskip("torch", reason="the comparison needs PyTorch, which the `peers` extra installs")
+safetensors = pytest.importorskip("safetensors.torch")
+F, theirs = torch.nn.functional, SimpleNamespace(**vars(torch.optim.lr_scheduler) | vars(torch.optim) | vars(torch.nn))
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torch")
+RNG = np.random.default_rng(0)
+
+
+def numbers(tensors):
+    return [each.detach().numpy() for each in leaves(tensors)]
+
+
+def compare(ours, reference, inputs, parameters=((), ()), tolerance=1e-9):
+    """The outputs, and the gradients of a weighted sum of them."""
+    values, tensors = [ag.Value(x) for x in inputs], [torch.tensor(x, requires_grad=True) for x in inputs]
+    outputs, expected = leaves(ours(*values)), leaves(reference(*tensors))
+    assert_close(outputs, numbers(expected), tolerance)
+    assert [each.dtype for each in outputs] == [each.dtype for each in numbers(expected)]
+    weights = [RNG.standard_normal(each.shape).astype(each.dtype) for each in outputs]
+    sum(np.sum(each * weight) for each, weight in zip(outputs, weights)).backward()
+    sum((each * torch.tensor(weight)).sum() for each, weight in zip(expected, weights)).backward()
+    gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in (*tensors, *parameters[1])]
+    assert_close([each.grad for each in (*values, *parameters[0])], numbers(gradients), tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 2e-4)])
+@pytest.mark.parametrize("record", LAYERS + LOSSES, ids=str)
+def test_values_gradients_and_state(record, dtype, tolerance):
+    def cast(array):
+        return array.astype(dtype) if array.dtype.kind == "f" else array
+
+    torch.manual_seed(0)
+    module, ours = record.build(nn, cast)
+    twin, reference = record.build(theirs, lambda array: torch.tensor(cast(array)))
+    module.to(dtype), twin.to(getattr(torch, dtype.__name__))
+    for tensor in twin.state_dict().values():
+        if tensor.is_floating_point():
+            tensor += 0.3 * torch.rand_like(tensor)
+    module.load_state_dict(twin.state_dict())
+    assert [name for name, _ in module.named_parameters()] == [name for name, _ in twin.named_parameters()]
+    assert [name for name, _ in module.named_modules()] == [name for name, _ in twin.named_modules()]
+
+    # PyTorch's hardsigmoid and hardswish use 1/6 in float32 whatever the dtype.
+    tolerance = max(tolerance, 1e-7 if "Hards" in record.module else 0)
+    inputs = [cast(x) for x in record.inputs()]
+    compare(ours, reference, inputs, (module.parameters(), list(twin.parameters())), tolerance)
+    state, expected = module.state_dict(), {key: tensor.numpy() for key, tensor in twin.state_dict().items()}
+    assert [(key, each.dtype) for key, each in state.items()] == [(key, each.dtype) for key, each in expected.items()]
+    assert_close(list(state.values()), list(expected.values()), tolerance)
+
+
+@pytest.mark.parametrize("record", LAYERS + LOSSES, ids=str)
+def test_compiled_equals_plain(record):
+    """test_layers.py has time for only one record of each class."""
+    check_compiled(record)
+
+
+SHARED = [
+    (name, owner)
+    for name in nn.__all__
+    for owner in [next((each for each in (theirs, F, torch.nn.utils) if hasattr(each, name)), None)]
+    if owner and callable(getattr(nn, name))
+]
+
+
+def test_every_shared_class_has_a_record():
+    sources = " ".join([*map(str, LAYERS + LOSSES), *OPTIMIZERS, *SCHEDULES])
+    tested_below = ["Module", "Parameter", "Buffer", "Optimizer", "LRScheduler", "ReduceLROnPlateau", "List", "Dict"]
+    classes = [name for name, _ in SHARED if name[0].isupper() and not name.endswith(tuple(tested_below))]
+    assert len(classes) > 70
+    assert not [name for name in classes if f"{name}(" not in sources]
+
+
+@pytest.mark.parametrize(("name", "owner"), SHARED, ids=[name for name, _ in SHARED])
+def test_arguments_have_the_same_places_and_defaults(name, owner):
+    ours = inspect.signature(getattr(nn, name).__init__ if name[0].isupper() else getattr(nn, name)).parameters
+    try:
+        reference = inspect.signature(getattr(owner, name)).parameters
+    except ValueError:
+        pytest.skip("PyTorch gives no signature for it")
+    ours = [each for each in ours.values() if each.name != "self" and each.kind != each.VAR_KEYWORD]
+    differing = {"dtype", "ignore_index", "activation", "data", "requires_grad", "is_causal"}
+    for place, argument in enumerate(ours):
+        if argument.name in reference and argument.name not in differing:
+            assert argument.default == reference[argument.name].default
+            if argument.kind == argument.POSITIONAL_OR_KEYWORD:
+                assert list(reference).index(argument.name) == place
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.linear(x, y[0, 0], y[1, 0, :, 0])",
+        "F.conv1d(x[0], y[0], None, 2, 1)",
+        "F.conv2d(x, y, y[:, 0, 0, 0], padding=2)",
+        "F.max_pool1d(x[0], 2) + F.avg_pool1d(y[0], 2)",
+        "F.max_pool2d(x, 3, 1, 1) + F.avg_pool2d(y, 3, 1, 1)",
+        "F.layer_norm(x, [4], y[0, 0, 0], y[0, 0, 1])",
+        "F.normalize(x) + F.normalize(y, 1.0, -1)",
+        "F.scaled_dot_product_attention(x, y, x)",
+        "F.scaled_dot_product_attention(x[..., :3, :], y, x, is_causal=True, scale=0.3)",
+        "F.scaled_dot_product_attention(x, y, x, y[0, 0] > 0.5)",
+        "F.scaled_dot_product_attention(x, y, x, y[0, 0] > 9)",
+        "F.scaled_dot_product_attention(x, y, x, y[0])",
+        "F.sigmoid(x) + F.logsigmoid(y) + F.gelu(x) + F.silu(y) + F.relu(x)",
+    ],
+)
+def test_functions(source):
+    ours, reference = (eval(f"lambda x, y: {source}", {"F": library}) for library in (nn, F))
+    compare(ours, reference, list(RNG.standard_normal((2, 2, 3, 4, 4))))
+
+
+@pytest.mark.parametrize(
+    "name", ["relu", "relu6", "leaky_relu", "elu", "selu", "hardtanh", "hardsigmoid", "hardswish", "softplus"]
+)
+def test_slopes_at_kinks(name):
+    compare(getattr(nn, name), getattr(F, name), [np.array([-3.0, -1.0, 0.0, 1.0, 3.0, 6.0])], tolerance=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_geometries_with_ties(seed):
+    rng = np.random.default_rng(seed)
+    size, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (5, 4, 3))
+    padding = tuple(int(rng.integers(k // 2 + 1)) for k in size)
+    ceil_mode, count_include_pad = rng.integers(2, size=2).astype(bool).tolist()
+    x = rng.integers(3, size=(2, 4, *rng.integers(2, 12, 2))) * 1.0
+    weight, output_size = rng.standard_normal((6, 2, *size)), tuple(rng.integers(1, 9, 2).tolist())
+    for call in (
+        lambda x, w, F, _: F.max_pool2d(x, size, stride, padding, dilation, ceil_mode),
+        lambda x, w, F, _: F.avg_pool2d(x, size, stride, padding, ceil_mode, count_include_pad),
+        lambda x, w, F, _: F.conv2d(x, w, None, stride, padding, dilation, 2),
+        lambda x, w, _, layers: layers.AdaptiveMaxPool2d(output_size)(x),
+    ):
+        try:
+            expected = call(torch.tensor(x), torch.tensor(weight), F, theirs)
+        except RuntimeError:
+            with pytest.raises(ValueError, match="kernel"):
+                call(x, weight, nn, nn)
+            continue
+        if expected.isfinite().all():  # else a dilated window holds only padding, and PyTorch's gradient is arbitrary
+            compare(lambda *a, f=call: f(*a, nn, nn), lambda *a, f=call: f(*a, F, theirs), [x, weight])
+
+
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+def test_lengths_give_what_packed_sequences_give(kind):
+    lengths, rnn = [2, 5, 1], torch.nn.utils.rnn
+    module, twin = (getattr(library, kind)(3, 4, 2, bidirectional=True).double() for library in (nn, theirs))
+    module.load_state_dict(twin.state_dict())
+
+    def packed(x):
+        output, state = twin(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return rnn.pad_packed_sequence(output)[0], state
+
+    parameters = module.parameters(), list(twin.parameters())
+    compare(lambda x: module(x, lengths=lengths), packed, [RNG.standard_normal((5, 3, 3))], parameters)
+
+
+def optimizer_pair(source):
+    weights = [RNG.standard_normal(shape) for shape in [(), (3,), (2, 2), (4,), (9000,)]]
+    parameters, tensors = [nn.Parameter(w) for w in weights], [torch.tensor(w, requires_grad=True) for w in weights]
+    return [
+        eval(f"nn.{source}", {"nn": library, "p": [{"params": p[:3]}, {"params": p[3:], "lr": 0.03}]})
+        for library, p in ((nn, parameters), (theirs, tensors))
+    ]
+
+
+def step_both(ours, reference, share_reached=1.0):
+    tensors = [tensor for group in reference.param_groups for tensor in group["params"]]
+    ours.zero_grad(), reference.zero_grad()
+    for parameter, tensor in zip(ours.params, tensors):
+        if RNG.random() < share_reached:
+            np.sum(np.sin(parameter)).backward(), tensor.sin().sum().backward()
+    ours.step(), reference.step()
+    assert_close(ours.params, numbers(tensors), 1e-8)
+
+
+@pytest.mark.parametrize("source", OPTIMIZERS)
+def test_optimizers(source):
+    ours, reference = optimizer_pair(source)
+    for step in range(15):
+        step_both(ours, reference, 1 if step < 2 else 0.7)
+        if step == 5:
+            for optimizer in (ours, reference):
+                optimizer.param_groups[0].update(lr=0.02, weight_decay=0.2)
+    resumed = type(ours)([{"params": group["params"]} for group in ours.param_groups])
+    resumed.load_state_dict(reference.state_dict())
+    step_both(resumed, reference)
+
+
+@pytest.mark.parametrize("optimizer", ["SGD(p, 0.1, 0.5)", "Adam(p, 0.1)"])
+@pytest.mark.parametrize("source", SCHEDULES)
+def test_schedules(source, optimizer):
+    pair = optimizer_pair(optimizer)
+    ours, reference = (eval(f"nn.{source}", {"nn": library, "o": o}) for library, o in zip((nn, theirs), pair))
+    for _ in range(19):
+        step_both(*pair)
+        ours.step(), reference.step()
+        assert ours.get_last_lr() == pytest.approx(reference.get_last_lr(), rel=1e-9, abs=1e-15)
+        assert ours.last_epoch == reference.last_epoch
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "max", "cooldown": 2}, {"threshold_mode": "abs", "min_lr": 0.004}])
+def test_plateaus(options):
+    pair = optimizer_pair("SGD(p, 0.1)")
+    schedules = [each.ReduceLROnPlateau(o, factor=0.5, patience=1, **options) for each, o in zip((nn, theirs), pair)]
+    for figure in np.cumsum(RNG.standard_normal(60)).tolist():
+        for schedule in schedules:
+            schedule.step(figure)
+        assert schedules[0].get_last_lr() == pytest.approx(schedules[1].get_last_lr())
+
+
+@pytest.mark.parametrize("limits", [(0.5,), (1e9,), (0.5, 1), (0.5, 3.5), (0.1, "inf"), None])
+def test_clipping(limits):
+    ours, reference = optimizer_pair("SGD(p)")
+    step_both(ours, reference)
+    tensors = [tensor for group in reference.param_groups for tensor in group["params"]]
+    if limits is None:
+        nn.clip_grad_value_(ours.params, 0.3), torch.nn.utils.clip_grad_value_(tensors, 0.3)
+    else:
+        assert_close(
+            nn.clip_grad_norm_(ours.params, *limits), numbers(torch.nn.utils.clip_grad_norm_(tensors, *limits))
+        )
+    assert_close([each.grad for each in ours.params], numbers([each.grad for each in tensors]))
+
+
+def assert_alike_in_distribution(ours, reference):
+    deciles = np.linspace(0.1, 0.9, 9)
+    tolerance = 14 * reference.std() / np.sqrt(reference.size)
+    np.testing.assert_allclose(np.quantile(ours, deciles), np.quantile(reference, deciles), atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Linear(50, 900",
+        "Conv2d(8, 900, 3, groups=2",
+        "ConvTranspose2d(20, 900, 3",
+        "Embedding(100, 100",
+        "LSTM(20, 200",
+        "Transformer(256, 2, 1, 1, 300, batch_first=True",
+    ],
+)
+def test_layers_start_alike(source):
+    torch.manual_seed(0)
+    reference = eval(f"theirs.{source})").state_dict()
+    for key, ours in eval(f"nn.{source}, rng=0)").state_dict().items():
+        assert_alike_in_distribution(ours, reference[key].numpy())
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("uniform_(w, -1, 3", "normal_(w, 1, 2", "trunc_normal_(w, 1, 2", "xavier_uniform_(w, 2", "xavier_normal_(w"),
+        *("kaiming_uniform_(w", "kaiming_normal_(w, 0.5, 'fan_out'", "kaiming_normal_(w, 0, 'fan_in', 'tanh'"),
+        "orthogonal_(w, 2",
+    ],
+)
+def test_initialisers(source):
+    torch.manual_seed(0)
+    ours = eval(f"nn.init.{source}, rng=0)", {"nn": nn, "w": nn.Parameter(np.zeros((100, 50, 3, 3)))})
+    reference = eval(f"nn.init.{source})", {"nn": theirs, "w": torch.zeros(100, 50, 3, 3)})
+    assert_alike_in_distribution(ours.data, reference.numpy())
+
+
+def network(library):
+    class Network(library.Module):
+        def __init__(self):
+            super().__init__()
+            self.features = library.Sequential(library.Conv1d(2, 3, 2), library.BatchNorm1d(3), library.Dropout(0.5))
+            self.heads = library.ModuleDict({"a": library.ModuleList([library.Linear(3, 3), library.Linear(3, 3)])})
+            self.heads["a"][1].weight = self.heads["a"][0].weight
+            self.gains = library.ParameterList([library.Parameter(self.features[0].bias.detach() * 2)])
+            self.register_buffer("mask", self.features[0].bias > 0)
+
+        def forward(self, x):
+            return self.heads["a"][1](self.heads["a"][0](self.features(x)[..., 0])) * self.gains[0] * self.mask
+
+    return Network().eval()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_weights_go_both_ways_through_files(tmp_path, dtype):
+    path, x = str(tmp_path / "weights.safetensors"), RNG.standard_normal((4, 2, 2))
+    model, twin = network(nn), network(theirs).to(getattr(torch, dtype))
+    safetensors.save_model(twin, path)
+    nn.load(path, model)
+    assert_close(model(x), numbers(twin.double()(torch.tensor(x))))
+
+    model = network(nn)
+    nn.save(path, model)
+    twin.load_state_dict(safetensors.load_file(path))
+    assert_close(model(x), numbers(twin(torch.tensor(x))))
+
+
+def test_a_file_from_torch_save_is_refused(tmp_path):
+    for zipped, words in ((True, "zip archive"), (False, "pickle")):
+        torch.save(network(theirs).state_dict(), tmp_path / "model.pt", _use_new_zipfile_serialization=zipped)
+        with pytest.raises(ValueError, match=words):
+            nn.load(tmp_path / "model.pt", network(nn))

@@ -1,0 +1,248 @@
+"""nn.fit against a loop written by hand, and on what goes wrong."""
+
+import signal
+import threading
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autograd_lite as ag
+import nn
+
+from .oracles import assert_close
+from .test_modules import network
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((40, 3))
+LABELS, HEIGHTS = (X[:, 0] > X[:, 1]).astype(int), X @ [1.0, -2.0, 0.5]
+fit = partial(nn.fit, progress=False, compile=False, rng=0)
+
+
+def state(model):
+    return list(model.state_dict().values())
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_it_is_the_loop_that_one_would_write(compile):
+    model, expected, rng = network(), network(), np.random.default_rng(0)
+    schedule = nn.ExponentialLR(nn.SGD(model.parameters(), 0.5), 0.5)
+    options = {"validation": (X[:7], LABELS[:7]), "scheduler": schedule, "max_grad_norm": 0.2, "compile": compile}
+    history = fit(model, X, LABELS, epochs=3, batch_size=16, **options)
+
+    for epoch in range(3):
+        optimizer, total = nn.SGD(expected.train().parameters(), 0.5 ** (epoch + 1)), 0
+        for rows in np.split(rng.permutation(40), [16, 32]):
+            optimizer.zero_grad()
+            loss = nn.cross_entropy(expected(X[rows]), LABELS[rows])
+            loss.backward()
+            nn.clip_grad_norm_(expected.parameters(), 0.2)
+            optimizer.step()
+            total += loss.item() * len(rows) / 40
+        scores = expected.eval()(X[:7])
+        figures = total, nn.cross_entropy(scores, LABELS[:7]), np.mean(scores.argmax(1) == LABELS[:7]), optimizer.lr
+        assert_close([history[name][epoch] for name in ("loss", "val_loss", "val_accuracy", "lr")], figures)
+    assert_close(state(model), state(expected))
+    assert (history.stopped, model.training, "is compiled" in history.compilation) == ("epochs", False, compile)
+
+
+def test_every_kind_of_data_gives_the_same_model():
+    frame, names = pd.DataFrame(X, columns=list("abc"), index=range(100, 140)), np.array(["no", "yes"])[LABELS]
+    forms = [
+        (X, LABELS),
+        (X.tolist(), LABELS.tolist()),
+        (tuple(map(tuple, X)), LABELS[:, None] == 1),
+        (frame, pd.Series(names)),
+        (frame.astype("Float64"), pd.DataFrame({"y": LABELS}, dtype="Int64")),
+        (np.asfortranarray(X), pd.Series(names, dtype="category")),
+        ((ag.Value(X),), LABELS * 1.0),
+        (tuple(X), pd.Series(LABELS, dtype="category")),
+        ({"input": X}, names.tolist()),
+    ]
+    models = [network() for _ in forms]
+    histories = [fit(model, *form, epochs=2, validation=0.2) for model, form in zip(models, forms)]
+    for model, history in zip(models, histories):
+        assert_close([state(model), nn.predict(model, frame)], [state(models[0]), models[0](X)], 1e-8)
+        assert history.keys() == histories[0].keys()
+    assert histories[3].classes == ["no", "yes"]
+
+    shuffled = fit(network(), frame, names, epochs=1, validation=(frame[list("cab")], names))
+    assert shuffled == fit(network(), X, LABELS, epochs=1, validation=(X, LABELS))
+
+
+@pytest.mark.parametrize("loss", [None, nn.l1_loss, nn.HuberLoss()])
+def test_one_column_is_never_broadcast(loss):
+    model = nn.Linear(1, 1, dtype=np.float32, rng=0)
+    schedule = nn.OneCycleLR(nn.Adam(model.parameters()), 0.5, 100)
+    history = fit(model, X[:, 0], 3 * X[:, 0] + 1, loss, scheduler=schedule, epochs=50, batch_size=20)
+    assert_close([state(model), nn.predict(model, [2])], [np.array([[3]]), np.array([1]), np.array([[7]])], 0.02)
+    assert (schedule.last_epoch, list(history), nn.predict(model, X[:, 0]).dtype) == (100, ["loss", "lr"], np.float32)
+
+
+def test_models_of_other_kinds():
+    w = nn.Parameter(np.zeros(3))
+    fit(lambda a, b: (a + b) @ w, (X / 2, X / 2), HEIGHTS, None, nn.SGD([w], 0.3), epochs=40, compile=True)
+    assert_close(w, np.array([1, -2, 0.5]), 1e-4)
+    fit(lambda x: np.mean((x - w) ** 2), X, optimizer=nn.SGD([w], 1.5), epochs=1, batch_size=None)
+    assert_close(w, X.mean(0))
+
+    scalar = nn.scalar.MLP(3, [1], rng=0)
+    options = {"optimizer": nn.Adam(scalar.parameters(), 0.3), "batch_size": 8, "compile": True}
+    assert fit(scalar, X, LABELS, nn.binary_cross_entropy_with_logits, **options)["accuracy"][-1] > 0.9
+
+
+class Awkward(nn.Module):
+    def __init__(self, habit):
+        self.layer, self.habit, self.rng, self.calls = nn.Linear(3, 2, rng=0), habit, np.random.default_rng(0), []
+
+    def forward(self, x):
+        return self.layer(self.habit(self, x))
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        lambda self, x: x + self.rng.normal(size=3),
+        lambda self, x: self.calls.append(0) or x * len(self.calls),
+        lambda self, x: x / x.max().item(),
+        lambda self, x: x if x[0, 0] > 0 else -x,
+        lambda self, x: np.asarray(memoryview(x)),
+    ],
+)
+def test_any_model_that_runs_plain_gives_the_same_numbers(habit):
+    models = Awkward(habit), Awkward(habit)
+    for model, compile in zip(models, (True, False)):
+        fit(model, X, LABELS, epochs=2, batch_size=10, compile=compile)
+    assert_close(*map(state, models))
+
+
+def test_early_stopping_puts_back_the_best_weights():
+    model, states = network(), []
+    options = {"optimizer": nn.Adam(model.parameters(), 0.02), "callback": lambda _: states.append(state(model))}
+    noisy = np.where(np.arange(40) % 3, LABELS, 1 - LABELS)
+    history = fit(model, X, LABELS, epochs=500, validation=(X, noisy), patience=4, **options)
+    assert (history.stopped, history.epochs) == ("patience", history.best_epoch + 4)
+    assert_close(state(model), states[history.best_epoch - 1], 0)
+    assert fit(model, X, LABELS, callback=lambda history: history.epochs == 2).epochs == 2
+
+
+def test_held_out_rows_are_never_trained_on_and_none_is_alone():
+    w, batches = nn.Parameter(0.0), []
+
+    def model(x):
+        batches.append((ag.is_grad_enabled(), x.tolist()))
+        return w * x
+
+    for seed in (0, 1):
+        fit(model, np.arange(12), np.ones(12), optimizer=nn.SGD([w]), epochs=1, batch_size=4, validation=0.25, rng=seed)
+    trained, validated = ({row for flag, rows in batches if flag == side for row in rows} for side in (True, False))
+    assert (len(trained), trained | validated, [len(rows) for _, rows in batches[:3]]) == (9, set(range(12)), [4, 5, 3])
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_nan_in_the_data_leaves_all_as_it_was_before_that_batch(compile):
+    model, expected, x = network(), network(), X.copy()
+    x[33, 1] = np.nan
+    options = {"batch_size": 10, "shuffle": False, "compile": compile}
+    with pytest.raises(FloatingPointError, match=r"(?s)epoch 1, batch 4: the loss.*row 33\..*Clean the data") as caught:
+        fit(model, x, LABELS, **options)
+    fit(expected, X[:30], LABELS[:30], epochs=1, **options)
+    assert_close([state(model), model[3].stream], [state(expected), expected[3].stream], 0)
+    assert (caught.value.diagnosis.findings[0].kind, caught.value.history.stopped) == ("nan", "error")
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize(("lr", "epochs"), [(1e3, 200), (1e200, 3), (1e308, 1)])
+def test_divergence_leaves_weights_with_a_finite_loss(compile, lr, epochs):
+    model = nn.Linear(3, 1, rng=0)
+    with pytest.raises(FloatingPointError, match="Lower the learning rate"):
+        fit(
+            model, X, HEIGHTS, optimizer=nn.SGD(model.parameters(), lr), epochs=epochs, batch_size=None, compile=compile
+        )
+    assert np.isfinite(nn.mse_loss(model(X)[:, 0], HEIGHTS).item())
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_gradient_that_is_not_finite_is_not_applied(compile):
+    model = nn.Linear(3, 1, bias=False, rng=0)
+    before = state(model)
+    with pytest.raises(FloatingPointError, match=r"(?s)the gradient is not finite.*sqrt"):
+        fit(model, 0 * X, HEIGHTS, lambda output, _: np.sqrt(np.sum(output**2)), compile=compile)
+    assert_close(state(model), before, 0)
+
+
+def test_nan_in_the_validation_data_is_named():
+    with pytest.raises(FloatingPointError, match=r"(?s)validation loss.*rows 0, 1\."):
+        fit(network(), X, LABELS, validation=(X[:2] * np.nan, LABELS[:2]))
+
+
+@pytest.mark.parametrize(("presses", "steps"), [(1, 6), (2, 5)])
+def test_ctrl_c_leaves_whole_steps(presses, steps):
+    class Interrupted(nn.SGD):
+        def descent(self, gradient, state, step, options):
+            for _ in range(presses * (step == 6 and len(gradient) == 10)):  # after the first group's update
+                signal.raise_signal(signal.SIGINT)
+            return super().descent(gradient, state, step, options)
+
+    model, expected = network(), network()
+    optimizer = Interrupted([{"params": model[:4].parameters()}, {"params": model[4].parameters()}], 0.1)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        history = fit(model, X, LABELS, optimizer=optimizer, epochs=100, batch_size=None)
+    finally:
+        assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    fit(expected, X, LABELS, optimizer=nn.SGD(expected.parameters(), 0.1), epochs=steps, batch_size=None)
+    assert (history.stopped, history.epochs) == ("interrupt", steps)
+    assert_close(nn.predict(model, X), expected(X), 0)
+
+
+def test_it_runs_in_a_thread():
+    histories = []
+    thread = threading.Thread(target=lambda: histories.append(fit(network(), X, LABELS, epochs=1)))
+    thread.start(), thread.join()
+    assert histories == [fit(network(), X, LABELS, epochs=1)]
+
+
+def test_progress_metrics_and_the_plot(capsys, tmp_path):
+    metrics = {"$worst$": lambda output, target: np.abs(output - target).max()}
+    history = fit(nn.Linear(3, 1), X, HEIGHTS, epochs=3, validation=0.5, metrics=metrics, progress=True)
+    assert "epoch 3/3: 100%" in capsys.readouterr().err
+    assert list(pd.DataFrame(history)) == ["loss", "$worst$", "val_loss", "val_$worst$", "lr"]
+    plot = history.plot()
+    assert [list(axes.lines[1].get_ydata()) for axes in plot.axes] == [history["val_loss"], history["val_$worst$"]]
+    assert b"<svg" in plot.save(tmp_path / "history.svg").read_bytes()
+
+
+def test_predict_leaves_the_mode_and_the_statistics():
+    model = network()
+    assert_close(nn.predict(model, X, batch_size=7), network().eval()(X))
+    assert (model[3].training, model[1].num_batches_tracked.data, nn.predict(model, X[:0]).shape) == (True, 0, (0, 2))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y": LABELS[1:]}, "40, 39 rows"),
+        ({"x": X[:0], "y": LABELS[:0]}, "no examples"),
+        ({"x": [[1, 2, 3], [1]], "y": [0, 1]}, "differ in length"),
+        ({"x": pd.DataFrame({"a": X[:, 0], "town": "Ulm"})}, "'town'"),
+        ({"x": pd.DataFrame({"day": pd.date_range("2000", periods=40)})}, "'day'"),
+        ({"x": iter(X)}, "an array, a list or a DataFrame"),
+        ({"y": ["a", None] * 20}, "None at position 1"),
+        ({"y": ["a", "b"] * 20, "validation": (X, ["c"] * 40)}, "no class 'c'"),
+        ({"y": LABELS + 1}, "2 is not a class label"),
+        ({"y": None}, "Pass the targets"),
+        ({"validation": 5}, "between 0 and 1"),
+        ({"epochs": 0}, "epochs"),
+        ({"loss": "mse"}, r"nn\.mse_loss"),
+        ({"optimizer": nn.Adam}, r"model\.parameters"),
+        ({"optimizer": nn.Adam(network().parameters())}, "none of the optimizer's"),
+        ({"loss": partial(nn.cross_entropy, reduction="none")}, "one number"),
+        ({"metrics": ["accuracy"]}, r"nn\.accuracy"),
+        ({"model": network().requires_grad_(False)}, "frozen"),
+    ],
+)
+def test_errors_name_the_cause(changes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(**{"model": network(), "x": X, "y": LABELS, "compile": True} | changes)

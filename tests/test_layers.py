@@ -1,0 +1,282 @@
+"""Layers and losses against finite differences and formulas, plain and compiled. against_pytorch.py has the rest."""
+
+import copy
+
+import numpy as np
+import pytest
+import scipy.signal
+import scipy.special
+import scipy.stats
+
+import autograd_lite as ag
+import nn
+
+from .nn_records import LAYERS, LOSSES
+from .oracles import assert_close, slopes, weighted_sum
+
+RNG = np.random.default_rng(0)
+ONE_OF_EACH = list({record.module.split("(")[0]: record for record in LAYERS + LOSSES}.values())
+
+
+def built(record):
+    module, function = record.build(nn)
+    rng = np.random.default_rng(2)
+    for parameter in module.parameters():
+        nn.init.uniform_(parameter, -1, 1, rng=rng)
+    return module, weighted_sum(function)
+
+
+@pytest.mark.parametrize("record", LAYERS + LOSSES, ids=str)
+def test_gradients_match_finite_differences(record):
+    module, total = built(record)
+    values = [*map(ag.Value, record.inputs()), *module.parameters()]
+    total(*values[: len(record.shapes)]).backward()
+    points, gradients = [np.copy(each.data) for each in values], [each.grad for each in values]
+
+    def at(*numbers):
+        for value, each in zip(values, numbers):
+            value.data = each
+        return total(*values[: len(record.shapes)])
+
+    rng = np.random.default_rng(3)
+    directions = [rng.standard_normal(np.shape(each)) for each in points]
+    if "padding_idx" in record.module:
+        directions[-1][module.padding_idx] = 0
+    assert_close(sum(np.sum(g * v) for g, v in zip(gradients, directions)), slopes(at, points, directions, 1e-6), 1e-6)
+
+
+def check_compiled(record):
+    runs = []
+    for wrap in (lambda f: f, ag.jit):
+        module, total = built(record)
+
+        @wrap
+        def step(*inputs, module=module, total=total):
+            module.zero_grad()
+            values = [ag.Value(x) for x in inputs]
+            loss = total(*values)
+            loss.backward()
+            return loss, [each.grad for each in (*values, *module.parameters())]
+
+        runs.append([copy.deepcopy(step(*record.inputs(seed))) for seed in range(3)])
+        runs[-1].append(list(module.state_dict().values()))
+    assert_close(*runs)
+    assert "recording 1" in step.report()
+    assert "recording 2" not in step.report()
+
+
+@pytest.mark.parametrize("record", ONE_OF_EACH, ids=str)
+def test_compiled_equals_plain(record):
+    check_compiled(record)
+
+
+@pytest.mark.parametrize("record", [each for each in ONE_OF_EACH if "BatchNorm" not in each.module], ids=str)
+def test_batches_of_gradients_and_second_order(record):
+    module, total = built(record)
+    gradient = ag.grad(total, tuple(range(len(record.shapes))))
+    examples = [record.inputs(seed) for seed in range(2)]
+    module.requires_grad_(False)
+    batched = ag.vmap(gradient)(*map(np.stack, zip(*examples)))
+    assert_close(batched, [np.stack(each) for each in zip(*(gradient(*x) for x in examples))])
+    assert_close(ag.jvp(gradient, *examples)[1], slopes(gradient, *examples, 1e-6), 1e-5)
+
+
+def test_convolution_is_correlation():
+    layer, x = nn.Conv2d(3, 2, (2, 3), stride=(1, 2), padding=1, rng=0), RNG.standard_normal((2, 3, 5, 6))
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    expected = np.array([[scipy.signal.correlate(a, k, "valid")[0] for k in layer.weight.data] for a in padded])
+    assert_close(layer(x), expected[..., ::2] + layer.bias.data[:, None, None])
+
+
+def test_a_transposed_convolution_is_the_adjoint():
+    forward, back = nn.Conv1d(2, 3, 3, 2, 1, bias=False), nn.ConvTranspose1d(3, 2, 3, 2, 1, 1, bias=False)
+    back.weight = forward.weight
+    x, y = RNG.standard_normal((4, 2, 8)), RNG.standard_normal((4, 3, 4))
+    assert_close(np.sum(forward(x) * y), np.sum(x * back(y)))
+
+
+def test_max_pooling_gives_a_tie_to_the_first_and_keeps_nan():
+    x = ag.Value([[[1.0, 5.0, np.nan, 0.0], [5.0, 5.0, 7.0, 0.0]]])
+    y = nn.max_pool2d(x, 2)
+    y.backward(np.ones((1, 1, 2)))
+    assert_close([y, x.grad], [np.array([[[5, np.nan]]]), np.array([[[0, 1, 1, 0], [0, 0, 0, 0]]])])
+
+
+def test_elements_that_no_window_reads_get_no_nan():
+    x = ag.Value([[4.0, 1.0, 0.0]])
+    nn.avg_pool1d(np.sqrt(x), 2).sum().backward()
+    assert_close(x.grad, np.array([[0.125, 0.25, 0.0]]))
+
+
+@pytest.mark.parametrize("layer", [nn.Conv2d(2, 3, 2), nn.MaxPool2d(2), nn.BatchNorm2d(2), nn.Flatten(), nn.Dropout()])
+def test_an_empty_batch(layer):
+    x = ag.Value(np.ones((0, 2, 4, 4)))
+    layer(x).sum().backward()
+    assert x.grad.shape == x.shape
+    assert all(np.isfinite(each).all() for each in layer.state_dict().values())
+
+
+def test_an_lstm_is_its_formula():
+    layer, x = nn.LSTM(2, 3, rng=0), RNG.standard_normal((4, 2))
+    w_ih, w_hh, b_ih, b_hh = layer.state_dict().values()
+    h = c = np.zeros(3)
+    for row in x:
+        i, f, g, o = np.split(w_ih @ row + b_ih + w_hh @ h + b_hh, 4)
+        c = scipy.special.expit(f) * c + scipy.special.expit(i) * np.tanh(g)
+        h = scipy.special.expit(o) * np.tanh(c)
+    output, state = layer(x)
+    assert_close([output[-1], state], [h, h[None], c[None]])
+
+
+def test_what_lies_past_a_sequence_is_never_read():
+    layer, x = nn.GRU(2, 3, bidirectional=True, rng=0), RNG.standard_normal((4, 2, 2))
+    x[2:, 0] = np.nan
+    output, h = layer(x, lengths=[2, 4])
+    assert_close([output[:2, 0], h[:, 0], output[2:, 0]], [layer(x[:2, 0]), np.zeros((2, 6))])
+    output.sum().backward()
+    assert all(np.isfinite(each.grad).all() for each in layer.parameters())
+
+
+@pytest.mark.parametrize("hide", [np.array([False, True]), np.array([0.0, -np.inf])])
+def test_a_query_with_no_key_sees_nothing(hide):
+    layer, x = nn.MultiheadAttention(4, 2, batch_first=True, rng=0), ag.Value(RNG.standard_normal((2, 3, 4)))
+    output, weights = layer(x, x, x, key_padding_mask=np.repeat(hide[:, None], 3, 1))
+    output.sum().backward()
+    assert_close([output[1], weights[1], x.grad[1]], [np.zeros((3, 4)), np.zeros((3, 3)), np.zeros((3, 4))])
+    assert_close(weights[0].sum(1), np.ones(3))
+
+
+def test_causal_attention_does_not_see_the_future():
+    layer, x = nn.TransformerEncoderLayer(4, 2, 8, 0.0, rng=0), RNG.standard_normal((5, 4))
+    assert_close(layer(x, is_causal=True)[:3], layer(x[:3], is_causal=True))
+
+
+def test_batch_norm_keeps_unbiased_running_statistics():
+    layer, x = nn.BatchNorm1d(3, momentum=None), 1e6 + RNG.standard_normal((2, 50, 3))
+    assert_close([layer(batch) for batch in x], [(b - b.mean(0)) / np.sqrt(b.var(0) + 1e-5) for b in x], 1e-8)
+    assert_close(list(layer.state_dict().values())[2:], [x.mean((0, 1)), x.var(1, ddof=1).mean(0), 2])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_stream_is_uniform_and_independent(dtype):
+    stream = ag.RandomStream(0)
+    first, second, normal = stream.uniform(50_000, dtype), stream.uniform(50_000, dtype), stream.normal(50_000, dtype)
+    assert first.dtype == normal.dtype == dtype
+    assert scipy.stats.kstest(first, "uniform").pvalue > 0.001
+    assert scipy.stats.kstest(normal, "norm").pvalue > 0.001
+    others = second, np.roll(first, 1), ag.RandomStream(1).uniform(50_000)
+    assert max(abs(np.corrcoef(first, other)[0, 1]) for other in others) < 0.015
+
+
+def test_a_stream_is_splitmix64():
+    stream, expected = ag.RandomStream(), []
+    stream.data = 1
+    for n in (1, 2, 3):
+        z = n * 0x9E3779B97F4A7C15 % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        expected.append(((z ^ z >> 31) >> 11) / 2**53)
+    assert [stream.uniform(), *stream.uniform(2)] == expected
+
+
+def test_compiled_dropout_draws_the_same_masks():
+    plain, compiled, x = nn.Dropout(0.3, rng=0), nn.Dropout(0.3, rng=0), np.ones((37, 101), np.float32)
+    step = ag.jit(compiled)
+    masks = [step(x) for _ in range(3)]
+    np.testing.assert_array_equal(masks, [plain(x) for _ in range(3)])
+    assert (plain.stream.data, masks[0].dtype) == (compiled.stream.data, np.float32)
+    assert [np.mean(masks), np.mean(masks[0] == 0), np.mean(masks[0] + masks[1] == 0)] == pytest.approx(
+        [1, 0.3, 0.09], abs=0.025
+    )
+    assert step.report().endswith("NumPy calls: none")
+
+
+def test_a_stream_that_is_made_inside_a_compiled_function_is_not_frozen():
+    noise = ag.jit(lambda x: x + ag.RandomStream().uniform(3))
+    with pytest.warns(ag.JitWarning, match="RandomStream"):
+        assert len({noise(np.zeros(3))[0] for _ in range(3)}) == 3
+
+
+def test_stacked_layers_drop_different_elements():
+    stack = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, rng=0), 3)
+    assert len({stream.data for _, stream in stack.named_streams()}) == 12
+
+
+@pytest.mark.parametrize(
+    ("loss", "x", "value", "gradient"),
+    [
+        (lambda x: nn.binary_cross_entropy_with_logits(x, [1, 0]), [np.inf, -np.inf], 0, [0, 0]),
+        (lambda x: nn.binary_cross_entropy_with_logits(x, [0, 1]), [1e300, 0], 5e299, [0.5, -0.25]),
+        (lambda x: nn.cross_entropy(x, [0, 0.5, 0.5]), [-np.inf, 2, 2], np.log(2), [0, 0, 0]),
+        (
+            lambda x: nn.cross_entropy(x, [1, 9], ignore_index=9),
+            [[0, 0], [np.nan, 1]],
+            np.log(2),
+            [[0.5, -0.5], [0, 0]],
+        ),
+        (lambda x: nn.cross_entropy(x, [9], ignore_index=9), [[0, 1]], np.nan, [[0, 0]]),
+        (lambda x: nn.huber_loss(x, [0, 0]), [1e200, 0.5], 5e199, [0.5, 0.25]),
+        (lambda x: nn.hinge_loss(x, [1, -1, 1]), [3, 1, 0.5], 2.5 / 3, [0, 1 / 3, -1 / 3]),
+    ],
+)
+def test_losses_at_the_edges(loss, x, value, gradient):
+    assert_close(ag.value_and_grad(loss)(np.array(x, float)), [value, np.array(gradient)])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit, ag.vmap])
+def test_a_negative_index_is_refused_however_it_runs(wrap):
+    lookup = wrap(nn.Embedding(3, 2))
+    lookup(np.array([0, 2]))
+    with pytest.raises(ValueError, match="-1 is not a row"):
+        lookup(np.array([0, -1]))
+
+
+X = np.ones((2, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("nn.Conv2d(1, 2, 3)(np.ones((5, 8, 8, 1)))", "takes 1 channels.* has 8"),
+        ("nn.Conv2d(3, 2, 3)(X[0])", "height, width"),
+        ("nn.Conv1d(3, 2, 5)(X)", r"spans \(5,\)"),
+        ("nn.Conv1d(3, 2, 1, groups=2)", "groups"),
+        ("nn.Conv2d(3, 2, (1, 2, 3))", "kernel_size"),
+        ("nn.Conv2d(3, 2, 3, 2, 'same')", "stride of 1"),
+        ("nn.MaxPool1d(2, padding=2)", "half the kernel"),
+        ("nn.BatchNorm1d(3)(X[0, :1, :3])", "eval"),
+        ("nn.BatchNorm2d(3)(X)", r"\(batch, 3, height"),
+        ("nn.LayerNorm(3)(X)", r"end in \(3,\)"),
+        ("nn.Embedding(3, 2)([0.5])", "0.5 is not a row"),
+        ("nn.Embedding(3, 2)([3])", "0 to 2"),
+        ("nn.LSTM(4, 2)(X, np.zeros((1, 3, 2)))", r"pair \(h, c\)"),
+        ("nn.GRU(4, 2)(X, np.zeros((1, 1, 2)))", r"\(1, 3, 2\)"),
+        ("nn.RNN(5, 2)(X)", "time, batch, 5"),
+        ("nn.RNN(4, 2)(X, lengths=[1, 2, 3])", "3 is not a possible length"),
+        ("nn.MultiheadAttention(4, 3)", "equal heads"),
+        ("nn.MultiheadAttention(4, 2)(X, X, X, attn_mask=np.ones((2, 2), int))", "booleans"),
+        ("nn.MultiheadAttention(4, 2)(X, X, X, np.ones((2, 3), bool))", r"shape \(3, 2\)"),
+        ("nn.MultiheadAttention(4, 2)(X, X[:, :1], X[:, :1])", "one batch size"),
+        ("nn.Dropout(1.5)", "from 0 to 1"),
+        ("nn.Softmax()(X)", "dim=-1"),
+        ("nn.Sequential([nn.ReLU()])", r"\*layers"),
+        ("nn.Sequential(nn.ReLU)", r"ReLU\(\)"),
+        ("nn.cross_entropy(X, np.zeros((2, 3), int))", "moveaxis"),
+        ("nn.cross_entropy(X[0], [0, -100, 1])", "-100 is not a class"),
+        ("nn.cross_entropy(X[0], [0, -1, 1], ignore_index=-100)", "-1 is not a class"),
+        ("nn.cross_entropy(X[0], [0, 1, 1], [1, 2])", "each of 4 classes"),
+        ("nn.nll_loss(X[0], [0, 1, 4])", "4 is not a class"),
+        ("nn.hinge_loss([1.0], [0])", r"2 \* y - 1"),
+        ("nn.binary_cross_entropy_with_logits([1.0], [-1])", "from 0 to 1"),
+        ("nn.binary_cross_entropy([2.0], [1])", "with_logits"),
+        ("nn.binary_cross_entropy_with_logits([1.0, 1], [1, 1], [[1], [1]])", "does not broadcast"),
+        *[
+            (f"nn.{name}(np.ones((3, 1)), np.ones(3))", r"\(3, 1\).*\(3,\)")
+            for name in ("l1_loss", "huber_loss", "hinge_loss", "binary_cross_entropy_with_logits", "kl_div")
+        ],
+        ("nn.init.zeros_(nn.Parameter(X)[0])", "would change no parameter"),
+    ],
+)
+def test_errors_name_the_cause(source, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        eval(source)
