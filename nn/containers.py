@@ -102,10 +102,9 @@ class _Dict(_Container):
 
 
 def _entry_named(container: _Container, name: str) -> Any:
-    entries = vars(container).get("_entries", {})
-    if name not in entries:
+    if name == "_entries" or name not in container._entries:  # a copy that is being made has no entries yet
         raise AttributeError(f"{type(container).__name__!r} object has no attribute {name!r}")
-    return entries[name]
+    return container._entries[name]
 
 
 class ModuleList(_List):

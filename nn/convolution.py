@@ -48,6 +48,8 @@ def _checked(axes: int, input: Any, weight: Any, bias: Any, groups: int, transpo
 
 def _correlate(x: Any, weight: Any, bias: Any, stride: Sizes, dilation: Sizes, groups: int) -> Any:
     outputs, inputs, *size = weight.shape
+    if isinstance(weight, ag.Value) and type(x) is np.ndarray:
+        x = ag.array(x)  # a graph copies the plain arrays that it keeps, and the patches are far larger than this
     columns = patches(x, tuple(size), stride, dilation)
     places, depth = columns.shape[1 + len(size) :], inputs * math.prod(size)
     stack = (groups,) if groups > 1 else ()

@@ -1,4 +1,7 @@
-"""The loss functions as modules, which keep their options. Weights are buffers, as in PyTorch."""
+"""The loss functions as modules, which keep their options. Weights are buffers, as in PyTorch.
+
+Each names its `function`, by which `nn.fit` knows what kind of targets it takes.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +10,15 @@ from typing import Any
 from . import losses
 from .arguments import as_floats
 from .module import Module
+from .parameter import Buffer
 from .state import numbers_of
 
 
-class _Loss(Module):
-    function: Any
-
-    def _keep(self, **options: Any) -> None:
-        self._names = tuple(options)
-        for name, option in options.items():
-            if name.endswith("weight"):
-                self.register_buffer(name, None if option is None else as_floats(numbers_of(option)))
-            else:
-                setattr(self, name, option)
-
-    def forward(self, input: Any, target: Any) -> Any:
-        return type(self).function(input, target, **{name: getattr(self, name) for name in self._names})
+def _buffer(weight: Any) -> Any:
+    return Buffer(None if weight is None else as_floats(numbers_of(weight)))
 
 
-class MSELoss(_Loss):
+class MSELoss(Module):
     """`nn.mse_loss` as a module.
 
     >>> print(nn.MSELoss()([3.0], [1.0]))
@@ -35,10 +28,13 @@ class MSELoss(_Loss):
     function = losses.mse_loss
 
     def __init__(self, *, reduction: str = "mean") -> None:
-        self._keep(reduction=reduction)
+        self.reduction = reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.mse_loss(input, target, reduction=self.reduction)
 
 
-class L1Loss(_Loss):
+class L1Loss(Module):
     """`nn.l1_loss` as a module.
 
     >>> print(nn.L1Loss()([3.0], [1.0]))
@@ -48,10 +44,13 @@ class L1Loss(_Loss):
     function = losses.l1_loss
 
     def __init__(self, *, reduction: str = "mean") -> None:
-        self._keep(reduction=reduction)
+        self.reduction = reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.l1_loss(input, target, reduction=self.reduction)
 
 
-class HuberLoss(_Loss):
+class HuberLoss(Module):
     """`nn.huber_loss` as a module.
 
     >>> print(nn.HuberLoss()([3.0], [1.0]))
@@ -61,10 +60,13 @@ class HuberLoss(_Loss):
     function = losses.huber_loss
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        self._keep(reduction=reduction, delta=delta)
+        self.reduction, self.delta = reduction, delta
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.huber_loss(input, target, reduction=self.reduction, delta=self.delta)
 
 
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(Module):
     """`nn.smooth_l1_loss` as a module.
 
     >>> print(nn.SmoothL1Loss()([3.0], [1.0]))
@@ -74,10 +76,13 @@ class SmoothL1Loss(_Loss):
     function = losses.smooth_l1_loss
 
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
-        self._keep(reduction=reduction, beta=beta)
+        self.reduction, self.beta = reduction, beta
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
 
 
-class BCEWithLogitsLoss(_Loss):
+class BCEWithLogitsLoss(Module):
     """`nn.binary_cross_entropy_with_logits` as a module.
 
     >>> nn.BCEWithLogitsLoss(pos_weight=[2.0])([-100.0], [1]).item()
@@ -87,10 +92,17 @@ class BCEWithLogitsLoss(_Loss):
     function = losses.binary_cross_entropy_with_logits
 
     def __init__(self, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None) -> None:
-        self._keep(weight=weight, reduction=reduction, pos_weight=pos_weight)
+        self.weight = _buffer(weight)
+        self.pos_weight = _buffer(pos_weight)
+        self.reduction = reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.binary_cross_entropy_with_logits(
+            input, target, weight=self.weight, reduction=self.reduction, pos_weight=self.pos_weight
+        )
 
 
-class BCELoss(_Loss):
+class BCELoss(Module):
     """`nn.binary_cross_entropy` as a module.
 
     >>> print(nn.BCELoss()([0.0], [1]))
@@ -100,10 +112,14 @@ class BCELoss(_Loss):
     function = losses.binary_cross_entropy
 
     def __init__(self, weight: Any = None, *, reduction: str = "mean") -> None:
-        self._keep(weight=weight, reduction=reduction)
+        self.weight = _buffer(weight)
+        self.reduction = reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.binary_cross_entropy(input, target, weight=self.weight, reduction=self.reduction)
 
 
-class HingeLoss(_Loss):
+class HingeLoss(Module):
     """`nn.hinge_loss` as a module.
 
     >>> print(nn.HingeLoss()([0.5], [-1]))
@@ -113,10 +129,13 @@ class HingeLoss(_Loss):
     function = losses.hinge_loss
 
     def __init__(self, *, margin: float = 1.0, reduction: str = "mean") -> None:
-        self._keep(margin=margin, reduction=reduction)
+        self.margin, self.reduction = margin, reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.hinge_loss(input, target, margin=self.margin, reduction=self.reduction)
 
 
-class HingeEmbeddingLoss(_Loss):
+class HingeEmbeddingLoss(Module):
     """`nn.hinge_embedding_loss` as a module.
 
     >>> print(nn.HingeEmbeddingLoss()([0.25], [-1]))
@@ -126,10 +145,13 @@ class HingeEmbeddingLoss(_Loss):
     function = losses.hinge_embedding_loss
 
     def __init__(self, margin: float = 1.0, *, reduction: str = "mean") -> None:
-        self._keep(margin=margin, reduction=reduction)
+        self.margin, self.reduction = margin, reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.hinge_embedding_loss(input, target, margin=self.margin, reduction=self.reduction)
 
 
-class CrossEntropyLoss(_Loss):
+class CrossEntropyLoss(Module):
     """`nn.cross_entropy` as a module.
 
     >>> print(nn.CrossEntropyLoss()([[0.0, 100.0]], [0]))
@@ -146,10 +168,21 @@ class CrossEntropyLoss(_Loss):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
-        self._keep(weight=weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)
+        self.weight = _buffer(weight)
+        self.ignore_index, self.reduction, self.label_smoothing = ignore_index, reduction, label_smoothing
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.cross_entropy(
+            input,
+            target,
+            weight=self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )
 
 
-class NLLLoss(_Loss):
+class NLLLoss(Module):
     """`nn.nll_loss` as a module.
 
     >>> print(nn.NLLLoss()([[-0.5, -1.0]], [0]))
@@ -159,10 +192,16 @@ class NLLLoss(_Loss):
     function = losses.nll_loss
 
     def __init__(self, weight: Any = None, *, ignore_index: int | None = None, reduction: str = "mean") -> None:
-        self._keep(weight=weight, ignore_index=ignore_index, reduction=reduction)
+        self.weight = _buffer(weight)
+        self.ignore_index, self.reduction = ignore_index, reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.nll_loss(
+            input, target, weight=self.weight, ignore_index=self.ignore_index, reduction=self.reduction
+        )
 
 
-class MultiMarginLoss(_Loss):
+class MultiMarginLoss(Module):
     """`nn.multi_margin_loss` as a module.
 
     >>> print(nn.MultiMarginLoss()([[0.0, 1.0]], [0]))
@@ -172,10 +211,16 @@ class MultiMarginLoss(_Loss):
     function = losses.multi_margin_loss
 
     def __init__(self, p: int = 1, margin: float = 1.0, weight: Any = None, *, reduction: str = "mean") -> None:
-        self._keep(p=p, margin=margin, weight=weight, reduction=reduction)
+        self.weight = _buffer(weight)
+        self.p, self.margin, self.reduction = p, margin, reduction
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.multi_margin_loss(
+            input, target, p=self.p, margin=self.margin, weight=self.weight, reduction=self.reduction
+        )
 
 
-class KLDivLoss(_Loss):
+class KLDivLoss(Module):
     """`nn.kl_div` as a module.
 
     >>> print(nn.KLDivLoss(reduction="batchmean")([[-2.0, -1.0]], [[1.0, 0.0]]))
@@ -185,4 +230,7 @@ class KLDivLoss(_Loss):
     function = losses.kl_div
 
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
-        self._keep(reduction=reduction, log_target=log_target)
+        self.reduction, self.log_target = reduction, log_target
+
+    def forward(self, input: Any, target: Any) -> Any:
+        return losses.kl_div(input, target, reduction=self.reduction, log_target=self.log_target)

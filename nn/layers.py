@@ -66,7 +66,8 @@ class Linear(Module):
         self.bias = uniform_parameter(out_features, in_features, dtype, rng, "bias") if bias else None
 
     def forward(self, input: Any) -> Any:
-        if self.bias is not None and (type(input) is ag.Value or getattr(input, "dtype", None) is self.weight.dtype):
+        kind = type(input)
+        if self.bias is not None and (kind is ag.Value or (kind is np.ndarray and input.dtype.kind == "f")):
             return ag.affine(input, self.weight, self.bias)
         return linear(input, self.weight, self.bias)
 

@@ -86,6 +86,7 @@ class Optimizer:
         loss = None if closure is None else closure()
         for group in self.param_groups:
             options = group.options()
+            decay, decoupled = options.get("weight_decay"), options.get("decoupled_weight_decay")
             for bundle in group.bundles:
                 active = [each for each in bundle.parameters if each.has_grad and each.requires_grad]
                 if not active:
@@ -96,7 +97,6 @@ class Optimizer:
                 gradient = joined([each.grad for each in active])
                 if options.get("maximize"):
                     gradient = -gradient
-                decay, decoupled = options.get("weight_decay"), options.get("decoupled_weight_decay")
                 if decay and not decoupled:
                     gradient = gradient + decay * joined([each.data for each in active])
                 descent = self.descent(gradient, [vector.data for vector in bundle.state], step, options)

@@ -37,7 +37,9 @@ def _max_pool(axes: int, input: Any, *settings: Any) -> Any:
     x = batch_last(given, axes)
     size, stride, dilation, margins = _geometry(x.shape[1:-1], *settings)
     windows = patches(padded(x, margins, constant_values=-np.inf), size, stride, dilation)
-    return batch_first(ag.first_max(windows, tuple(range(1, 1 + axes))), given)
+    # NumPy is so much quicker on contiguous arrays that this copy more than pays for itself.
+    windows = windows.reshape(len(x), math.prod(size), *windows.shape[1 + axes :])
+    return batch_first(ag.first_max(windows, 1), given)
 
 
 def _average_pool(

@@ -16,6 +16,10 @@ _ALWAYS_COPY_BYTES = 1 << 14
 _snapshots: WeakValueDictionary[tuple[Any, ...], ndarray] = WeakValueDictionary()
 _originals: WeakValueDictionary[int, ndarray] = WeakValueDictionary()
 
+# glibc hands freed memory back to the system as soon as it is twice the largest block freed so far, and each training
+# step then spends up to half its time on page faults. Freeing one large, untouched block raises that limit to 62 MiB.
+np.empty(31 << 20, np.uint8)
+
 
 def as_data(x: Array) -> Array:
     """The result of an op as a Value holds it: scalars are immutable, and float64 ones are Python floats."""
