@@ -20,7 +20,8 @@ def as_stream(rng: Any) -> ag.RandomStream:
 
 def _drop(x: Any, p: float, shape: tuple[int, ...], stream: ag.RandomStream) -> Any:
     kept = stream.uniform(shape, np.float32) >= p
-    return x * kept * (1 / (1 - p) if p < 1 else 0.0)
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    return x * kept * (float(scale) if type(scale) is np.float64 else scale)  # NumPy's float would widen float32
 
 
 def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, *, rng: Any = None) -> Any:

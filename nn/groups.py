@@ -112,7 +112,7 @@ class ParamGroup(MutableMapping[str, Any]):
     def __setitem__(self, name: str, option: Any) -> None:
         if name == "params":
             raise TypeError("A group's parameters cannot be changed. Use optimizer.add_param_group.")
-        option = option.data if isinstance(option, ag.Value) else option
+        option = option.data if isinstance(option, ag.Value) else tuple(option) if type(option) is list else option
         check_option(name, option)
         if type(option) is np.ndarray and not option.ndim:
             option = option.item()

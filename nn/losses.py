@@ -256,7 +256,11 @@ def cross_entropy(
     input, target = ag.asarray(input), ag.asarray(target)
     given, usual = input.shape, weight is None and ignore_index is None and not label_smoothing
     if usual and len(given) == 2 and target.shape == given[:1]:
-        return ag.cross_entropy(input, target, _scale(reduction, given[0]))
+        scale = _scale(reduction, given[0])
+        try:
+            return ag.cross_entropy(input, target, scale)
+        except ValueError as error:
+            raise ValueError(f"{error} To skip a label, name it as ignore_index.") from None
 
     check_range("label_smoothing", label_smoothing, 0, 1)
     soft = target.shape == given
@@ -271,7 +275,7 @@ def cross_entropy(
         target = as_floats(target, logits) * (1 - label_smoothing) + label_smoothing / classes
         return _reduced(-_times(weights * target, ag.log_softmax(logits)).sum(1).reshape(shape), reduction)
     if usual:
-        losses = ag.cross_entropy(logits, target, _scale(reduction, len(target)))
+        losses = cross_entropy(logits, target, reduction=reduction)
         return losses.reshape(shape) if reduction == "none" else losses
 
     labels, kept = _labels(target, classes, ignore_index)

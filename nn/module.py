@@ -14,7 +14,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .hooks import Hook, HookedForward, RemovableHandle
-from .parameter import Buffer, Parameter
+from .parameter import Buffer, BufferValue, Parameter
 from .state import IncompatibleKeys, match_state, numbers_of, overwrite
 from .summary import Summary
 
@@ -23,11 +23,15 @@ _PLAIN = frozenset({bool, int, float, str, type(None), np.ndarray})
 
 
 class _Registered(NamedTuple):
-    """A buffer. Values hold only floats, so a counter remembers the dtype that it is saved in."""
+    """A buffer. Values hold only floats, so one that `counts` turns back into an integer when it is saved."""
 
     held: Any
-    persistent: bool
-    dtype: np.dtype[Any]
+    persistent: bool = True
+    counts: bool = False
+
+    def numbers(self) -> np.ndarray:
+        numbers = np.array(numbers_of(self.held), order="C")
+        return numbers.astype(np.int64) if self.counts and not numbers.ndim and float(numbers).is_integer() else numbers
 
 
 class Module(ag.Block):
@@ -58,9 +62,7 @@ class Module(ag.Block):
         if isinstance(item, Buffer):
             self.register_buffer(name, *item)
         elif name in self._buffers and not isinstance(item, (Parameter, Module)):
-            if isinstance(before, ag.Value) and np.shape(item) == before.shape and item is not None:
-                before.data = item  # the same Value, so compiled code follows it
-            else:
+            if item is not before:
                 self.register_buffer(name, item, self._buffers[name].persistent)
         elif isinstance(before, Parameter) and not (item is None or isinstance(item, (Parameter, Module))):
             raise TypeError(
@@ -77,10 +79,14 @@ class Module(ag.Block):
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep state that is not trained. Floats and scalars become untracked Values; other arrays stay arrays."""
-        numbers = np.array(0.0 if tensor is None else numbers_of(tensor))
-        as_value = numbers.dtype.kind == "f" or not numbers.ndim
-        held = None if tensor is None else ag.array(numbers) if as_value else numbers
-        self._buffers[name] = _Registered(held, persistent, numbers.dtype)
+        held = tensor
+        counts = name in self._buffers and self._buffers[name].counts
+        is_result = isinstance(tensor, ag.Value) and not tensor.is_leaf  # its gradient flows on
+        if tensor is not None and not (is_result or isinstance(tensor, BufferValue)):
+            held = ag.asarray(numbers_of(tensor)).copy()
+            counts = not held.ndim and (counts or held.dtype.kind != "f")
+            held = BufferValue(held, requires_grad=False) if held.dtype.kind == "f" or counts else held
+        self._buffers[name] = _Registered(held, persistent, counts)
         vars(self)[name] = held
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -210,15 +216,13 @@ class Module(ag.Block):
         """Whatever `state_dict` holds. What is shared appears under each of its paths, as in PyTorch."""
         found: dict[str, _Registered] = {}
         for start, module, parts in self._walk("", True, set()):
-            found |= {start + name: _Registered(p, True, p.dtype) for name, p in module._own_parameters(parts)}
+            found |= {start + name: _Registered(p) for name, p in module._own_parameters(parts)}
             found |= {start + name: b for name, b in module._buffers.items() if b.persistent and b.held is not None}
         return found
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and persistent buffers, as NumPy arrays under PyTorch's keys."""
-        return {
-            key: np.array(numbers_of(held), dtype, order="C") for key, (held, _, dtype) in self._persistent().items()
-        }
+        return {key: entry.numbers() for key, entry in self._persistent().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy arrays or PyTorch tensors in. If any does not fit, this raises and changes nothing.
@@ -279,15 +283,12 @@ class Module(ag.Block):
     def to(self, dtype: Any) -> Self:
         """Convert the parameters and float buffers to float32 or float64. Do it before making the optimizer."""
         dtype = ag.zeros((), dtype).dtype
-        values = self.parameters()
-        for module in self.modules():
-            for name, buffer in module._buffers.items():
-                if buffer.held is not None and buffer.dtype.kind == "f":
-                    module._buffers[name] = buffer._replace(dtype=dtype)
-                    values.append(buffer.held)
-        for value in values:
-            if value.dtype != dtype:  # the object stays, since it may be shared
-                ag.Value.__init__(value, value.data, value.label, requires_grad=value.requires_grad, dtype=dtype)
+        counters = {id(each.held) for module in self.modules() for each in module._buffers.values() if each.counts}
+        for value in (*self.parameters(), *self.buffers()):
+            if isinstance(value, ag.Value) and value.dtype != dtype and id(value) not in counters:
+                trained = value.requires_grad and value.is_leaf
+                # The object stays, since it may be shared.
+                ag.Value.__init__(value, value.data, value.label, requires_grad=trained, dtype=dtype)
         return self
 
     def float(self) -> Self:

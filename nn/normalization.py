@@ -98,7 +98,11 @@ class LayerNorm(Module):
         dtype: Any = np.float64,
     ) -> None:
         check_range("eps", eps)
-        self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
+        self.normalized_shape, self.eps, self.elementwise_affine = (
+            _as_shape(normalized_shape),
+            float(eps),
+            elementwise_affine,
+        )
         self.weight, self.bias = _weight_and_bias(self.normalized_shape, elementwise_affine, bias, dtype)
 
     def forward(self, input: Any) -> Any:
@@ -126,7 +130,7 @@ class RMSNorm(Module):
     def forward(self, input: Any) -> Any:
         x = as_floats(input, self.weight)
         mean_square = _mean(np.square(x), _last_axes(x, self.normalized_shape))
-        eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
+        eps = float(np.finfo(x.dtype).eps if self.eps is None else self.eps)
         return _scaled(x * (1 / np.sqrt(mean_square + eps)), self.weight, None)
 
 
@@ -143,7 +147,7 @@ class GroupNorm(Module):
         check_counts(num_groups=num_groups, num_channels=num_channels)
         if num_channels % num_groups:
             raise ValueError(f"{num_channels} channels do not split into {num_groups} equal groups.")
-        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, float(eps), affine
         self.weight, self.bias = _weight_and_bias(num_channels, affine, True, dtype)
 
     def forward(self, input: Any) -> Any:
@@ -175,7 +179,7 @@ class _BatchNorm(Module):
         check_counts(num_features=num_features)
         check_range("eps", eps)
         check_range("momentum", momentum or 0, 0, 1)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.num_features, self.eps, self.momentum = num_features, float(eps), momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self.weight, self.bias = _weight_and_bias(num_features, affine, bias, dtype)
         self.register_buffer("running_mean", np.zeros(num_features, dtype) if track_running_stats else None)
@@ -208,10 +212,11 @@ class _BatchNorm(Module):
         return _scaled(centred, scale, _per_channel(self.bias, x))
 
     def _track(self, mean: Any, variance: Any) -> None:
-        self.num_batches_tracked.data = seen = self.num_batches_tracked.data + 1
+        seen = self.num_batches_tracked.data + 1
         share = 1 / seen if self.momentum is None else self.momentum
         for running, latest in ((self.running_mean, mean), (self.running_var, variance)):
             running.data = (1 - share) * running.data + share * latest
+        self.num_batches_tracked.data = seen
 
 
 def _untracked(x: Any) -> Any:

@@ -10,19 +10,32 @@ import numpy as np
 import autograd_lite as ag
 
 from . import losses, scalar
+from .activations import BY_NAME
 from .batches import Batch
 from .metrics import accuracy
 
 Function = Callable[..., Any]
 
+_ON_ARRAYS = tuple(BY_NAME.values())
 _FOR_CLASSES = (losses.cross_entropy, losses.nll_loss, losses.multi_margin_loss)
 _FOR_ONE_LOGIT = (losses.binary_cross_entropy_with_logits, losses.hinge_loss)
+
+
+def _takes_columns(model: scalar.Module) -> bool:
+    """Whether a scalar network is sure to work on a whole batch of each input at once, which is far quicker."""
+    return all(
+        type(each) in (scalar.MLP, scalar.Layer) or (type(each) is scalar.Neuron and each.activation in _ON_ARRAYS)
+        for each in model.modules()
+    )
 
 
 def run(model: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The model's output for a batch."""
     if not isinstance(model, scalar.Module):
         return model(*args, **keywords)
+    if len(args) == 1 and args[0].ndim == 2 and _takes_columns(model):
+        output = model(list(args[0].T))
+        return np.stack(output, axis=1) if isinstance(output, list) else output
     count = len([*args, *keywords.values()][0])
     return ag.asarray(
         [model(*(x[row] for x in args), **{name: x[row] for name, x in keywords.items()}) for row in range(count)]
@@ -43,8 +56,10 @@ def named_metrics(metrics: Any) -> dict[str, Function] | None:
 class Objective:
     """A model with its loss and metrics. A loss or metrics of None are chosen from the shapes."""
 
-    def __init__(self, model: Function, loss: Function | None, metrics: dict[str, Function] | None) -> None:
-        self.model, self.loss, self.metrics = model, loss, metrics
+    def __init__(
+        self, model: Function, loss: Function | None, metrics: dict[str, Function] | None, named_classes: int
+    ) -> None:
+        self.model, self.loss, self.metrics, self.named_classes = model, loss, metrics, named_classes
         function = getattr(type(loss), "function", loss)
         self.own_loss = function if getattr(function, "__module__", None) == losses.__name__ else None
 
@@ -55,15 +70,24 @@ class Objective:
         if target is None:
             loss = output if self.loss is None else self.loss(output)
         else:
-            if self.loss is None and not hasattr(output, "shape"):
-                raise TypeError(f"The model gives a {type(output).__name__}. Pass a loss that takes (output, target).")
             target = self._aligned(output, target)
-            chosen = losses.mse_loss if np.shape(target) == getattr(output, "shape", None) else losses.cross_entropy
-            loss = (chosen if self.loss is None else self.loss)(output, target)
+            loss = (self._default_loss(output, target) if self.loss is None else self.loss)(output, target)
         if np.size(loss) != 1:
             advice = "Pass the targets, y." if target is None else "Take its mean."
             raise ValueError(f"The loss must be one number, but has shape {np.shape(loss)}. {advice}")
         return loss, plain_numbers(output) if self._metrics_for(output, target) else None
+
+    def _default_loss(self, output: Any, target: Any) -> Function:
+        if not hasattr(output, "shape"):
+            raise TypeError(f"The model gives a {type(output).__name__}. Pass a loss that takes (output, target).")
+        if output.shape != target.shape:
+            return losses.cross_entropy
+        if self.named_classes:
+            raise ValueError(
+                f"y names {self.named_classes} classes, but the model gives one score. Give it one output for each "
+                "class, or for two classes pass loss=nn.binary_cross_entropy_with_logits."
+            )
+        return losses.mse_loss
 
     def _aligned(self, output: Any, target: Any) -> Any:
         """Adds or drops the axis of a single column. A user's own loss gets the targets as they were given."""

@@ -50,6 +50,28 @@ class Parameter(ag.Value):
     __imatmul__ = _in_place(operator.matmul)
 
 
+def _in_place_unless_tracked(update: Callable[[Any, Any], Any]) -> Callable[[BufferValue, Any], Any]:
+    def method(self: BufferValue, other: Any) -> Any:
+        result = update(self, other)
+        if result.requires_grad:
+            return result
+        self.data = result
+        return self
+
+    return method
+
+
+class BufferValue(ag.Value):
+    """The untracked Value in a buffer. As in PyTorch, `+=` and its like change it in place, which `ag.jit` follows."""
+
+    __slots__ = ()
+
+    __iadd__ = _in_place_unless_tracked(operator.add)
+    __isub__ = _in_place_unless_tracked(operator.sub)
+    __imul__ = _in_place_unless_tracked(operator.mul)
+    __itruediv__ = _in_place_unless_tracked(operator.truediv)
+
+
 class Buffer(NamedTuple):
     """State that is saved but not trained. Assigning one to an attribute is the same as `register_buffer`.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 
@@ -13,12 +13,13 @@ import autograd_lite as ag
 
 from .batches import Batch, Examples
 from .clipping import clip_grad_norm_
-from .module import clear_gradients
+from .dropouts import SHARED_STREAM
+from .module import Module, clear_gradients
 from .objective import Objective
 from .optimizer import Optimizer
 from .state import listed, overwrite
 
-Snapshot = list[Any]
+Snapshot = list[tuple[Any, Any]]  # Values or arrays, each with a copy of its numbers
 
 
 class NotFinite(Exception):
@@ -49,41 +50,56 @@ def _training_step(
     return step
 
 
+class ModelState:
+    """All that a step may change in a model: trained parameters, buffers and random streams."""
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        self.trained = [each for each in optimizer.params if each.requires_grad]
+        streams = [each for _, each in model.named_streams() if isinstance(each, ag.RandomStream)]
+        self._values = [*self.trained, *streams, SHARED_STREAM]
+        # A step may put a new object in a buffer's place, so buffers go by name.
+        self._buffers = [
+            (module, name) for module in model.modules() for name, _ in module.named_buffers(recurse=False)
+        ]
+
+    def snapshot(self) -> Snapshot:
+        held = self._values + [getattr(module, name) for module, name in self._buffers]
+        return [(each, copy(each.data if isinstance(each, ag.Value) else each)) for each in held]
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for target, numbers in snapshot:
+            if target is not None:
+                overwrite(target, numbers)
+        for (module, name), (held, _) in zip(self._buffers, snapshot[len(self._values) :]):
+            setattr(module, name, held)
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(each.data).all() for each in self.trained)
+
+
 class Stepper:
-    """`changing` lists all that a step may change: parameters, buffers and random streams."""
+    """Takes the steps of one call of `fit`."""
 
     def __init__(
-        self,
-        objective: Objective,
-        optimizer: Optimizer,
-        parameters: Sequence[ag.Value],
-        changing: Sequence[Any],
-        max_grad_norm: float | None,
-        compile: bool,
+        self, model: Module, objective: Objective, optimizer: Optimizer, max_grad_norm: float | None, compile: bool
     ) -> None:
-        self.objective, self.changing = objective, tuple(changing)
-        self._plain = _training_step(objective, optimizer, tuple(parameters), max_grad_norm)
+        self.objective, self.state = objective, ModelState(model, optimizer)
+        parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
+        self._plain = _training_step(objective, optimizer, parameters, max_grad_norm)
         self._step: Any = ag.jit(self._plain) if compile else self._plain
         self.compilation = "step runs uncompiled: compile=False"
         self._last_good: tuple[Snapshot, Batch] | None = None  # weights, and a batch on which they were finite
-
-    def snapshot(self) -> Snapshot:
-        return [copy(each.data if isinstance(each, ag.Value) else each) for each in self.changing]
-
-    def restore(self, snapshot: Snapshot) -> None:
-        for target, numbers in zip(self.changing, snapshot):
-            overwrite(target, numbers)
 
     def report(self) -> str:
         return self.compilation if self._step is self._plain else str(self._step.report())
 
     def train_on(self, batch: Batch) -> dict[str, float]:
         """Take one step. If that raises, it is undone."""
-        before = self.snapshot()
+        before = self.state.snapshot()
         try:
             loss, output = self._step(batch) if self._last_good else self._first_step(batch, before)
         except BaseException:
-            self.restore(before)
+            self.state.restore(before)
             raise
         self._last_good = before, batch
         return self.objective.figures(loss, output, batch[2])
@@ -96,7 +112,7 @@ class Stepper:
                 raise
             self.compilation = f"step runs uncompiled: recording it raised {error!r}"
         # Code that insists on real arrays may still run plain. If not, its own error is the clearer one.
-        self.restore(before)
+        self.state.restore(before)
         self._step = self._plain
         return self._step(batch)
 
@@ -107,21 +123,18 @@ class Stepper:
             raise NotFinite("validation loss")
         return figures
 
-    def has_finite_weights(self) -> bool:
-        return all(np.isfinite(each.data).all() for each in self.changing if getattr(each, "requires_grad", False))
-
     def explain(self, what: str, where: str, examples: Examples, rows: np.ndarray) -> FloatingPointError:
         """The error for a batch that was not finite. Leaves the latest weights that are not to blame."""
-        now = self.snapshot()
+        now = self.state.snapshot()
         loss, _ = self.objective(examples.take(rows))
         diagnosis = ag.diagnose(loss) if getattr(loss, "requires_grad", False) else None
-        self.restore(now)
+        self.state.restore(now)
         left = "The model keeps the weights that it had before this batch."
         if self._last_good is not None:
             earlier, batch = self._last_good
             with ag.no_grad():
-                diverged = not (self.has_finite_weights() and np.isfinite(self.objective(batch)[0]))
-            self.restore(earlier if diverged else now)
+                diverged = not (self.state.is_finite() and np.isfinite(self.objective(batch)[0]))
+            self.state.restore(earlier if diverged else now)
             if diverged:
                 left = (
                     "The last update made the weights diverge, and has been undone. "

@@ -15,7 +15,6 @@ import autograd_lite as ag
 from .arguments import check_choice, check_counts, check_range
 from .batches import Examples
 from .containers import Sequential
-from .dropouts import SHARED_STREAM
 from .history import History
 from .interrupts import deferred_interrupt
 from .layers import MLP, Linear
@@ -74,21 +73,19 @@ def fit(
         raise TypeError(f"loss must be a function or a module, such as nn.mse_loss or nn.MSELoss(), not {loss!r}.")
     parts = _holder(model, loss)
     optimizer = _chosen_optimizer(optimizer, scheduler, parts)
-    parameters = list(dict.fromkeys([*parts.parameters(), *optimizer.params]))
 
-    training, held_out = Examples.of(x, y, _precision(parameters)).split(validation, x, y, shuffle)
+    precision = _precision([*parts.parameters(), *optimizer.params])
+    training, held_out = Examples.of(x, y, precision).split(validation, x, y, shuffle)
     if not len(training) or (held_out is not None and not len(held_out)):
         raise ValueError("There are no examples to train on, or none to validate on.")
     if _takes_one_feature(model):
         training, held_out = training.as_column(), held_out and held_out.as_column()
 
-    streams = [each for _, each in parts.named_streams() if isinstance(each, ag.RandomStream)]
-    changing = [*(each for each in optimizer.params if each.requires_grad), *parts.buffers(), *streams, SHARED_STREAM]
-    objective = Objective(model, loss, named_metrics(metrics))
-    stepper = Stepper(objective, optimizer, parameters, changing, max_grad_norm, compile)
+    objective = Objective(model, loss, named_metrics(metrics), len(training.classes or ()))
+    stepper = Stepper(parts, objective, optimizer, max_grad_norm, compile)
     by_batch = scheduler is not None and (schedule_by == "batch" if schedule_by else scheduler.counts_batches)
-    if by_batch and isinstance(scheduler, ReduceLROnPlateau):
-        raise ValueError("ReduceLROnPlateau goes by each epoch's loss. Leave out schedule_by.")
+    if isinstance(scheduler, ReduceLROnPlateau) and (by_batch or scheduler.mode == "max"):
+        raise ValueError("fit gives ReduceLROnPlateau each epoch's loss. For any other figure, step it in a callback.")
 
     size, history = batch_size or len(training), History()
     history.classes = training.classes
@@ -111,7 +108,7 @@ def fit(
             parts.eval()
             history.compilation = stepper.report()
         if loop.best is not None:
-            stepper.restore(loop.best)
+            stepper.state.restore(loop.best)
         if history.stopped != "epochs":
             bar.set_description(f"stopped by {history.stopped} after epoch {history.epochs}", refresh=False)
     return history
@@ -145,7 +142,7 @@ class _Loop:
             elif self.scheduler is not None and not self.by_batch:
                 self.scheduler.step()
             if patience is not None and latest < lowest:
-                lowest, self.best = latest, self.stepper.snapshot()
+                lowest, self.best = latest, self.stepper.state.snapshot()
             to_beat, waited = (latest - min_delta, 0) if latest < to_beat else (to_beat, waited + 1)
             if callback is not None and isinstance(stop := callback(history), (bool, np.bool_)) and stop:
                 return "callback"
@@ -157,7 +154,7 @@ class _Loop:
         rate, batches = self.optimizer.lr, self.training.batches(self.batch_size, self.order)
         self.parts.train()
         figures = self._mean_over(self.training, batches, self._train_on, epoch)
-        if not self.stepper.has_finite_weights():
+        if not self.stepper.state.is_finite():
             raise self.stepper.explain("last update", f"in epoch {epoch}", self.training, batches[-1])
         self.parts.eval()
         if self.held_out is not None:

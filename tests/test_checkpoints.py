@@ -15,7 +15,7 @@ import safetensors.numpy
 import nn
 
 from .oracles import assert_close
-from .test_modules import X, Y, network
+from .test_modules import X, Y, network, recordings, training_step
 
 VERSION_1 = Path(__file__).with_name("checkpoint_version_1.safetensors")
 
@@ -66,6 +66,15 @@ def test_a_resumed_run_continues_bit_for_bit(tmp_path, optimizer, dtype, compile
     Run(0, optimizer, dtype).train(2, compile).save(tmp_path / "run")
     assert resumed.load(tmp_path / "run").extra == {"epoch": 2}
     assert resumed.train(3, compile).everything() == whole.everything()
+
+
+def test_loading_needs_no_new_recording(tmp_path):
+    optimizer, step = training_step(model := network())
+    step(X, Y)
+    nn.save(tmp_path / "run", model, optimizer)
+    expected = step(X, Y).item()
+    nn.load(tmp_path / "run", model, optimizer)
+    assert (step(X, Y).item(), recordings(step)) == (expected, 1)
 
 
 def test_version_1_still_loads():

@@ -92,6 +92,25 @@ def test_models_of_other_kinds():
     assert fit(scalar, X, LABELS, nn.binary_cross_entropy_with_logits, **options)["accuracy"][-1] > 0.9
 
 
+def test_a_scalar_network_gives_the_same_by_rows_and_by_columns():
+    models = [nn.scalar.MLP(3, [2, 2], bend, rng=0) for bend in ("relu", lambda x: x if x > 0 else 0 * x)]
+    for model in models:
+        fit(model, X, LABELS, epochs=1)
+    assert_close(*([state(model), nn.predict(model, X)] for model in models))
+
+
+def test_a_buffer_that_each_step_replaces_is_put_back_too():
+    def track(self, x):
+        self.mean = 0.5 * (self.mean + x.mean())
+        return x
+
+    model = Awkward(track)
+    model.register_buffer("mean", 0.0)
+    with pytest.raises(FloatingPointError):
+        fit(model, [[4.0] * 3, [np.nan] * 3], [0, 1], batch_size=1, shuffle=False, compile=True)
+    assert model.mean.item() == 2
+
+
 class Awkward(nn.Module):
     def __init__(self, habit):
         self.layer, self.habit, self.rng, self.calls = nn.Linear(3, 2, rng=0), habit, np.random.default_rng(0), []
@@ -232,6 +251,7 @@ def test_predict_leaves_the_mode_and_the_statistics():
         ({"y": ["a", None] * 20}, "None at position 1"),
         ({"y": ["a", "b"] * 20, "validation": (X, ["c"] * 40)}, "no class 'c'"),
         ({"y": LABELS + 1}, "2 is not a class label"),
+        ({"y": ["a", "b"] * 20, "model": nn.Linear(3, 1)}, "2 classes.*one score"),
         ({"y": None}, "Pass the targets"),
         ({"validation": 5}, "between 0 and 1"),
         ({"epochs": 0}, "epochs"),

@@ -157,6 +157,20 @@ def test_batch_norm_keeps_unbiased_running_statistics():
     assert_close(list(layer.state_dict().values())[2:], [x.mean((0, 1)), x.var(1, ddof=1).mean(0), 2])
 
 
+def test_vmap_cannot_spoil_the_running_statistics():
+    layer = nn.BatchNorm1d(3)
+    with pytest.raises(TypeError, match="eval"):
+        ag.vmap(layer)(np.ones((2, 4, 3)))
+    assert_close(list(layer.state_dict().values()), list(nn.BatchNorm1d(3).state_dict().values()))
+
+
+def test_a_compiled_loss_follows_its_options():
+    criterion = nn.HuberLoss()
+    loss = ag.jit(lambda x: criterion(x, 0 * x))
+    before, criterion.delta = loss(np.array([5.0])), 2.0
+    assert (before, loss(np.array([5.0]))) == (4.5, 8)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_stream_is_uniform_and_independent(dtype):
     stream = ag.RandomStream(0)

@@ -57,7 +57,8 @@ class Tied(nn.Module):
 
     def forward(self, x):
         self.seen += 1
-        self.cache = 0.5 * self.cache + x
+        self.cache *= 0.5
+        self.cache += x
         return self.second(self.first(x))[self.order]
 
 
@@ -72,7 +73,7 @@ def test_state_has_every_path_and_parameters_have_one():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
-def test_a_buffer_that_is_assigned_to_stays_a_buffer(wrap):
+def test_buffers_are_updated_in_place(wrap):
     model = Tied()
     call = wrap(model)
     for _ in range(3):
@@ -81,6 +82,17 @@ def test_a_buffer_that_is_assigned_to_stays_a_buffer(wrap):
     assert_close(model.cache, np.full(2, 1.75))
     with pytest.raises(TypeError, match=r"weight\.data"):
         model.first.weight = np.ones((2, 2))
+
+
+def test_assigning_to_a_buffer_keeps_the_old_numbers_and_the_gradient():
+    model, x = Tied(), ag.Value([1.0, 2.0])
+    before = model.cache
+    model.cache = 3 * x
+    (model.cache - before).sum().backward()
+    model.seen = model.seen + 0.5
+    assert_close(
+        [before, x.grad, model.buffers()[2], model.state_dict()["seen"]], [np.zeros(2), np.full(2, 3), 3 * x, 0.5]
+    )
 
 
 def test_a_state_dict_is_a_copy():

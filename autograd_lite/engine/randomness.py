@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,9 @@ class RandomStream(Value):
     __slots__ = ()
 
     def __init__(self, rng: Any = None) -> None:
-        super().__init__(float(np.random.default_rng(rng).integers(_STARTS)), requires_grad=False)
+        # `import nn` makes an unseeded stream, and should not have to load np.random for it.
+        start = int.from_bytes(os.urandom(8)) % _STARTS if rng is None else np.random.default_rng(rng).integers(_STARTS)
+        super().__init__(float(start), requires_grad=False)
 
     def uniform(self, shape: Any = (), dtype: Any = np.float64) -> Any:
         """An array of numbers that are uniform in [0, 1)."""

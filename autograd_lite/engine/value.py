@@ -263,6 +263,11 @@ class Value(ArrayLike):
                     f"Cannot put data of shape {shape_of(new)} into a Value of shape {self.shape}. "
                     "Make a new Value, or fill this one with v.data[...] = x."
                 )
+            if isinstance(new, Box) and new._level > self._level:
+                raise TypeError(
+                    "Under vmap these numbers stand for all examples at once, so an outside Value cannot keep them. "
+                    "Return them instead; call .eval() on a model with BatchNorm."
+                )
             new = private_copy(new, self.dtype)
         self._data, self._lent, self._node = new, False, None
 
