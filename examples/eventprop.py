@@ -59,11 +59,12 @@ def simulate(arrivals, weights, most=None):
 
 def crossing(slow, fast, u):
     """Where the voltage reaches 1, by Newton's method. It is concave in u, so no step goes too far."""
-    while True:
+    for _ in range(50):
         shortfall = 1 - (slow * u - fast * u**POWER)
         u = u + shortfall / (slow - POWER * fast * u ** (POWER - 1))
         if not np.any(shortfall > 1e-11):
-            return u
+            break
+    return u
 
 
 def adjoint(g, spikes, arrivals, weights):
@@ -105,19 +106,23 @@ def gradient_of_weights(g, spikes, arrivals, weights, most=None):
 spiking_layer = ag.primitive(simulate, gradient_of_arrivals, gradient_of_weights, name="spiking layer")
 
 
+def as_spikes(features):
+    """Each feature is the time of one spike. A fifth input is a bias, at time 0."""
+    return np.pad(30 * features, [(0, 0), (0, 1)])[..., None]
+
+
 def first_spikes(weights, features):
     """When each of the three output neurons first spikes. The earliest names the class."""
     hidden, output = weights
-    arrivals = np.pad(30 * features, [(0, 0), (0, 1)])[..., None]  # the fifth input is a bias, at time 0
-    return spiking_layer(spiking_layer(arrivals, hidden), output, most=1)[..., 0]
+    return spiking_layer(spiking_layer(as_spikes(features), hidden), output, most=1)[..., 0]
 
 
-def loss(times, labels):
-    """The right neuron should spike before the others, and early. If it is silent, there is no time to improve."""
+def loss(times, labels, margin=0.5, haste=0.003):
+    """The right neuron should lead by `margin` ms or more, and spike early. If it is silent, it has no gradient."""
     (spiked,) = np.nonzero(np.isfinite(times[np.arange(len(labels)), labels]))
-    race = nn.cross_entropy(-times[spiked] / 0.5, labels[spiked], reduction="sum")
+    race = nn.cross_entropy(-times[spiked] / margin, labels[spiked], reduction="sum")
     lateness = np.expm1(times[spiked, labels[spiked]] / 6.4).sum()
-    return (race + 0.003 * lateness) / len(labels)
+    return (race + haste * lateness) / len(labels)
 
 
 @ag.no_grad()
@@ -128,9 +133,10 @@ def classify(weights, features):
 
 
 rng, scorecard = np.random.default_rng(options.seed), Scorecard()
-(train_x, train_y), (validation_x, validation_y) = yin_yang(5000, rng), yin_yang(500 if options.quick else 5000, rng)
+(train_x, train_y), (validation_x, validation_y) = yin_yang(5000, rng), yin_yang(1000, rng)
 test_x, test_y = yin_yang(1000 if options.quick else 10_000, rng)  # the paper's 1,000 leave a doubt of half a point
-weights = [nn.Parameter(rng.normal(1.5, 0.78, (200, 5))), nn.Parameter(rng.normal(0.93, 0.1, (3, 200)))]
+hidden, output = nn.Parameter(rng.normal(1.5, 0.78, (200, 5))), nn.Parameter(rng.normal(0.93, 0.1, (3, 200)))
+weights = [hidden, output]
 
 
 # First, the gradients. These two small layers have strong weights, so that their neurons spike several times each.
@@ -157,41 +163,40 @@ differences = (loss_after(1e-6) - loss_after(-1e-6)) / 2e-6
 error = abs(ag.grad(loss_after)(0.0) / differences - 1)
 scorecard.add("relative gap to central differences", error, ".0e", "the paper: 1e-07", at_most=1e-6)
 
-optimizer, best_score, best = nn.Adam(weights, lr=5e-3), -1.0, None
-for epoch in (progress := trange(2 if options.quick else 100, desc="training", unit="epoch")):
-    for batch in np.array_split(rng.permutation(len(train_x)), len(train_x) // 32):
-        times, labels = first_spikes(weights, train_x[batch]), train_y[batch]
-        optimizer.zero_grad()
-        loss(times, labels).backward()
-        optimizer.step()
-        # No gradient tells a silent neuron how to spike. One that should have spiked gets stronger weights.
-        silent = np.isinf(times.data[np.arange(len(batch)), labels])
-        weights[1].data[labels[silent]] += optimizer.lr
-    optimizer.lr *= 0.95
 
-    # Nor does the gradient see a spike appear or vanish, so training can drift. Keep the weights that did best.
-    if epoch % 2:
-        score = np.mean(classify(weights, validation_x) == validation_y)
-        progress.set_postfix(validation=f"{score:.1%}")
-        if score > best_score:
-            best_score, best = score, [each.data.copy() for each in weights]
+def train(name, epochs, lr, decay, **loss_options):
+    optimizer = nn.Adam(weights, lr=lr)
+    for _ in (progress := trange(epochs, desc=name, unit="epoch")):
+        for batch in np.array_split(rng.permutation(len(train_x)), len(train_x) // 32):
+            spikes, labels = spiking_layer(as_spikes(train_x[batch]), hidden), train_y[batch]
+            times = spiking_layer(spikes, output, most=1)[..., 0]
+            optimizer.zero_grad()
+            loss(times, labels, **loss_options).backward()
+            optimizer.step()
+            # No gradient tells a silent neuron how to spike. If it should have, the inputs that it got grow stronger.
+            silent = np.isinf(times.data[np.arange(len(batch)), labels])
+            output.data[labels[silent]] += 2 * optimizer.lr * np.isfinite(spikes.data[silent, :, 0])
+        optimizer.lr *= decay
+        progress.set_postfix(validation=f"{np.mean(classify(weights, validation_x) == validation_y):.1%}")
 
-accuracy = np.mean(classify(best, test_x) == test_y)
+
+# The paper's settings, for half of its epochs.
+train("both layers", 2 if options.quick else 50, lr=5e-3, decay=0.95)
+# No gradient sees a hidden spike appear or vanish, and that limits the fit. So fix those spikes, and refine the rest.
+hidden.requires_grad = False
+train("output layer", 1 if options.quick else 25, lr=2e-2, decay=0.88, margin=0.2, haste=0.0003)
+
+accuracy = np.mean(classify(weights, test_x) == test_y)
 scorecard.add("test accuracy", accuracy, ".2%", "the paper: 98.1 ± 0.2%", at_least=0.8 if options.quick else 0.975)
 
 plot = ag.Plot(2, size=(9, 4))
 regions, race = plot.axes
-draw_regions(
-    regions,
-    lambda xy: classify(best, np.hstack([xy, 1 - xy])),
-    test_x[:600, :2],
-    test_y[:600],
-    40 if options.quick else 200,
-)
+shown, resolution = (test_x[:600, :2], test_y[:600]), 40 if options.quick else 200
+draw_regions(regions, lambda xy: classify(weights, np.hstack([xy, 1 - xy])), *shown, resolution)
 regions.set_title("The class whose neuron spikes first")
 x = np.linspace(0, 1, 300)
-times = first_spikes(best, np.column_stack([x, np.full_like(x, 0.5), 1 - x, np.full_like(x, 0.5)]))
-race.plot(x, times, label=["lower half", "upper half", "dots"])
+times = first_spikes(weights, np.column_stack([x, np.full_like(x, 0.5), 1 - x, np.full_like(x, 0.5)]))
+race.plot(x, times.data, label=["lower half", "upper half", "dots"])
 race.set(title="The race along y = 0.5", xlabel="x", ylabel="first spike (ms)")
 race.legend()
 print(f"saved {plot.save(options.picture)}")

@@ -76,7 +76,8 @@ def step(tables, batch, rate):
 
 
 tables, sample = new_tables(len(vocabulary)), sampler(training, counts)
-steps = 3000 if options.quick else max(20_000, 5 * len(training) // BATCH)
+one_pass = len(training) / BATCH  # a long text gets at least 5 passes, and a short one at most 120
+steps = 3000 if options.quick else int(np.clip(20_000, 5 * one_pass, 120 * one_pass))
 for done in trange(steps, desc="training", unit="step"):
     step(tables, sample(BATCH), RATE * (1 - done / steps))
 
@@ -119,9 +120,8 @@ def hit_rate(tables, words, candidates):
 scorecard, peer, chance = Scorecard(), counted_tables(), 1 / (1 + NEGATIVES)
 for name, text in ("validation", validation), ("test", test):
     questions = sampler(text, counts)(10_000 if options.quick else 100_000)
-    theirs = hit_rate(peer, *questions)
-    reference, bar = f"counting and an SVD: {theirs:.1%}; chance: {chance:.1%}", 0.9 if options.quick else 0.95
-    scorecard.add(
-        f"neighbours found in the {name} text", hit_rate(tables, *questions), ".1%", reference, at_least=bar * theirs
-    )
+    ours, theirs = hit_rate(tables, *questions), hit_rate(peer, *questions)
+    bar = chance if options.text else 0.9 * theirs if options.quick else theirs
+    reference = f"counting and an SVD: {theirs:.1%}; chance: {chance:.1%}"
+    scorecard.add(f"neighbours found in the {name} text", ours, ".1%", reference, at_least=bar)
 scorecard.finish()

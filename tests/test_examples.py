@@ -126,6 +126,16 @@ def test_a_word2vec_step_touches_only_its_batch(tmp_path):
     assert peak_memory(200_000) < peak_memory(1000) + 100_000
 
 
+@pytest.mark.parametrize("kind", ["lstm", "transformer"])
+def test_a_character_model_learns_and_cannot_see_ahead(kind, tmp_path):
+    example = run_example("characters", "--quick", "--model", kind, folder=tmp_path)
+    text = example.training[None, : example.CONTEXT]
+    changed = text.copy()
+    changed[0, 5] += 1
+    before, after = example.model(text).data[0], example.model(changed).data[0]
+    assert (before != after).any(axis=1).tolist() == [False] * 5 + [True] * 3
+
+
 def test_the_printed_rules_are_the_ones_that_are_scored(tmp_path):
     example = run_example("rules", "--quick", folder=tmp_path)
     rules = re.findall(r"if (.*)\n +then (\w+)", example.printed)
@@ -143,6 +153,11 @@ def enlarged_digits(tmp_path):
     images = np.pad(np.kron(digits.images[:1200] * 15, np.ones((3, 3))), [(0, 0), (2, 2), (2, 2)])
     write_idx_files(tmp_path, images.astype(np.uint8), digits.target[:1200].astype(np.uint8))
     return tmp_path
+
+
+def test_the_image_classifiers_learn_from_a_named_folder(enlarged_digits):
+    example = run_example("fashion", "--quick", "--data", enlarged_digits, folder=enlarged_digits)
+    assert re.findall(r"(\w+) test accuracy", example.printed) == ["MLP", "CNN"]
 
 
 def test_the_neuromorphic_network_keeps_to_its_limits(enlarged_digits):
