@@ -145,7 +145,9 @@ class Examples:
 
     def _take(self, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
         part = array.take(rows, 0) if array.flags.c_contiguous else array[rows]  # take would copy all of it first
-        return part if self.dtype is None or part.dtype.kind != "f" else part.astype(self.dtype, copy=False)
+        if self.dtype is not None and part.dtype.kind == "f":
+            return part.astype(self.dtype, copy=False)
+        return part if part.dtype.isnative else part.astype(part.dtype.newbyteorder())
 
     def rows_not_finite(self, rows: np.ndarray) -> list[int]:
         args, keywords, targets = self.take(rows)

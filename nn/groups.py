@@ -151,11 +151,12 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def load(self, states: Mapping[ag.Value, ParameterState]) -> None:
         """Take over these states; a parameter with none starts afresh. Bundles that still fit are kept."""
+        steps = {each: states.get(each, {}).get("step", 0) for each in self.parameters}
+        take_turns = len(set(steps.values()) - {0}) > 1  # then bundles would soon be split again
         alike: dict[Any, list[ag.Value]] = {}
-        for each in self.parameters:
-            step = states.get(each, {}).get("step", 0)
-            key = (each.dtype, each.requires_grad, step) if each.size <= _LARGEST_BUNDLED else id(each)
-            alike.setdefault(key, []).append(each)
+        for each, step in steps.items():
+            alone = take_turns or each.size > _LARGEST_BUNDLED
+            alike.setdefault(id(each) if alone else (each.dtype, each.requires_grad, step), []).append(each)
         names = tuple(self.state_names())
         existing = {(*map(id, bundle.parameters), bundle.names): bundle for bundle in self.bundles}
         bundles = []
@@ -167,10 +168,13 @@ class ParamGroup(MutableMapping[str, Any]):
         if tuple(bundles) != self.bundles:
             self.bundles = tuple(bundles)
 
-    def split(self, bundle: Bundle, stepping: list[ag.Value]) -> Bundle:
-        """Parameters that miss a step keep their state, so from then on they go their own way."""
-        states = bundle.states()
-        first = Bundle(stepping, bundle.names, [states.pop(each) for each in stepping])
-        rest = Bundle(list(states), bundle.names, list(states.values()))
-        self.bundles = (*(each for each in self.bundles if each is not bundle), first, rest)
-        return first
+    def split(self, bundle: Bundle, stepping: list[ag.Value]) -> list[Bundle]:
+        """Parameters that miss a step keep their state, so they go their own way. Returns the bundles that step."""
+        states, chosen = bundle.states(), set(stepping)
+        if type(bundle.step.data) is float:
+            parts = [stepping, [each for each in bundle.parameters if each not in chosen]]
+        else:  # a step that is being recorded may change its surroundings once, but not call after call
+            parts = [[each] for each in bundle.parameters]
+        bundles = [Bundle(part, bundle.names, [states[each] for each in part]) for part in parts]
+        self.bundles = (*(each for each in self.bundles if each is not bundle), *bundles)
+        return [each for each in bundles if each.parameters[0] in chosen]

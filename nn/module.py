@@ -69,6 +69,8 @@ class Module(ag.Block):
                 f"{name} is a Parameter, and a {type(item).__name__} in its place would not be trained. "
                 f"Assign nn.Parameter(x), or change the numbers with {name}.data = x."
             )
+        elif isinstance(item, (set, frozenset)) and any(isinstance(each, (Parameter, Module)) for each in item):
+            raise TypeError(f"{name} is a set, whose entries have no order to name them by. Use a list or a dict.")
         else:
             self._buffers.pop(name, None)
             super().__setattr__(name, item)

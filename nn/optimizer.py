@@ -9,7 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .groups import Options, ParameterState, ParamGroup, check_option, joined
+from .groups import Bundle, Options, ParameterState, ParamGroup, check_option, joined
 from .module import clear_gradients
 from .state import converted, numbers_of
 
@@ -86,26 +86,33 @@ class Optimizer:
         loss = None if closure is None else closure()
         for group in self.param_groups:
             options = group.options()
-            decay, decoupled = options.get("weight_decay"), options.get("decoupled_weight_decay")
             for bundle in group.bundles:
                 active = [each for each in bundle.parameters if each.has_grad and each.requires_grad]
-                if not active:
-                    continue
-                if len(active) < len(bundle.parameters):
-                    bundle = group.split(bundle, active)
-                bundle.step.data = step = bundle.step.data + 1
-                gradient = joined([each.grad for each in active])
-                if options.get("maximize"):
-                    gradient = -gradient
-                if decay and not decoupled:
-                    gradient = gradient + decay * joined([each.data for each in active])
-                descent = self.descent(gradient, [vector.data for vector in bundle.state], step, options)
-                if decay and decoupled:
-                    descent = descent + options["lr"] * decay * joined([each.data for each in active])
-                for parameter, place, shape in bundle.layout:
-                    parameter.data -= descent[place].reshape(shape)
+                if len(active) == len(bundle.parameters):
+                    self._update(bundle, options)
+                elif active:
+                    for part in group.split(bundle, active):
+                        self._update(part, options)
         ag.release_earlier_graphs(self.params)
         return loss
+
+    def _update(self, bundle: Bundle, options: Options) -> None:
+        bundle.step.data = step = bundle.step.data + 1
+        gradient = joined([each.grad for each in bundle.parameters])
+        if options.get("maximize"):
+            gradient = -gradient
+        shrinkage = None
+        if decay := options.get("weight_decay"):
+            weights = joined([each.data for each in bundle.parameters])
+            if options.get("decoupled_weight_decay"):
+                shrinkage = options["lr"] * decay * weights
+            else:
+                gradient = gradient + decay * weights
+        descent = self.descent(gradient, [vector.data for vector in bundle.state], step, options)
+        if shrinkage is not None:
+            descent = descent + shrinkage
+        for parameter, place, shape in bundle.layout:
+            parameter.data -= descent[place].reshape(shape)
 
     @staticmethod
     def state_names(options: Options) -> Sequence[str]:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import autograd_lite as ag
 import nn
 
 from .oracles import assert_close
@@ -66,6 +67,27 @@ def test_a_resumed_run_continues_bit_for_bit(tmp_path, optimizer, dtype, compile
     Run(0, optimizer, dtype).train(2, compile).save(tmp_path / "run")
     assert resumed.load(tmp_path / "run").extra == {"epoch": 2}
     assert resumed.train(3, compile).everything() == whole.everything()
+
+
+def test_heads_that_take_turns_compile_and_resume(tmp_path):
+    def build():
+        model = nn.ModuleList(nn.Linear(3, 3, dtype="f", rng=seed) for seed in range(4))
+        optimizer = nn.Adam(model.parameters(), 0.1)
+
+        @ag.jit
+        def step(x, head):
+            optimizer.zero_grad()
+            nn.cross_entropy(model[head](np.tanh(model[0](x))), Y).backward()
+            optimizer.step()
+
+        return model, optimizer, lambda: [step(X.astype("f"), head) for head in (1, 2, 3, 1, 2, 3)]
+
+    whole, resumed = build(), build()
+    whole[2]()
+    nn.save(tmp_path / "run", *whole[:2])
+    nn.load(tmp_path / "run", *resumed[:2])
+    whole[2](), resumed[2]()
+    assert_close(whole[0].parameters(), resumed[0].parameters(), 0)
 
 
 def test_loading_needs_no_new_recording(tmp_path):

@@ -52,6 +52,7 @@ def test_every_kind_of_data_gives_the_same_model():
     forms = [
         (X, LABELS),
         (X.tolist(), LABELS.tolist()),
+        (X.astype(">f8"), LABELS.astype(">i4")),
         (tuple(map(tuple, X)), LABELS[:, None] == 1),
         (frame, pd.Series(names)),
         (frame.astype("Float64"), pd.DataFrame({"y": LABELS}, dtype="Int64")),
@@ -65,7 +66,7 @@ def test_every_kind_of_data_gives_the_same_model():
     for model, history in zip(models, histories):
         assert_close([state(model), nn.predict(model, frame)], [state(models[0]), models[0](X)], 1e-8)
         assert history.keys() == histories[0].keys()
-    assert histories[3].classes == ["no", "yes"]
+    assert histories[4].classes == ["no", "yes"]
 
     shuffled = fit(network(), frame, names, epochs=1, validation=(frame[list("cab")], names))
     assert shuffled == fit(network(), X, LABELS, epochs=1, validation=(X, LABELS))

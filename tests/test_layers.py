@@ -274,6 +274,7 @@ X = np.ones((2, 3, 4))
         ("nn.Dropout(1.5)", "from 0 to 1"),
         ("nn.Softmax()(X)", "dim=-1"),
         ("nn.Sequential([nn.ReLU()])", r"\*layers"),
+        ("setattr(nn.Module(), 'layers', {nn.ReLU()})", "a list or a dict"),
         ("nn.Sequential(nn.ReLU)", r"ReLU\(\)"),
         ("nn.cross_entropy(X, np.zeros((2, 3), int))", "moveaxis"),
         ("nn.cross_entropy(X[0], [0, -100, 1])", "-100 is not a class"),
