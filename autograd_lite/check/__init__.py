@@ -1,1 +1,1 @@
-"""Checks gradients against finite differences."""
+"""Checks gradients against finite differences, and names the likely mistake."""

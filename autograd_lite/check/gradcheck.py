@@ -1,42 +1,51 @@
-"""Compares a gradient with finite differences, and judges the gap against their own error."""
+"""The gradient checker: from a call, through the comparison and the diagnosis, to a report."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import wraps
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..engine.graph import ancestry
-from ..engine.modes import changed_mode
-from ..engine.trees import map_leaves, take_apart
-from ..engine.value import Value
-from ..ops.op import FLOAT32
-from ..transforms.reverse import vjp
-from .differences import Slope, slope_at_zero
-from .report import Report, Row, Verdict
-from .subjects import Subject, move
-
-MOST_ENTRIES = 5000  # of one input, checked one by one
-SAMPLED_ENTRIES, RANDOM_DIRECTIONS = 100, 8
-_SAFETY = 4  # how many times its estimate the error of the differences may be
+from .calls import Call, as_call
+from .comparison import Comparison
+from .diagnosis import in_graph, in_numbers, sizes_around
+from .findings import curve_of, report_on
+from .mistakes import Mistake
+from .report import Report
+from .steps import claimed_steps, subject_of_step
+from .subjects import HandWritten, RuleError, Subject, gradient_function
+from .tracing import trace_of
 
 
-def gradcheck(f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | None = None, order: int = 1) -> Report:
-    """Check the gradient of `f(*inputs)` against finite differences.
+def gradcheck(
+    f: Any,
+    *inputs: Any,
+    grad: Any = None,
+    order: int = 1,
+    loss: Callable[..., Any] | None = None,
+    intermediates: Any = None,
+    same_draws: bool = False,
+) -> Report:
+    """Check the gradient of `f(*inputs)` against finite differences, and name the likely mistake.
 
-    Inputs may be numbers, arrays, Values and modules, in nested lists and dicts; integers are held
-    fixed. With `grad`, both are plain NumPy functions and `grad(*inputs)` is what is checked.
-    `order=2` checks second derivatives too. The verdict is "pass", "fail" or "inconclusive".
+    Inputs may be numbers, arrays, Values and modules, in nested lists and dicts. Integers are held
+    fixed. The verdict is "pass", "fail" or "inconclusive", and only a pass is truthy.
+
+    - `grad`: a hand-written gradient of a plain NumPy `f`, or a function of the inputs that returns
+      it: for the first input, as a tuple with one for each, or as a dict by name.
+    - `intermediates`: gradients of variables inside `f`, by name. They may also be in `grad`'s dict.
+    - `loss`: checks `loss(f(x), y)` for the inputs `x, y`, where `f` is a module.
+    - `order=2` checks second derivatives too.
+    - `same_draws` gives every call the same random numbers, so that dropout can be checked.
 
     >>> ag.gradcheck(lambda x: np.sum(np.sin(x)), np.array([1.0, 2.0])).verdict
     'pass'
-    >>> print(ag.gradcheck(lambda x: 1e-8 * x**2, 3.0, grad=lambda x: -2e-8 * x))
+    >>> ag.gradcheck(lambda x: 1e-8 * x**2, 3.0, grad=lambda x: -2e-8 * x)
     gradcheck: fail
-    input  checked  wrong  undecided  worst at  gradient  differences
-    x      1        1      0          ()        -6e-08    6e-08
+    input  checked  wrong  gradient  differences
+    x      1        1      -6e-08    6e-08 ± ...
+    Likely mistake in x: the sign is flipped.
     """
     if order not in (1, 2):
         raise ValueError(f"gradcheck checks derivatives of order 1 or 2, not {order!r}.")
@@ -44,160 +53,95 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, grad: Callable[..., Any] | No
         raise ValueError(
             "order=2 needs a function of Values. To check a hand-written Hessian, pass f=gradient, grad=hessian."
         )
-    subject = Subject(f, inputs, grad)
-    with subject.borrowed(), np.errstate(all="ignore"):
-        report = _check(subject)
-    if subject.fixed:
-        report.remarks.append(
-            f"Held fixed, as integers: {', '.join(subject.fixed[:5])}{', ...' * (len(subject.fixed) > 5)}"
-        )
-    if order == 2 and report:
-        second = gradcheck(_gradient_function(f, subject), *inputs)
-        report.rows += [row._replace(name=f"{row.name}, order 2") for row in second.rows]
-        return Report(second.verdict, report.rows, list(dict.fromkeys(report.remarks + second.remarks)))
+    if intermediates is not None and grad is None:
+        raise ValueError("intermediates= goes with grad=, which gives the gradients of the inputs.")
+    call = as_call(f, inputs, loss)
+    subject = Subject(call) if grad is None else HandWritten(call, grad, intermediates)
+    with np.errstate(all="ignore"), subject.state:
+        report = _check(subject, same_draws)
+        return _with_second_order(report, subject) if order == 2 and report else report
+
+
+def _is_random(subject: Subject, calls: int) -> bool:
+    repeats = (subject.evaluate(rewind=False) for _ in range(calls))
+    return not all(np.array_equal(outputs, subject.outputs, equal_nan=True) for outputs in repeats)
+
+
+def _check(subject: Subject, same_draws: bool) -> Report:
+    subject.prepare()
+    if not np.isfinite(subject.outputs).all():
+        return Report("inconclusive", remarks=["The function is NaN or infinite here. Check it at another point."])
+    if subject.state.draws_random_numbers and not same_draws and _is_random(subject, 30):
+        remedy = "Pass same_draws=True to give each call the same random numbers, or switch dropout off with .eval()."
+        return Report("inconclusive", remarks=[f"The function is random: two calls gave different results. {remedy}"])
+
+    def varies(calls: int) -> bool:
+        return any(not np.array_equal(subject.evaluate(), subject.outputs) for _ in range(calls))
+
+    unrepeatable = (
+        "The function is random, or keeps a state: two calls gave different results. Seed its random numbers."
+    )
+    if varies(2):
+        return Report("inconclusive", remarks=[unrepeatable])
+    try:
+        comparison = Comparison(subject)
+        if comparison.unsteady.any() and subject.single:  # part of it stays in float32, and the rest has hidden that
+            comparison = Comparison(subject, coarse=True)
+    except RuleError as error:
+        if "shape" not in str(error):
+            raise error.__cause__ or error from None
+        return Report("fail", mistakes=[Mistake("shape", f"a wrong shape. {error}", ("the backward pass",))])
+    report = report_on(comparison)
+    if not report and varies(20):
+        return Report("inconclusive", remarks=[unrepeatable])
+    report.curve = None if comparison.misshapen else curve_of(comparison)
+
+    if isinstance(subject, HandWritten):
+        _diagnose_by_hand(report, subject, comparison)
+    elif report.verdict == "fail":
+        report.mistakes = in_graph(comparison, sizes_around(subject))
     return report
 
 
-def _weights(shape: Any) -> np.ndarray:
-    """Several outputs are checked through one sum of them, with weights that no mistake is likely to cancel."""
-    return np.random.default_rng(0).uniform(0.5, 1.5, shape) if np.prod(shape) > 1 else np.ones(shape)
+def _diagnose_by_hand(report: Report, subject: HandWritten, comparison: Comparison) -> None:
+    if not subject.steps and report.verdict != "fail":
+        return
+    trace, sizes, ignored = trace_of(subject), sizes_around(subject), list[str]()
+    rows = []
+    for name, node, claim in claimed_steps(subject.steps, trace, ignored) if subject.steps else ():
+        assert trace is not None
+        step = subject_of_step(name, node, claim, trace)
+        step.single = subject.single
+        with step.state:
+            step.prepare()
+            findings = Comparison(step)
+            rows += (on_step := report_on(findings)).rows
+            if on_step.verdict == "fail" and report.first_wrong_step is None:
+                report.verdict, report.first_wrong_step = "fail", name
+                report.mistakes = in_numbers(findings, trace, sizes, node)
+            elif not on_step and report:
+                report.verdict, report.remarks = on_step.verdict, report.remarks + on_step.remarks
+    if ignored and trace is not None:
+        known = ", ".join([name for name, node in trace.named.items() if node.args][:20]) or "none"
+        raise ValueError(f"{', '.join(ignored)}: not an input of f, nor a variable in it. Its variables are: {known}.")
+
+    if report.verdict == "fail" and report.first_wrong_step is None:
+        report.mistakes = in_numbers(comparison, trace, sizes)
+        if rows and report.mistakes:
+            report.first_wrong_step = report.mistakes[0].where[0]
+    report.rows = rows + report.rows
 
 
-def _depends(output: Value, variables: list[Value]) -> bool:
-    return not {each._home for each in variables}.isdisjoint(ancestry([output._homed()]))
-
-
-def _gradient_function(f: Callable[..., Any], subject: Subject) -> Callable[..., Any]:
-    if subject.has_module:
-        raise ValueError("order=2 does not take a module. Pass its weights as arrays.")
-
-    uses_its_arguments = False
-
-    @wraps(f)
-    def gradient(*inputs: Any) -> Any:
-        nonlocal uses_its_arguments
-        variables = [leaf for leaf in take_apart(inputs)[0] if isinstance(leaf, Value)]
-
-        def of_variables(*replacements: Any) -> Any:
-            remaining = iter(replacements)
-            return f(*map_leaves(lambda leaf: next(remaining) if isinstance(leaf, Value) else leaf, inputs))
-
-        if not uses_its_arguments:
-            with changed_mode(lowest_tracked_level=0):
-                outputs, _ = vjp(of_variables, *(variable.detach() for variable in variables))
-            if any(isinstance(leaf, Value) and _depends(leaf, variables) for leaf in take_apart(outputs)[0]):
-                raise ValueError("order=2 needs f to use its arguments, not the same Values from outside.")
-            uses_its_arguments = True
-        outputs, pull_back = vjp(of_variables, *variables)
-        return pull_back(map_leaves(lambda output: _weights(np.shape(output)), outputs))
-
-    return gradient
-
-
-def _check(subject: Subject) -> Report:
-    outputs = subject.evaluate()
-    if not np.isfinite(outputs).all():
-        return Report("inconclusive", remarks=["The function is NaN or infinite here. Check it at another point."])
-    if not np.array_equal(outputs, subject.evaluate()):
-        return Report("inconclusive", remarks=["Two calls gave different results. Fix the function's random numbers."])
-    weights = _weights(outputs.shape)
-    gradients = subject.gradients(weights)
-    single = outputs.dtype == FLOAT32 or any(variable.dtype == FLOAT32 for variable in subject.variables)
-
-    # Differences are taken in float64, whatever the precision of the gradient.
-    for variable in subject.variables:
-        move(variable, np.array(variable._data, np.float64))
-    report = Report("pass")
-    largest = max(map(_largest, gradients))
-    for (variable, name), gradient in zip(subject.variables.items(), gradients):
-        if np.shape(gradient) != variable.shape:
-            remark = f"The gradient of {name} has shape {np.shape(gradient)}, but {name} has shape {variable.shape}."
-            return Report("fail", report.rows, [remark])
-        if variable.size > MOST_ENTRIES:
-            report.remarks.append(f"{name} was sampled: {SAMPLED_ENTRIES} entries and {RANDOM_DIRECTIONS} directions.")
-        if variable.size:
-            measured = list(_measure(subject, variable, np.asarray(gradient, np.float64), weights, single))
-            report.rows.append(_judge(name, measured, largest, single))
-
-    verdict: Verdict = "pass"
-    if any(row.wrong for row in report.rows):
-        verdict = "fail"
-    elif any(row.undecided for row in report.rows):
-        verdict = "inconclusive"
-        report.remarks.append("Rounding, a jump or the edge of the domain hides some slopes. Check at another point.")
-    return Report(verdict, report.rows, report.remarks)
-
-
-def _largest(gradient: Any) -> float:
-    return float(np.max(np.abs(gradient), initial=0, where=np.isfinite(gradient)))
-
-
-def _noise(subject: Subject, variable: Value, point: np.ndarray, outputs: np.ndarray) -> Any:
-    """How far each output strays from a parabola over tiny steps. A sum that cancels is noisier than it looks."""
-    rng = np.random.default_rng(0)
-    steps, direction = np.sort(rng.random(10)), point * rng.uniform(1e-10, 1e-9, point.shape)
-    samples = []
-    for step in steps:
-        move(variable, point + step * direction)
-        with suppress(ArithmeticError, ValueError):
-            samples.append(subject.evaluate() - outputs)
-    if len(samples) < len(steps) or not np.isfinite(samples).all():
-        return 0.0
-    parabolas = np.vander(steps, 3)
-    return np.abs(samples - parabolas @ np.linalg.pinv(parabolas) @ samples).max(axis=0)
-
-
-def _measure(
-    subject: Subject, variable: Value, gradient: np.ndarray, weights: np.ndarray, single: bool
-) -> Iterator[tuple[str, float, Slope]]:
-    """For each entry or direction: its name, the claimed slope and the measured one."""
-    point, outputs = np.array(variable._data), subject.evaluate()
-    # Outputs that do not move cancel exactly, so only those that do bring rounding.
-    rounding = np.maximum(np.spacing(np.abs(outputs)), _noise(subject, variable, point, outputs)) * weights
-
-    def slope(index: Any, direction: Any, scale: float) -> Slope:
-        def change(step: float) -> tuple[float, float]:
-            moved = point.copy()
-            moved[index] += step * direction
-            move(variable, moved)
-            try:
-                difference = subject.evaluate() - outputs
-            except (ArithmeticError, ValueError):  # the step left the function's domain
-                return np.nan, np.nan
-            changed = difference != 0
-            return float(weights @ difference), float(
-                rounding[changed].sum() if changed.any() else rounding.max(initial=0)
-            )
-
-        return slope_at_zero(change, scale, 1e-5 if single else 1e-7)
-
-    entries: Any = range(point.size)
-    if point.size > MOST_ENTRIES:
-        rng = np.random.default_rng(0)
-        entries = rng.choice(point.size, SAMPLED_ENTRIES, replace=False)
-        for _ in range(RANDOM_DIRECTIONS):
-            direction = rng.choice([-1.0, 1.0], point.shape) * np.ldexp(1.0, np.frexp(point)[1])
-            yield "a direction", float(np.sum(gradient * direction)), slope(..., direction, 1.0)
-    for entry in entries:
-        index = tuple(map(int, np.unravel_index(entry, point.shape)))
-        yield str(index), float(gradient[index]), slope(index, 1.0, abs(float(point[index])))
-    move(variable, point)
-
-
-def _judge(name: str, measured: list[tuple[str, float, Slope]], largest: float, single: bool) -> Row:
-    places, claims, slopes = zip(*measured)
-    claimed, (value, error, jump) = np.array(claims), np.array(slopes).T
-    # The gradient has rounding of its own, also from sums that cancel.
-    neighbours = np.where(np.abs(value) <= _SAFETY * error, largest, _largest(claimed))
-    own_rounding = 1e-4 * np.abs(value) + 1e-5 * neighbours if single else 1e-7 * np.abs(value) + 1e-13 * neighbours
-    allowed = _SAFETY * error + jump / 2 + own_rounding
-    gap = np.abs(claimed - value)
-    known = np.isfinite(value)
-    wrong = known & ~(gap <= allowed) & (np.isfinite(claimed) | (error <= 1e-3 * np.abs(value)) | (error < 1e-6))
-    size = np.maximum(np.abs(value) + jump, 1e-2 * largest)
-    sharp = (error <= (1e-3 if single else 1e-5) * size) | ((claimed == 0) & (error < 1e-10))
-    undecided = ~wrong & ~(known & sharp & (gap <= allowed))
-    worst = int(np.lexsort((np.nan_to_num(gap / allowed), undecided, wrong))[-1])
-    return Row(
-        name, len(claimed), int(wrong.sum()), int(undecided.sum()), places[worst], claims[worst], slopes[worst].value
-    )
+def _with_second_order(first: Report, subject: Subject) -> Report:
+    inputs = {variable.name: variable.value for variable in subject.variables}
+    gradient = Subject(Call(gradient_function(subject), inputs), subject.call)
+    gradient.single = subject.single
+    with gradient.state:
+        second = _check(gradient, same_draws=True)
+    second.rows = first.rows + [
+        row._replace(name=f"{row.name}, order 2", worst=row.worst.replace("output", "gradient")) for row in second.rows
+    ]
+    second.remarks = list(dict.fromkeys(first.remarks + second.remarks))
+    if second.verdict == "fail":
+        second.remarks.append("The first derivatives are right: it is their own derivatives that are wrong.")
+    return second

@@ -1,26 +1,62 @@
-"""What a gradient check found."""
+"""What a gradient check found, as text, as HTML and as a plot."""
 
 from __future__ import annotations
 
 import html
+import math
+import textwrap
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from ..render.plot import Plot
 from ..render.table import html_table, text_table
+from .mistakes import Mistake
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
+_MOST_ROWS, _MOST_MISTAKES = 20, 4
+_COLOURS = {"pass": "#00784f", "fail": "#c23b00", "inconclusive": "#946800"}
+
 
 class Row(NamedTuple):
-    """The findings for one input."""
+    """The findings for one input or intermediate. The last five fields are of its worst entry."""
 
     name: str
+    size: int
     checked: int
     wrong: int
     undecided: int
     worst: str
     gradient: float
-    differences: float
+    left: float
+    right: float
+    """The slopes of the two sides, which differ only at a kink."""
+    error: float
+
+    @property
+    def verdict(self) -> Verdict:
+        return "fail" if self.wrong else "inconclusive" if self.undecided else "pass"
+
+    def cells(self) -> list[str]:
+        checked = f"{self.checked:,}" + f" of {self.size:,}" * (self.checked != self.size)
+        slope = f"{self.right:.8g}"
+        if self.left != self.right and np.isfinite(self.left):
+            slope = f"{self.left:.6g} left, {self.right:.6g} right"
+        numbers = [f"{self.gradient:.8g}", f"{slope} ± {self.error:.0e}" if np.isfinite(self.error) else "unknown"]
+        counts = [f"{self.wrong:,}", f"{self.undecided:,}"]
+        return [self.name, checked, *counts, self.worst, *(["", ""] if self.worst.startswith("shape") else numbers)]
+
+
+class Curve(NamedTuple):
+    """How far the difference quotients of one entry are from its claimed gradient."""
+
+    entry: str
+    gradient: float
+    steps: np.ndarray
+    forward: np.ndarray
+    central: np.ndarray
 
 
 @dataclass(repr=False)
@@ -29,19 +65,61 @@ class Report:
 
     verdict: Verdict
     rows: list[Row] = field(default_factory=list)
+    mistakes: list[Mistake] = field(default_factory=list)
+    """The likeliest first."""
     remarks: list[str] = field(default_factory=list)
+    first_wrong_step: str | None = None
+    relative_error: float = math.nan
+    """The largest gap between gradient and differences, as a fraction of the largest slope of the same input."""
+    curve: Curve | None = None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
 
     def _table(self) -> list[list[str]]:
-        heading = ["input", "checked", "wrong", "undecided", "worst at", "gradient", "differences"]
-        body = [[f"{cell:.8g}" if isinstance(cell, float) else str(cell) for cell in row] for row in self.rows]
-        return [heading, *body] if body else []
+        shown = self.rows
+        if len(shown) > _MOST_ROWS:
+            worst = sorted(range(len(shown)), key=lambda place: (not shown[place].wrong, not shown[place].undecided))
+            shown = [shown[place] for place in sorted(worst[:_MOST_ROWS])]
+        table = [["input", "checked", "wrong", "undecided", "worst at", "gradient", "differences"]]
+        table += [row.cells() for row in shown]
+        idle = {3: not any(row.undecided for row in shown), 4: not any(row.worst for row in shown)}
+        return [[cell for column, cell in enumerate(line) if not idle.get(column)] for line in table] if shown else []
+
+    def _paragraphs(self) -> list[str]:
+        lines = []
+        if len(self.rows) > _MOST_ROWS:
+            lines.append(f"{len(self.rows) - _MOST_ROWS:,} more inputs are in .rows, and none is worse.")
+        if self.first_wrong_step is not None:
+            lines.append(f"The first wrong step is the gradient of {self.first_wrong_step}.")
+        for place, mistake in enumerate(self.mistakes[:_MOST_MISTAKES]):
+            lines.append(f"{'Also' if place else 'Likely mistake'} {'in ' * bool(mistake.where)}{mistake}")
+        return lines + self.remarks
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *self.remarks]))
+        paragraphs = [textwrap.fill(line, 120, subsequent_indent="  ") for line in self._paragraphs()]
+        return "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *paragraphs]))
 
     def _repr_html_(self) -> str:
-        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
-        return f"<p><b>gradcheck: {self.verdict}</b></p>{html_table(self._table())}{remarks}"
+        heading = f'<p><b>gradcheck: <span style="color: {_COLOURS[self.verdict]}">{self.verdict}</span></b></p>'
+        paragraphs = "".join(f"<p>{html.escape(line)}</p>" for line in self._paragraphs())
+        return heading + html_table(self._table()) + paragraphs
+
+    def plot(self) -> Plot:
+        """Error against step size, for the worst entry. A right gradient makes a V, and a wrong one a level floor."""
+        if self.curve is None:
+            raise ValueError(f"There is nothing to plot, since no entry was compared. {' '.join(self._paragraphs())}")
+        entry, gradient, steps, forward, central = self.curve
+        plot = Plot()
+        (axes,) = plot.axes
+        # An error of exactly 0 has no place on a log scale, so it is drawn at the gradient's last digit.
+        floor = np.spacing(abs(gradient)) if gradient and np.isfinite(gradient) else 1e-17
+        for label, quotients in (("central difference", central), ("forward difference", forward)):
+            errors = np.abs(quotients - (gradient if np.isfinite(gradient) else 0))
+            axes.plot(steps, np.maximum(errors, floor), marker="o", markersize=3, label=label)
+        axes.set(xscale="log", yscale="log", xlabel="step size", ylabel="error: |difference − gradient|")
+        if not np.isfinite(gradient):
+            axes.set_ylabel(f"|difference|, as the gradient is {gradient}")
+        axes.set_title(Plot.literal(f"{entry}: {self.verdict}"))
+        axes.legend(frameon=False)
+        return plot

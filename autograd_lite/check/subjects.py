@@ -1,13 +1,15 @@
-"""The function under test, seen as a map from named arrays to one vector, and its claimed gradient."""
+"""The function under test, seen as a map from one flat vector to another, and its claimed derivatives."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from ..engine.backward import cotangents
 from ..engine.graph import ancestry
@@ -17,125 +19,337 @@ from ..engine.trees import paths, put_together, take_apart
 from ..engine.value import Value
 from ..ops.functions import as_operand
 from ..ops.joining import join
-from ..ops.op import Array
-from ..transforms.boundary import leaves_like
+from ..ops.op import FLOAT32, FLOAT64, Array, Shape
+from ..transforms.reverse import grad
+from .calls import Call, Listed, is_module, named_parameters, takes_nothing
+from .claims import by_path, numbers, upstream_place
+from .state import State
+
+_MOST_ROWS, _MOST_CELLS = 128, 1_000_000  # of a Jacobian that is checked whole
+_RANDOM_SUMS = 3
 
 
-def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(f).parameters.values()
-    except ValueError:  # some built-in functions have no signature
-        parameters = {}.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    return names[:count] + [f"input {place}" for place in range(len(names), count)]
+class Variable(NamedTuple):
+    """A checked input. Its Value is the caller's own, a module's parameter, or one made for plain numbers."""
+
+    name: str
+    value: Value
+    shape: Shape
+    dtype: np.dtype[Any]
+    place: int
+    """Among the variables."""
+    span: slice
+    """In the flat vector."""
 
 
-def _has_kind(leaf: Any, kinds: str) -> bool:
-    return isinstance(leaf, (int, float, np.ndarray, np.generic)) and np.asarray(leaf).dtype.kind in kinds
+class RuleError(ValueError):
+    """The backward pass itself refused a rule's result."""
 
 
-def _as_reals(given: Any) -> Any:
-    """In a list such as [1, 2.5], the integers are not labels."""
-    is_mixed = type(given) is list and set(map(type, given)) == {int, float}
-    return [float(number) for number in given] if is_mixed else given
+def _kind(leaf: Any) -> str:
+    return np.asarray(leaf).dtype.kind if isinstance(leaf, (int, float, complex, ndarray, np.generic)) else "O"
+
+
+def _is_single(x: Any) -> bool:
+    return getattr(x, "dtype", None) in (FLOAT32, np.float16)
+
+
+def as_vector(result: Any) -> Array:
+    """All of a function's outputs in one row, with their graph."""
+    leaves = _outputs(result)
+    return join([as_operand(leaf) for leaf in leaves], axis=None)
+
+
+def _outputs(result: Any) -> list[Any]:
+    leaves, _ = take_apart(result)
+    if not leaves:
+        raise ValueError("gradcheck needs a function that returns numbers, but this one returned none.")
+    return leaves
 
 
 class Subject:
-    """Each checked input is a Value: the caller's own, a module's parameter, or one made for plain numbers."""
+    """A function of Values, whose claimed derivatives are those of its graph. Use it inside `with subject.state`."""
 
-    def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], grad: Callable[..., Any] | None) -> None:
-        self._f, self._grad = f, grad
-        self._leaves, self._structure = take_apart(tuple(map(_as_reals, inputs)))
-        children = zip(self._structure.children, _argument_names(f, len(inputs)))
-        self._paths = [path for child, name in children for path in paths(child, name)]
-        self.variables: dict[Value, str] = {}
-        self._places: dict[int, Value] = {}
-        self.has_module = any(hasattr(leaf, "named_parameters") for leaf in self._leaves)
-        for kinds in ("f", "iu"):  # integers are labels or sizes, unless there is nothing else to check
-            if not self.variables:
-                self._collect(kinds)
+    by_hand = False
+
+    def __init__(self, call: Call, *others: Any) -> None:
+        self.call = call
+        self._leaves, self._structure = take_apart(tuple(call.inputs.values()))
+        self._paths = [path for pair in zip(self._structure.children, call.inputs) for path in paths(*pair)]
+        self._holders = {
+            place: leaf if isinstance(leaf, Value) and leaf.is_leaf else Value(numbers(leaf))
+            for place, leaf in enumerate(self._leaves)
+            if isinstance(leaf, Value) or _kind(leaf) in "fiuc"
+        }
+        self.state = State({"call": call, "holders": self._holders, "others": others})
+        self.variables: list[Variable] = []
+        self.remarks: list[str] = []
+        self.single = False  # some of it is computed in float32
+        self._may_widen = True
+
+    def prepare(self) -> None:
+        """Choose what to check, and call the function for the first time."""
+        self._choose(self._candidates(integers=False) or self._candidates(integers=True))
+        self._first_call()
+
+    def _candidates(self, integers: bool) -> dict[str, Value]:
+        found: dict[str, Value] = {}
+        several = sum(map(is_module, self._leaves)) > 1
+        for place, (leaf, path) in enumerate(zip(self._leaves, self._paths)):
+            if is_module(leaf):
+                found |= {f"{path}.{name}" if several else name: each for name, each in named_parameters(leaf)}
+            elif _kind(leaf) in "iu" and not integers:  # they are labels or sizes, as a rule
+                continue
+            elif place in self._holders and self._holders[place].requires_grad:
+                found[f"input {path}" if path in found else path] = self._holders[place]
+        return found
+
+    def _choose(self, chosen: dict[str, Value]) -> None:
+        self._chosen: set[Value] = set()
+        start = 0
+        for name, value in chosen.items():
+            if value not in self._chosen and value.size:
+                self._chosen.add(value)
+                name = value.label if value.label and name.startswith("input ") else name
+                span = slice(start, start + value.size)
+                self.variables.append(Variable(name, value, value.shape, value.dtype, len(self.variables), span))
+                start += value.size
         if not self.variables:
             raise ValueError("gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f.")
+        self._starts = [variable.span.start for variable in self.variables]
+        self.point = np.concatenate([np.ravel(each.value._data) for each in self.variables], dtype=FLOAT64)
+        self._wide = [as_data(self.point[each.span].reshape(each.shape)) for each in self.variables]
+        if left := [self._paths[place] for place, holder in self._holders.items() if holder not in self._chosen]:
+            self.remarks.append(f"Held fixed, and not checked: {', '.join(left[:5])}{', ...' * (len(left) > 5)}.")
 
-    @property
-    def fixed(self) -> list[str]:
-        leaves = enumerate(zip(self._leaves, self._paths))
-        return [path for place, (leaf, path) in leaves if place not in self._places and _has_kind(leaf, "iu")]
+    def _first_call(self) -> None:
+        self._place(wide=False)
+        with no_grad():
+            leaves = [numbers(leaf) for leaf in _outputs(self.result())]
+        self.state.note_changes()
+        self.output_shapes = [leaf.shape for leaf in leaves]
+        self.single |= any(map(_is_single, (*leaves, *self.variables)))
+        try:
+            self.outputs = self.evaluate()
+        except (TypeError, ValueError, AssertionError):  # it may insist on float32
+            self._may_widen = False
+            self.outputs = self.evaluate()
+        self.by_rows = self.outputs.size <= _MOST_ROWS and self.outputs.size * self.point.size <= _MOST_CELLS
+        self.by_rows |= self.outputs.size == 1
 
-    def _collect(self, kinds: str) -> None:
-        for place, (leaf, path) in enumerate(zip(self._leaves, self._paths)):
-            if hasattr(leaf, "named_parameters"):
-                self.variables |= {p: name for name, p in leaf.named_parameters() if p.requires_grad}
-            elif _has_kind(leaf, kinds) or (isinstance(leaf, Value) and leaf.requires_grad):
-                self._places[place] = leaf if isinstance(leaf, Value) and leaf.is_leaf else Value(_numbers(leaf))
-                self.variables.setdefault(self._places[place], path)
+    # Calling
+
+    def variable_at(self, entry: int) -> Variable:
+        return self.variables[bisect_right(self._starts, entry) - 1]
+
+    def _place(self, wide: bool = True, start: int = 0, moved: ndarray | None = None, rewind: bool = True) -> None:
+        """Put the variables at the point, but for the entries from `start` on, which get the numbers in `moved`."""
+        self.state.reset(rewind)
+        stop = start if moved is None else start + moved.size
+        for variable, data in zip(self.variables, self._wide):
+            span = variable.span
+            if moved is not None and span.start < stop and start < span.stop:
+                low, high = max(start, span.start), min(stop, span.stop)
+                data = self.point[span].copy()
+                data[low - span.start : high - span.start] = moved[low - start : high - start]
+                data = as_data(data.reshape(variable.shape))
+            if variable.dtype == FLOAT32 and not (wide and self._may_widen):
+                data = as_data(np.asarray(data, FLOAT32))
+            variable.value._data, variable.value._node = data, None
 
     def _arguments(self, plain: bool) -> Any:
         leaves = list(self._leaves)
-        for place, variable in self._places.items():
-            leaves[place] = as_data(np.array(variable._data)) if plain else variable
+        for place, holder in self._holders.items():
+            given = leaves[place]
+            if isinstance(given, Listed):
+                leaves[place] = holder._data.tolist() if plain or holder not in self._chosen else _as_lists(holder)
+            elif holder in self._chosen:
+                leaves[place] = _like(given, holder._data) if plain and not isinstance(given, Value) else holder
         return put_together(self._structure, leaves)
 
-    def _vector(self, plain: bool) -> Array:
-        results, _ = take_apart(self._f(*self._arguments(plain)))
-        if not results:
-            raise ValueError("gradcheck needs a function that returns numbers, but this one returned none.")
-        return join([as_operand(result) for result in results], axis=None)
+    def whole_result(self, plain: bool = False) -> Any:
+        return self.call.f(*self._arguments(plain))
 
-    def evaluate(self) -> np.ndarray:
-        with no_grad():
-            return np.array(_numbers(self._vector(plain=self._grad is not None)))
+    def output_in(self, result: Any) -> Any:
+        return result
 
-    def gradients(self, weights: np.ndarray) -> list[Array]:
-        """The claimed gradient of weights @ f, for each variable."""
-        if self._grad is not None:
-            return self._handwritten(self._grad, weights)
+    def result(self) -> Any:
+        return self.output_in(self.whole_result(plain=self.by_hand))
+
+    def on_values(self) -> Any:
+        """What the function returns at the point, with its graph."""
+        self._place()
         with changed_mode(lowest_tracked_level=0):
-            output = self._vector(plain=False)
-        root = output._node if isinstance(output, Value) else None
-        found = {} if root is None else cotangents(ancestry([root]), {root: weights.astype(output.dtype)}, False)
-        return [found.get(variable._homed(), np.zeros(variable.shape)) for variable in self.variables]
+            return self.whole_result()
 
-    def _handwritten(self, grad: Callable[..., Any], weights: np.ndarray) -> list[Array]:
-        """`grad` gives one gradient for each input, or for the first input alone."""
-        claimed, structure = grad(*self._arguments(plain=True)), self._structure
-        if not isinstance(claimed, tuple) or (len(structure.children) == 1 and structure.children[0] is not ...):
-            claimed = (claimed,)
-        given = leaves_like(claimed, structure._replace(children=structure.children[: len(claimed)]), "gradients")
-        by_variable = {
-            v: np.asarray(_numbers(given[place]), float) for place, v in self._places.items() if place < len(given)
-        }
-        self.variables = {variable: self.variables[variable] for variable in by_variable}
-        if not by_variable:
-            raise ValueError("grad= must return the gradient of the first input, or a tuple with one for each input.")
-        if weights.size == 1:
-            return list(by_variable.values())
-        return [_weighted_rows(jacobian, weights, variable) for variable, jacobian in by_variable.items()]
+    def evaluate(self, start: int = 0, moved: ndarray | None = None, rewind: bool = True) -> ndarray:
+        """The outputs. They are computed in float64 if the function allows, whatever the inputs' dtype."""
+        self._place(True, start, moved, rewind)
+        with no_grad():
+            return np.concatenate([numbers(leaf).ravel() for leaf in _outputs(self.result())], dtype=FLOAT64)
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Lets the block change the variables' data and gradients, and puts them back whatever happens."""
-        saved = [(v, v._data, v._node, v._lent, v._homed().grad) for v in self.variables]
+    def nearby(self, start: int, moved: ndarray) -> ndarray:
+        """The outputs at another point, or NaN if that is outside the function's domain."""
         try:
-            yield
-        finally:
-            for v, data, node, lent, grad in saved:
-                v._data, v._node, v._lent, v._homed().grad = data, node, lent, grad
+            outputs = self.evaluate(start, moved)
+        except (ArithmeticError, ValueError, AssertionError):
+            return np.full(self.outputs.shape, np.nan)
+        return outputs if outputs.shape == self.outputs.shape else np.full(self.outputs.shape, np.nan)
+
+    # Claims
+
+    @cached_property
+    def weights(self) -> ndarray:
+        """Each row weighs the outputs for one backward pass. Rules meet both signs, and numbers other than 1."""
+        count, rng = self.outputs.size, np.random.default_rng(0)
+        if count == 1:
+            return np.ones((1, 1))
+        if self.by_rows:
+            return np.diag(np.resize([2.0, -0.5, -4.0, 0.25, 1.0], count))
+        shape = (_RANDOM_SUMS, count)
+        weights: ndarray = rng.integers(512, 1536, shape) / 1024 * rng.choice([-1, 1], shape)
+        return weights
+
+    def claims(self, wide: bool, start: int = 0, moved: ndarray | None = None) -> list[ndarray]:
+        """For each variable, the claimed gradient of each row of `weights` times the outputs."""
+        self._place(wide, start, moved)
+        with changed_mode(lowest_tracked_level=0):
+            output = as_vector(self.result())
+        root = output._node if isinstance(output, Value) else None
+        nodes = ancestry([root] if root else [])
+        try:
+            passes = [cotangents(nodes, {root: w.astype(output.dtype)}, False) if root else {} for w in self.weights]
+        except ValueError as error:
+            raise RuleError(str(error)) from error
+        self.single |= any(_is_single(node.data) for node in nodes)
+        return [
+            np.array([found.get(each.value._homed(), np.zeros(each.shape)) for found in passes], FLOAT64)
+            for each in self.variables
+        ]
 
 
-def _weighted_rows(jacobian: np.ndarray, weights: np.ndarray, variable: Value) -> Array:
-    if jacobian.size != weights.size * variable.size:
-        raise ValueError(
-            f"f returns {weights.size} numbers, so grad= must return its Jacobian, not shape {jacobian.shape}. "
-            "To check a gradient, let f return one number, such as the sum."
-        )
-    return np.tensordot(weights, jacobian.reshape(weights.size, *variable.shape), 1)
+def _as_lists(x: Value) -> Any:
+    return [_as_lists(part) for part in x] if x.ndim else x
 
 
-def move(variable: Value, point: np.ndarray) -> None:
-    """Put a variable at `point`, in that array's precision."""
-    variable._data, variable._node, variable._lent = as_data(point), None, False
+def _like(given: Any, data: Array) -> Array:
+    """A copy of `data`, as the kind of thing that the caller gave."""
+    if isinstance(given, ndarray):
+        return np.array(data)
+    return np.array(data)[()] if isinstance(given, np.generic) else data
 
 
-def _numbers(x: Any) -> Array:
-    return x._numbers() if isinstance(x, Value) else x
+class HandWritten(Subject):
+    """A plain NumPy function, with the gradient that someone wrote for it."""
+
+    by_hand = True
+
+    def __init__(self, call: Call, grad: Any, intermediates: Any = None) -> None:
+        super().__init__(call, grad, intermediates)
+        self._grad, self._intermediates = grad, intermediates
+        self._upstream = upstream_place(grad, list(call.inputs), len(call.inputs)) if callable(grad) else None
+        self._summed = False
+
+    def prepare(self) -> None:
+        candidates = self._candidates(integers=True)
+        self._chosen = set((self._candidates(integers=False) or candidates).values())
+        self.output_shapes = [np.shape(leaf) for leaf in _outputs(self.result())]
+        self.state.note_changes()
+        self.state.reset()
+        claimed, self.steps = self._ask(np.ones(sum(map(math.prod, self.output_shapes))))
+        if self._intermediates is not None:
+            given = self._intermediates
+            self.steps |= given(*self._arguments(plain=True)) if callable(given) else given
+        self.state.note_changes()
+        # Zeros for an integer input say that it has no gradient. Anything else is a claim to check.
+        chosen = {
+            name: value
+            for name, value in candidates.items()
+            if name in claimed and (value in self._chosen or numbers(claimed[name]).any())
+        }
+        if not chosen:
+            raise ValueError(
+                "grad= must give the gradient of the first input, a tuple with one for each input, or a dict "
+                f"with some of the names {', '.join(list(candidates)[:8])}."
+            )
+        self._names = {value: name for name, value in chosen.items()}
+        self._choose(chosen)
+        self._first_call()
+        if self._upstream is None and self.outputs.size > 1:
+            sizes = [(numbers(claimed[self._names[each.value]]).size, each.value.size) for each in self.variables]
+            self._summed = not any(given == self.outputs.size * own for given, own in sizes)
+        if self._summed:
+            self.by_rows = False
+            self.weights = np.ones((1, self.outputs.size))
+            self.remarks.append(f"f returns {self.outputs.size} numbers. grad= was taken as the gradient of their sum.")
+
+    def output_in(self, result: Any) -> Any:
+        """Of (output, gradient) or (output, dict of intermediates), the output."""
+        is_pair = isinstance(result, (tuple, list)) and len(result) == 2
+        if self._grad is True and not is_pair:
+            raise ValueError("With grad=True, f must return its value and its gradient.")
+        return result[0] if is_pair and (self._grad is True or isinstance(result[1], dict)) else result
+
+    def _ask(self, weights: ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+        with changed_mode(lowest_tracked_level=0):
+            result = self.whole_result(plain=True)  # a backward pass may rely on what the forward pass has left
+            claim = result[1] if self._grad is True else self._grad
+            if callable(claim):
+                self.state.rewind()
+                arguments = [] if takes_nothing(claim) else list(self._arguments(plain=True))
+                if self._upstream is not None:
+                    arguments.insert(self._upstream, _shaped_like(self.output_in(result), weights))
+                claim = claim(*arguments)
+        return by_path(claim, self.call.inputs)
+
+    def claims(self, wide: bool, start: int = 0, moved: ndarray | None = None) -> list[ndarray]:
+        rows = []
+        for weights in self.weights if self._upstream is not None else self.weights[:1]:
+            self._place(wide, start, moved)
+            claimed, _ = self._ask(weights)
+            rows.append([numbers(claimed[self._names[variable.value]]) for variable in self.variables])
+        self.single |= any(map(_is_single, rows[0]))
+        stacked = [np.array(each, FLOAT64) for each in zip(*rows)]
+        if self._upstream is not None or self._summed or self.outputs.size == 1:
+            return stacked
+        return [self._weighed(jacobian[0], variable) for jacobian, variable in zip(stacked, self.variables)]
+
+    def _weighed(self, jacobian: ndarray, variable: Variable) -> ndarray:
+        count = self.outputs.size
+        if jacobian.shape not in [(*shape, *variable.shape) for shape in (*self.output_shapes, (count,))] + [
+            (count, variable.value.size)
+        ]:
+            return jacobian[None, None]  # of no shape that could be right
+        rows = jacobian.reshape(count, -1)
+        weighed = self.weights.diagonal()[:, None] * rows if self.by_rows else self.weights @ rows
+        return np.reshape(weighed, (-1, *variable.shape))
+
+
+def _shaped_like(output: Any, flat: ndarray) -> Any:
+    leaves, structure = take_apart(output)
+    parts = np.split(flat, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])
+    shaped = [
+        part.reshape(np.shape(leaf)).astype(np.result_type(numbers(leaf), 1.0)) for part, leaf in zip(parts, leaves)
+    ]
+    return put_together(structure, [part[()] for part in shaped])
+
+
+def gradient_function(subject: Subject) -> Callable[..., Any]:
+    """The gradient of the subject's weighted outputs, as a function whose own gradient can be checked."""
+    values, weights = [variable.value for variable in subject.variables], subject.weights.sum(axis=0)
+
+    def gradient(*_: Any) -> Any:
+        # The Values themselves stand in for the inner inputs, since a module or a closure may hold them.
+        def weighted(inner: list[Value]) -> Any:
+            for value, replacement in zip(values, inner):
+                value._become(replacement)
+            output = as_vector(subject.result())
+            return np.sum(output * weights.astype(output.dtype))
+
+        outer = [(value._data, value._level, value._node, value._home) for value in values]
+        result = grad(weighted)([value._snapshot() for value in values])
+        for value, slots in zip(values, outer):
+            value._data, value._level, value._node, value._home = slots
+        return result
+
+    return gradient

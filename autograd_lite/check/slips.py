@@ -1,0 +1,343 @@
+"""Finds a mistake by making it: backpropagates with one slip at a time, and sees which gives the same wrong numbers."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy import ndarray
+
+from ..engine.graph import VERSION, Node
+from ..engine.recipe import condense
+from ..ops.op import Array, shape_of
+from ..ops.reductions import sum_to
+from .comparison import largest
+from .mistakes import Kind, Mistake, is_round, scaled
+from .tracing import Trace, operands_of, shares_of
+
+_BUDGET = 150_000  # applications of a rule to small arrays, for one diagnosis
+_LONGEST_STRETCH = 12  # of ops that may make up one activation
+
+Flows = list[tuple[Node, Array]]
+Change = Callable[[Node, Array], Flows]
+"""Stands in for a node's rules: from its cotangent, what flows to which earlier nodes."""
+
+
+@dataclass
+class Slip:
+    kind: Kind
+    text: str
+    changes: dict[Node, Change] = field(default_factory=dict)
+    overwrites: dict[Node, bool] = field(default_factory=dict)
+    """These nodes keep one contribution alone: the last to arrive, or else the first."""
+
+
+def _flows(node: Node, g: Array) -> Flows:
+    return [(arg, share) for arg, share in zip(node.args, shares_of(node, g)) if share is not None]
+
+
+def _on_edge(position: int, alter: Callable[[Node, int, Array, Array], Array]) -> Change:
+    """Changes the share of one argument to `alter(node, position, g, share)`."""
+
+    def change(node: Node, g: Array) -> Flows:
+        shares = shares_of(node, g)
+        shares[position] = alter(node, position, g, shares[position])
+        return [(arg, share) for arg, share in zip(node.args, shares) if share is not None]
+
+    return change
+
+
+def _times(factor: float) -> Callable[..., Array]:
+    return lambda node, position, g, share: factor * share
+
+
+def _unsummed(node: Node, position: int, g: Array) -> ndarray:
+    operands = operands_of(node)
+    operands[position] = np.broadcast_to(operands[position], shape_of(node.data))
+    return np.asarray(shares_of(node, g, operands)[position])
+
+
+def _one_slice(end: int, node: Node, position: int, g: Array, share: Array) -> Array:
+    spread = _unsummed(node, position, g)
+    padded = (1,) * (spread.ndim - np.ndim(share)) + np.shape(share)
+    return spread[tuple(end if n == 1 else slice(None) for n in padded)].reshape(np.shape(share))
+
+
+def _other_axis(node: Node, position: int, g: Array, share: Array) -> Array:
+    return sum_to(_unsummed(node, position, g).T, np.shape(share))
+
+
+def _other_transposed(node: Node, position: int, g: Array, share: Array) -> Array:
+    operands = operands_of(node)
+    operands[1 - position] = np.swapaxes(operands[1 - position], -1, -2)
+    return shares_of(node, g, operands)[position]
+
+
+def _assigned(node: Node, position: int, g: Array, share: Array) -> Array:
+    """The share of a lookup, with = in the place of +=."""
+    numbered = np.arange(np.size(share)).reshape(np.shape(share))
+    sources = node.op.forward(numbered, *operands_of(node)[1:], **node.params or {})
+    assigned = np.zeros(np.size(share))
+    assigned[np.ravel(sources)] = np.ravel(g)
+    return assigned.reshape(np.shape(share))
+
+
+def _is_square(x: Array) -> bool:
+    return len(shape_of(x)) > 1 and x.shape[-1] == x.shape[-2] > 1
+
+
+def _stretches(top: Node) -> Iterator[tuple[Node, list[Node]]]:
+    """Each earlier node of the same shape that `top` is a function of alone, with the nodes between."""
+    waiting, passed = {top}, list[Node]()
+    while waiting and len(passed) < _LONGEST_STRETCH:
+        node = max(waiting, key=lambda each: each.order)
+        if node.op is VERSION or not node.args:
+            return
+        passed.append(node)
+        waiting = (waiting - {node}) | {arg for arg in node.args if type(arg) is Node}
+        if len(waiting) == 1 and shape_of((bottom := next(iter(waiting))).data) == shape_of(top.data):
+            yield bottom, list(passed)
+
+
+def _slope_at_output(top: Node, bottom: Node) -> Array:
+    op, inputs = condense("activation", top, lambda node: node is bottom)
+    node = Node(op, tuple(inputs), None, top.data)
+    operands = [top.data if each is bottom else each for each in inputs]
+    return shares_of(node, np.ones_like(top.data), operands)[[each is bottom for each in inputs].index(True)]
+
+
+_WRONG_SLOPES: dict[str, Callable[[Node, Node], Array]] = {
+    "was taken at the output, not at the input": _slope_at_output,
+    "was taken as out * (1 - out)": lambda top, bottom: top.data * (1 - top.data),
+    "was taken as 1 - out**2": lambda top, bottom: 1 - top.data**2,
+    "was taken as x * (1 - x), with the input in the place of the output": lambda top, x: x.data * (1 - x.data),
+    "was taken as 1 - x**2, with the input in the place of the output": lambda top, bottom: 1 - bottom.data**2,
+    "was taken as 1 - out": lambda top, bottom: 1 - top.data,
+    "was taken as the output itself": lambda top, bottom: top.data,
+    "was taken as that of relu": lambda top, bottom: 1.0 * (bottom.data > 0),
+}
+
+
+def _bypass(length: int, slope: Callable[[Node, Node], Array]) -> Change:
+    def change(top: Node, g: Array) -> Flows:
+        bottom = next(bottom for bottom, passed in _stretches(top) if len(passed) == length)
+        return [(bottom, g * slope(top, bottom))]
+
+    return change
+
+
+class Search:
+    """Looks for the slips that turn the true gradients of some nodes into the claimed ones."""
+
+    def __init__(self, trace: Trace, claimed: dict[Node, ndarray], sizes: dict[int, str], closeness: float) -> None:
+        self._trace, self._claimed, self._sizes, self._closeness = trace, claimed, sizes, closeness
+        self._spent = 0.0
+        self._true_flows: dict[Node, Flows] = {}
+        self.true = self._backpropagate(None)
+
+    def _backpropagate(self, slip: Slip | None) -> dict[Node, Array]:
+        """The true pass, or one with a slip, which repeats only the steps that the slip affects."""
+        arrivals: defaultdict[Node, list[Array]] = defaultdict(list)
+        arrivals[self._trace.nodes[0]].append(self._trace.seed)
+        found, affected = {}, set[Node]()
+        for node in self._trace.nodes:
+            if not (parts := arrivals.pop(node, None)):
+                continue
+            if slip is not None and node not in affected and node not in slip.changes and node not in slip.overwrites:
+                found[node], flows = self.true.get(node), self._true_flows.get(node, [])
+                self._spent += 0.05
+            else:
+                if slip is not None and node in slip.overwrites:
+                    parts = [parts[-1 if slip.overwrites[node] else 0]]
+                found[node] = g = sum(parts[1:], parts[0])
+                flows = (slip.changes.get(node, _flows) if slip else _flows)(node, g) if node.args else []
+                if slip is None:
+                    self._true_flows[node] = flows
+                affected.update(arg for arg, _ in (*flows, *self._true_flows.get(node, [])))
+                self._spent += 1 + sum(np.size(share) for _, share in flows) / 2000
+            for arg, share in flows:
+                arrivals[arg].append(share)
+        return found
+
+    def _outcome(self, slip: Slip) -> dict[Node, Array]:
+        with suppress(Exception):  # not every slip can be made at every node
+            found = self._backpropagate(slip)
+            return {node: found.get(node, np.zeros(claim.shape)) for node, claim in self._claimed.items()}
+        return {}
+
+    def _reproduces(self, node: Node, gradient: Array) -> bool:
+        claim = self._claimed[node]
+        error = largest(claim - self.true.get(node, 0.0))
+        slack = min(self._closeness * largest(claim), 0.02 * error) + 1e-3 * self._closeness * error
+        return np.shape(gradient) == claim.shape and bool(np.all(np.abs(gradient - claim) <= slack))
+
+    def explain(self, failing: list[Node], thorough: bool) -> dict[Node, Mistake]:
+        """For each failing node that some slip explains, the slip that fits most of all the claims."""
+        best: dict[Node, tuple[int, Mistake]] = {}
+        for slip in self._slips(failing) if thorough else self._overwritten(failing):
+            if self._spent > _BUDGET:
+                break
+            outcome = self._outcome(slip)
+            fitting = {node for node, gradient in outcome.items() if self._reproduces(node, gradient)}
+            explained = fitting.intersection(failing)
+            spoilt = [
+                node
+                for node, gradient in outcome.items()
+                if node not in failing and not np.allclose(gradient, self.true.get(node, 0.0), self._closeness, 0)
+            ]
+            for node in explained:
+                if node not in best or 2 * len(explained) - len(spoilt) > best[node][0]:
+                    best[node] = 2 * len(explained) - len(spoilt), Mistake(slip.kind, slip.text)
+            if len(explained) == len(failing) and not spoilt:
+                break
+        return {node: mistake for node, (_, mistake) in best.items()}
+
+    def _groups(self, failing: list[Node]) -> list[list[Node]]:
+        """Nodes that one slip would affect together: a line in a loop, a helper with several callers, or each alone."""
+        above, steps = set(failing), []
+        for node in reversed(self._trace.nodes):
+            if any(type(arg) is Node and arg in above for arg in node.args):
+                above.add(node)
+                steps += [node] if node.op is not VERSION and node in self.true else []
+        groups: dict[tuple[Node, ...], None] = {}
+        for depth in (None, 1):
+            by_site = defaultdict(list)
+            for node in reversed(steps):
+                site = self._trace.sites.get(node)
+                tracked = tuple(type(arg) is Node for arg in node.args)
+                by_site[(site[:depth], node.op, tracked) if site else node].append(node)
+            groups |= dict.fromkeys(map(tuple, by_site.values()))
+        return [list(group) for group in groups | dict.fromkeys((node,) for node in reversed(steps))]
+
+    def _slips(self, failing: list[Node]) -> Iterator[Slip]:
+        """The commonest mistakes come first, since the first that fits is named."""
+        groups = self._groups(failing)
+        yield from self._overwritten(failing)
+        for slips_at in (self._skipped, self._misplaced, self._dropped, self._misjudged):
+            for group in groups:
+                yield from slips_at(group)
+        for group in groups:
+            yield from self._rescaled(group, failing)
+
+    def _step(self, node: Node) -> str:
+        name = self._trace.name(node)
+        line = self._trace.line(node)
+        return f"the {node.op.name}{line or (f' that gives {name}' if name else '')}"
+
+    def _edges(self, group: list[Node]) -> Iterator[tuple[int, str]]:
+        node = group[0]
+        tracked = [position for position, arg in enumerate(node.args) if type(arg) is Node]
+        for position in tracked:
+            name = self._trace.name(node.args[position]) or f"operand {position + 1}"
+            yield position, f"from {self._step(node)}{f' to {name}' if len(tracked) > 1 else ''}"
+
+    def _overwritten(self, failing: list[Node]) -> Iterator[Slip]:
+        uses: defaultdict[Node, int] = defaultdict(int)
+        for flows in self._true_flows.values():
+            for arg, _ in flows:
+                uses[arg] += 1
+        shared = [node for node, count in uses.items() if count > 1 and self._trace.name(node)]
+        inputs = [node for node in shared if node.op is VERSION and node.args[0] in failing] + [
+            node for node in shared if node in failing
+        ]
+        for nodes in [inputs] * (len(inputs) > 1) + [[node] for node in shared[:40]]:
+            name = self._trace.name(nodes[0]) if len(nodes) == 1 else "each"
+            text = (
+                f"a missing or overwritten contribution: {name} is used {uses[nodes[0]]} times, but its gradient "
+                "has the contribution of only one use. Add them up with +=."
+            )
+            yield from (Slip("contribution", text, overwrites=dict.fromkeys(nodes, last)) for last in (True, False))
+
+    def _activations(self, group: list[Node]) -> Iterator[tuple[int, str]]:
+        """The stretches of ops that end at these nodes and could be one activation: their lengths and names."""
+        top = group[0]
+        for bottom, passed in _stretches(top):
+            is_masked = any(type(arg) is ndarray and arg.dtype == np.bool_ for node in passed for arg in node.args)
+            is_curved = any(not node.op.linear and node.op.name not in ("multiply", "matmul") for node in passed)
+            if is_masked or is_curved:
+                yield len(passed), _activation_name(top, bottom, len(passed)) + self._trace.line(top)
+
+    def _skipped(self, group: list[Node]) -> Iterator[Slip]:
+        for length, name in self._activations(group):
+            text = f"a missing activation derivative: the gradient passes unchanged through {name}."
+            yield Slip("activation", text, dict.fromkeys(group, _bypass(length, lambda top, bottom: 1.0)))
+
+    def _misjudged(self, group: list[Node]) -> Iterator[Slip]:
+        for length, name in self._activations(group) if group[0].op.elementwise else ():
+            for how, slope in _WRONG_SLOPES.items():
+                text = f"a wrong activation derivative: that of {name} {how}."
+                yield Slip("activation", text, dict.fromkeys(group, _bypass(length, slope)))
+        for position, edge in self._edges(group) if group[0].op.name in ("multiply", "divide") else ():
+            text = f"a missing factor of the chain rule: the gradient passes unchanged {edge}."
+            alter = _on_edge(position, lambda node, position, g, share: sum_to(np.asarray(g), np.shape(share)))
+            yield Slip("factor", text, dict.fromkeys(group, alter))
+
+    def _misplaced(self, group: list[Node]) -> Iterator[Slip]:
+        node = group[0]
+        for position, edge in self._edges(group):
+            data, ways = node.args[position].data, list[tuple[Kind, str, Callable[..., Array]]]()
+            if node.op.elementwise and np.size(data) < np.size(node.data):
+                text = f"a missing sum over a broadcast axis: only one slice of the gradient gets {edge}."
+                ways += [("sum", text, partial(_one_slice, end)) for end in (0, -1)]
+                if _is_square(node.data):
+                    ways.append(("sum", f"the sum over a broadcast axis takes the wrong axis, {edge}.", _other_axis))
+            if node.op.name in ("matmul", "affine", "dot") and position < 2:
+                text = f"a transpose is missing, or one too many, in the step {edge}."
+                ways += [("transpose", text, _other_transposed)] * _is_square(operands_of(node)[1 - position])
+                ways += [("transpose", text, lambda node, i, g, share: share.mT)] * _is_square(data)
+                ways += [("transpose", text, lambda node, i, g, _: shares_of(node, g.mT)[i])] * _is_square(node.data)
+            if node.op.name == "transpose":
+                text = f"a transpose is missing: the gradient is not transposed back {edge}."
+                ways.append(("transpose", text, lambda node, i, g, share: np.reshape(g, share.shape)))
+            if node.op.linear and node.op.selects and position == 0:
+                text = (
+                    f"an overwritten contribution: where an index occurs twice, only one contribution gets {edge}. "
+                    "Use np.add.at, since += through an index array does not add repeats."
+                )
+                ways.append(("contribution", text, _assigned))
+            yield from (Slip(kind, text, dict.fromkeys(group, _on_edge(position, way))) for kind, text, way in ways)
+
+    def _dropped(self, group: list[Node]) -> Iterator[Slip]:
+        for position, edge in self._edges(group):
+            text = f"a missing or overwritten contribution: nothing flows {edge}."
+            yield Slip("contribution", text, dict.fromkeys(group, _on_edge(position, _times(0.0))))
+            text = f"the sign is flipped in the step {edge}."
+            yield Slip("sign", text, dict.fromkeys(group, _on_edge(position, _times(-1.0))))
+
+    def _rescaled(self, group: list[Node], failing: list[Node]) -> Iterator[Slip]:
+        """A gradient is linear in each step, so one pass without the step shows what factor would fit."""
+        for position, edge in self._edges(group):
+            without = self._outcome(Slip("factor", "", dict.fromkeys(group, _on_edge(position, _times(0.0)))))
+            for node, factor in self._factors(without, failing):
+                if is_round(factor, self._closeness) or self._claimed[node].size > 2:
+                    mistake = scaled(factor, self._sizes, self._closeness)
+                    text = f"in the step {edge}, {mistake.text}"
+                    yield Slip(mistake.kind, text, dict.fromkeys(group, _on_edge(position, _times(factor))))
+                    break
+
+    def _factors(self, without: dict[Node, Array], failing: Iterable[Node]) -> Iterator[tuple[Node, float]]:
+        for node in filter(without.__contains__, failing):
+            part, claimed = (
+                np.ravel(self.true.get(node, 0.0) - without[node]),
+                np.ravel(self._claimed[node] - without[node]),
+            )
+            place = np.abs(part).argmax()
+            if (factor := float(claimed[place] / part[place])) and math.isfinite(factor):
+                yield node, factor
+
+
+def _activation_name(top: Node, bottom: Node, length: int) -> str:
+    x, out = np.asarray(bottom.data), top.data
+    known = {
+        "sigmoid": 1 / (1 + np.exp(-x)),
+        "tanh": np.tanh(x),
+        "relu": np.maximum(x, 0),
+        "softplus": np.logaddexp(0, x),
+    }
+    fallback = f"the {top.op.name}" if length == 1 else "the function"
+    return next((f"the {name}" for name, values in known.items() if np.allclose(out, values, 1e-5, 0)), fallback)
