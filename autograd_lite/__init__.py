@@ -42,6 +42,7 @@ from .transforms.primitive import primitive
 from .transforms.reverse import grad, value_and_grad, vjp
 
 if TYPE_CHECKING:
+    from . import exercises
     from .check.gradcheck import gradcheck
     from .compiler.jit import JitWarning, jit
     from .inspection.diagnose import diagnose
@@ -70,6 +71,7 @@ __all__ = [
     "draw",
     "erf",
     "erfc",
+    "exercises",
     "explain",
     "explore",
     "first_max",
@@ -121,6 +123,8 @@ _LOADED_ON_FIRST_USE = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "exercises":
+        return import_module(".exercises", __name__)
     if name not in _LOADED_ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     found = globals()[name] = getattr(import_module(_LOADED_ON_FIRST_USE[name], __name__), name)

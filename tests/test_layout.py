@@ -20,6 +20,7 @@ BELOW = {
     "render": set(),
     "inspection": {"render", "transforms", "compiler", "engine", "ops"},
     "check": {"render", "transforms", "compiler", "engine", "ops"},
+    "exercises": {"check", "inspection", "render"},
 }
 
 

@@ -90,7 +90,7 @@ def in_numbers(
                 mistake = None
             else:
                 alternatives.append((each.name, cause._replace(text=f"or else {cause.text}")))
-        if mistake := mistake or cause or next(likely(each, sizes), None):
+        if mistake := mistake or cause or next(likely(each), None):
             mistakes.append((each.name, mistake))
     return merged(mistakes + alternatives)
 

@@ -110,7 +110,8 @@ def rounding_noise(function: Callable[[ndarray], ndarray], point: ndarray, at_po
     sizes, rng = own_sizes(point), np.random.default_rng(0)
     stretches = [(random_direction(sizes, rng), range(-32, -1, 5))]
     if sizes.min() < 0.25:
-        stretches.append((random_direction(np.maximum(sizes, 1), rng), range(-42, -1, 5)))
+        # With all its bits in use, so that adding a small entry to 1 does round.
+        stretches.append((random_direction(np.maximum(sizes, 1), rng) * math.log(2), range(-42, -1, 5)))
 
     noise, unread = np.zeros(at_point.shape), np.isfinite(at_point)
     for direction, power in ((direction, power) for direction, powers in stretches for power in powers):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import combinations, permutations
 from typing import Literal, NamedTuple
 
@@ -15,8 +16,9 @@ from .differences import Slope
 from .subjects import Variable
 
 Kind = Literal[
-    "sign", "factor", "transpose", "sum", "activation", "contribution", "shape", "nan", "order", "kink", "entries"
-]
+    "sign", "factor", "transpose", "sum", "activation", "contribution", "shape",
+    "nan", "order", "kink", "entries", "other",
+]  # fmt: skip
 
 
 class Mistake(NamedTuple):
@@ -36,6 +38,7 @@ class Evidence:
 
     def __init__(self, comparison: Comparison, variable: Variable) -> None:
         subject, places = comparison.subject, comparison.places(variable)
+        self._subject, self._variable = subject, variable
         self.name, self.shape, self.home = variable.name, variable.shape, variable.value._homed()
         self.point = subject.point[variable.span].reshape(variable.shape)
         self.given = comparison.given[variable.place]
@@ -64,6 +67,26 @@ class Evidence:
         """Where the slope is known well, and is not zero."""
         telling: ndarray = (np.abs(self.true) > 20 * self.allowed) & (self.slope.jump == 0)
         return telling
+
+    @property
+    def factor(self) -> float | None:
+        """The one number that the claims are the slopes times, if there is one."""
+        if not self.telling.any():
+            return None
+        best = np.where(self.telling, np.abs(self.true) / self.allowed, 0).argmax()
+        factor = float(self.claimed.flat[best] / self.true.flat[best])
+        return factor if factor and math.isfinite(factor) and self.agrees(self.claimed / factor) else None
+
+    def is_constant(self, factor: float) -> bool:
+        """Any one number is a multiple of another. So where all slopes are the same, a second point decides."""
+        if np.ptp(np.abs(self.true[self.telling])) > 0.01 * largest(self.true):
+            return True
+        if not self._subject.is_fixed and self._subject.point.size <= 100:
+            with suppress(ArithmeticError, ValueError, AssertionError):  # that point may be outside the domain
+                other = Evidence(Comparison(self._subject.elsewhere()), self._variable)
+                if other.telling.any():
+                    return other.agrees(other.claimed / factor)
+        return is_round(factor, self.closeness)
 
 
 def is_round(factor: float, closeness: float) -> bool:
@@ -94,18 +117,10 @@ def scaled(factor: float, sizes: dict[int, str], closeness: float) -> Mistake:
         near = [name for name, x in _CONSTANTS.items() if abs(max(x, 1 / x) / size - 1) <= 4 * closeness]
         ratios = [n for n in sizes if abs(n / (n - 1) / size - 1) <= min(4 * closeness, 0.1 / n**2)]
         near += [f"{n}/{n - 1}, where {n} is {sizes[n]}" for n in ratios]
+        roots = [n for n in sizes if abs(math.sqrt(n) / size - 1) <= min(4 * closeness, 0.1 / n)]
+        near += [f"√{n}, where {n} is {sizes[n]}" for n in roots]
         text += f", which is a factor of {near[0]}." if near else "."
     return Mistake("factor", f"a constant factor: {text}{' The sign is flipped too.' * (factor < 0)}")
-
-
-def common_factor(evidence: Evidence) -> float | None:
-    """The one number that the claims are the slopes times, if there is one."""
-    telling = evidence.telling
-    if not telling.any():
-        return None
-    best = np.where(telling, np.abs(evidence.true) / evidence.allowed, 0).argmax()
-    factor = float(evidence.claimed.flat[best] / evidence.true.flat[best])
-    return factor if factor and math.isfinite(factor) and evidence.agrees(evidence.claimed / factor) else None
 
 
 def _axes(axes: tuple[int, ...]) -> str:
@@ -158,9 +173,7 @@ def certain(evidence: Evidence, others: list[Evidence], sizes: dict[int, str]) -
     elif evidence.slope.jump[wrong].all() and wrong.any():
         yield Mistake("kink", "at a kink, it is not between the slopes of the two sides.")
     else:
-        factor = common_factor(evidence)
-        is_varied = len(np.unique(evidence.true[evidence.telling].astype(np.float32))) > 1
-        if factor is not None and (is_varied or is_round(factor, evidence.closeness)):
+        if (factor := evidence.factor) is not None and evidence.is_constant(factor):
             yield scaled(factor, sizes, evidence.closeness)
         yield from _rearranged(evidence)
     for other in others:
@@ -201,7 +214,7 @@ def activation_slopes(x: ndarray) -> dict[str, ndarray]:
     }
 
 
-def likely(evidence: Evidence, sizes: dict[int, str]) -> Iterator[Mistake]:
+def likely(evidence: Evidence) -> Iterator[Mistake]:
     """The mistakes that the pattern of the errors suggests, the more particular first."""
     claimed, true, wrong, telling = evidence.claimed, evidence.true, evidence.wrong, evidence.telling
     if evidence.is_misshapen or not wrong.any():
@@ -219,8 +232,10 @@ def likely(evidence: Evidence, sizes: dict[int, str]) -> Iterator[Mistake]:
             amount = float(np.median(((true - claimed) / term)[wrong]))
             if evidence.agrees(claimed + amount * term):
                 yield Mistake("contribution", f"a missing contribution: it lacks {amount:.6g} times {name}.")
-    if (factor := common_factor(evidence)) is not None:
-        yield scaled(factor, sizes, evidence.closeness)
+    if (factor := evidence.factor) is not None:
+        yield Mistake(
+            "other", f"it is {factor:.6g} times the slope here. Check each derivative, and where it is taken."
+        )
     elif evidence.agrees(np.where(wrong, -claimed, claimed)):
         yield Mistake("sign", "the sign is flipped in the entries that are off. Look at each branch.")
     elif (np.abs(true) <= evidence.allowed)[wrong].all():
@@ -236,4 +251,6 @@ def likely(evidence: Evidence, sizes: dict[int, str]) -> Iterator[Mistake]:
     elif telling.sum() > 4 and np.mean(((ratios := (true / claimed)[telling]) > 0) & (ratios < 1)) > 0.9:
         yield Mistake("activation", "it is too large by varying factors, as with a missing activation derivative.")
     else:
-        yield Mistake("contribution", "no simple change mends it. Look for a missing or overwritten contribution.")
+        yield Mistake(
+            "other", "no one common slip explains it. Check each derivative, and look for a missing contribution."
+        )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
+from operator import itemgetter
 
 import numpy as np
 from numpy import ndarray
@@ -33,8 +35,16 @@ class Slip:
     kind: Kind
     text: str
     changes: dict[Node, Change] = field(default_factory=dict)
-    overwrites: dict[Node, bool] = field(default_factory=dict)
-    """These nodes keep one contribution alone: the last to arrive, or else the first."""
+    overwrites: dict[Node, Callable[[list[Array]], Array]] = field(default_factory=dict)
+    """What these nodes keep of their contributions, in the place of the sum."""
+
+
+def _patched(parts: Iterable[Array]) -> Array:
+    """Each contribution is assigned to the entries that it touches."""
+    return reduce(lambda kept, part: np.where(part != 0, part, kept), parts)
+
+
+_KEEPS = (itemgetter(-1), itemgetter(0), _patched, lambda parts: _patched(reversed(parts)))
 
 
 def _flows(node: Node, g: Array) -> Flows:
@@ -139,6 +149,12 @@ class Search:
         self._spent = 0.0
         self._true_flows: dict[Node, Flows] = {}
         self.true = self._backpropagate(None)
+        # A maximum that is subtracted only to avoid overflow has no gradient, and by hand it is taken as a constant.
+        self._constants = {
+            node
+            for node, g in self.true.items()
+            if node.op.name == "max" and largest(g) <= 0.01 * closeness * largest(self.true[node.args[0]])
+        }
 
     def _backpropagate(self, slip: Slip | None) -> dict[Node, Array]:
         """The true pass, or one with a slip, which repeats only the steps that the slip affects."""
@@ -148,12 +164,14 @@ class Search:
         for node in self._trace.nodes:
             if not (parts := arrivals.pop(node, None)):
                 continue
+            if slip is not None and node in self._constants:
+                continue
             if slip is not None and node not in affected and node not in slip.changes and node not in slip.overwrites:
                 found[node], flows = self.true.get(node), self._true_flows.get(node, [])
                 self._spent += 0.05
             else:
                 if slip is not None and node in slip.overwrites:
-                    parts = [parts[-1 if slip.overwrites[node] else 0]]
+                    parts = [slip.overwrites[node](parts)]
                 found[node] = g = sum(parts[1:], parts[0])
                 flows = (slip.changes.get(node, _flows) if slip else _flows)(node, g) if node.args else []
                 if slip is None:
@@ -203,7 +221,7 @@ class Search:
         for node in reversed(self._trace.nodes):
             if any(type(arg) is Node and arg in above for arg in node.args):
                 above.add(node)
-                steps += [node] if node.op is not VERSION and node in self.true else []
+                steps += [node] if node in self._trace.sites and node in self.true else []
         groups: dict[tuple[Node, ...], None] = {}
         for depth in (None, 1):
             by_site = defaultdict(list)
@@ -218,9 +236,18 @@ class Search:
         """The commonest mistakes come first, since the first that fits is named."""
         groups = self._groups(failing)
         yield from self._overwritten(failing)
-        for slips_at in (self._skipped, self._misplaced, self._dropped, self._misjudged):
+        activations = [(group, *each) for group in groups for each in self._activations(group)]
+        activations.sort(key=lambda each: (each[2].startswith("the function"), each[1]))
+        for group, length, name in activations:
+            text = f"a missing activation derivative: the gradient passes unchanged through {name}."
+            yield Slip("activation", text, dict.fromkeys(group, _bypass(length, lambda top, bottom: 1.0)))
+        for slips_at in (self._misplaced, self._dropped, self._unmultiplied):
             for group in groups:
                 yield from slips_at(group)
+        for group, length, name in activations:
+            for how, slope in _WRONG_SLOPES.items():
+                text = f"a wrong activation derivative: that of {name} {how}."
+                yield Slip("activation", text, dict.fromkeys(group, _bypass(length, slope)))
         for group in groups:
             yield from self._rescaled(group, failing)
 
@@ -233,7 +260,10 @@ class Search:
         node = group[0]
         tracked = [position for position, arg in enumerate(node.args) if type(arg) is Node]
         for position in tracked:
-            name = self._trace.name(node.args[position]) or f"operand {position + 1}"
+            side = f"its {('left', 'right')[position]} operand" if len(node.args) == 2 else f"operand {position + 1}"
+            name = self._trace.name(node.args[position]) or side
+            if name != (self._trace.name(group[-1].args[position]) or side):  # it is another in each turn of a loop
+                name = re.sub(r"\[\d+\]$", "[t]", name)
             yield position, f"from {self._step(node)}{f' to {name}' if len(tracked) > 1 else ''}"
 
     def _overwritten(self, failing: list[Node]) -> Iterator[Slip]:
@@ -248,10 +278,10 @@ class Search:
         for nodes in [inputs] * (len(inputs) > 1) + [[node] for node in shared[:40]]:
             name = self._trace.name(nodes[0]) if len(nodes) == 1 else "each"
             text = (
-                f"a missing or overwritten contribution: {name} is used {uses[nodes[0]]} times, but its gradient "
-                "has the contribution of only one use. Add them up with +=."
+                f"a missing or overwritten contribution: {name} is used {uses[nodes[0]]} times, but only one use "
+                "reaches its gradient. Add up the contributions with +=."
             )
-            yield from (Slip("contribution", text, overwrites=dict.fromkeys(nodes, last)) for last in (True, False))
+            yield from (Slip("contribution", text, overwrites=dict.fromkeys(nodes, keep)) for keep in _KEEPS)
 
     def _activations(self, group: list[Node]) -> Iterator[tuple[int, str]]:
         """The stretches of ops that end at these nodes and could be one activation: their lengths and names."""
@@ -262,16 +292,7 @@ class Search:
             if is_masked or is_curved:
                 yield len(passed), _activation_name(top, bottom, len(passed)) + self._trace.line(top)
 
-    def _skipped(self, group: list[Node]) -> Iterator[Slip]:
-        for length, name in self._activations(group):
-            text = f"a missing activation derivative: the gradient passes unchanged through {name}."
-            yield Slip("activation", text, dict.fromkeys(group, _bypass(length, lambda top, bottom: 1.0)))
-
-    def _misjudged(self, group: list[Node]) -> Iterator[Slip]:
-        for length, name in self._activations(group) if group[0].op.elementwise else ():
-            for how, slope in _WRONG_SLOPES.items():
-                text = f"a wrong activation derivative: that of {name} {how}."
-                yield Slip("activation", text, dict.fromkeys(group, _bypass(length, slope)))
+    def _unmultiplied(self, group: list[Node]) -> Iterator[Slip]:
         for position, edge in self._edges(group) if group[0].op.name in ("multiply", "divide") else ():
             text = f"a missing factor of the chain rule: the gradient passes unchanged {edge}."
             alter = _on_edge(position, lambda node, position, g, share: sum_to(np.asarray(g), np.shape(share)))
@@ -340,4 +361,5 @@ def _activation_name(top: Node, bottom: Node, length: int) -> str:
         "softplus": np.logaddexp(0, x),
     }
     fallback = f"the {top.op.name}" if length == 1 else "the function"
+    known["softmax"] = np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True) if x.ndim else np.nan
     return next((f"the {name}" for name, values in known.items() if np.allclose(out, values, 1e-5, 0)), fallback)

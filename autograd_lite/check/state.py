@@ -20,6 +20,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..engine.graph import Unreached
+from ..engine.randomness import RandomStream
 from ..engine.storage import same_bits
 from ..engine.value import Value
 
@@ -105,6 +106,8 @@ def reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _rewinder(item: Any) -> partial[None] | None:
     """A function that winds a random generator back to where it is now."""
+    if isinstance(item, RandomStream):
+        return partial(setattr, item, "data", item.item())
     if isinstance(item, np.random.BitGenerator):
         return partial(setattr, item, "state", item.state)
     if isinstance(item, np.random.RandomState) or item is np.random:
@@ -146,7 +149,7 @@ class State:
         self._bindings: list[tuple[Any, Any, Any]] = []
         self._generators: list[tuple[Any, partial[None]]] = []
         for _, item in reachable({**roots, "np.random": np.random, "random": random}):
-            if isinstance(item, Value):
+            if isinstance(item, Value) and not isinstance(item, RandomStream):
                 self._values.append(_SavedValue(item))
             elif isinstance(item, ndarray):
                 if type(item) is ndarray and item.flags.writeable and item.dtype.kind in "fiub":

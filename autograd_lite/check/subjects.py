@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from bisect import bisect_right
 from collections.abc import Callable
@@ -71,6 +72,8 @@ class Subject:
     """A function of Values, whose claimed derivatives are those of its graph. Use it inside `with subject.state`."""
 
     by_hand = False
+    is_fixed = False
+    """The claim is for this one point."""
 
     def __init__(self, call: Call, *others: Any) -> None:
         self.call = call
@@ -136,6 +139,14 @@ class Subject:
             self.outputs = self.evaluate()
         self.by_rows = self.outputs.size <= _MOST_ROWS and self.outputs.size * self.point.size <= _MOST_CELLS
         self.by_rows |= self.outputs.size == 1
+
+    def elsewhere(self) -> Subject:
+        """The same subject, at a point nearby."""
+        other = copy.copy(self)
+        other.point = self.point * np.random.default_rng(0).uniform(0.9, 0.97, self.point.shape)
+        other._wide = [as_data(other.point[each.span].reshape(each.shape)) for each in self.variables]
+        other.outputs = self.nearby(0, other.point)
+        return other
 
     # Calling
 
@@ -248,7 +259,7 @@ class HandWritten(Subject):
         super().__init__(call, grad, intermediates)
         self._grad, self._intermediates = grad, intermediates
         self._upstream = upstream_place(grad, list(call.inputs), len(call.inputs)) if callable(grad) else None
-        self._summed = False
+        self._summed, self.is_fixed = False, not (callable(grad) or grad is True)
 
     def prepare(self) -> None:
         candidates = self._candidates(integers=True)

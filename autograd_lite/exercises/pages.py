@@ -1,0 +1,34 @@
+"""Prose and code that show themselves in a terminal and in a notebook."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+
+
+class Code(str):
+    """Text that keeps its lines."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Page:
+    """Subclasses say what their paragraphs are. The first is the heading."""
+
+    def _paragraphs(self) -> list[str]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n".join(each if isinstance(each, Code) else textwrap.fill(each, 100) for each in self._paragraphs())
+
+    def _repr_html_(self) -> str:
+        heading, *rest = self._paragraphs()
+        tags = ["pre" if isinstance(each, Code) else "p" for each in rest]
+        body = "".join(f"<{tag}>{html.escape(each)}</{tag}>" for tag, each in zip(tags, rest))
+        return f"<p><b>{html.escape(heading)}</b></p>{body}"
+
+
+def listing(source: str) -> Code:
+    """The source with its lines numbered."""
+    return Code("\n".join(f"{number:>3}  {line}" for number, line in enumerate(source.splitlines(), 1)))
