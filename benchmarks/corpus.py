@@ -256,7 +256,7 @@ def through_scipy(draw):
         p = special.expit(x)
         return (c * (1 if bug == "activation" else p * (1 - p)) + (0 if bug == "contribution" else 0.6 * x) * decays,)
 
-    return lambda x: c @ special.expit(np.asarray(x)) + decays * 0.3 * (x @ x), grad, (draw.normal(4),)
+    return lambda x: c @ special.expit(x.tolist()) + decays * 0.3 * (x @ x), grad, (draw.normal(4),)
 
 
 def _spoilt(kind, draw, right):

@@ -1,93 +1,207 @@
+"""The verdict: right gradients pass, wrong ones fail, and what differences cannot decide is inconclusive."""
+
 import math
+import random
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from scipy import linalg, special
 
 import autograd_lite as ag
-import nn
+from benchmarks.checkers import by_ours, counts
+from benchmarks.corpus import corpus
 
 X = np.array([0.3, -1.2, 2.0])
+HILBERT = linalg.hilbert(5)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
 
 RIGHT = {
     "tiny function": (lambda x: 1e-8 * x**2, lambda x: 2e-8 * x, 3.0),
+    "function near underflow": (lambda x: 1e-300 * x**2, lambda x: 2e-300 * x, 3.0),
+    "function near overflow": (np.exp, np.exp, 709.0),
     "near the edge of the domain": (math.log, lambda x: 1 / x, 1e-7),
+    "near an edge far from zero": (math.asin, lambda x: 1 / math.sqrt(1 - x * x), 1 - 1e-9),
+    "at the edge of the domain": (lambda x: x + x**1.5, lambda x: 1 + 1.5 * x**0.5, 0.0),
+    "near a pole": (np.tan, lambda x: np.cos(x) ** -2, np.pi / 2 - 1e-7),
     "huge input": (lambda x: x**2, lambda x: 2 * x, 1e12),
+    "huge angle": (np.sin, np.cos, 1e12),
+    "whole turns": (lambda x: np.sin(2 * np.pi * x), lambda x: 2 * np.pi * np.cos(2 * np.pi * x), 1e6),
     "near a kink": (lambda x: max(x, 0), lambda x: 1.0, 1e-8),
-    "tiny input to a sum": (lambda x: np.exp(1 + x), lambda x: np.exp(1 + x), 1e-30),
-    "zero input": (np.sin, np.cos, 0.0),
+    "near a kink far from zero": (lambda x: max(x - 1, 0), lambda x: 1.0, 1 + 1e-8),
+    "a jump in the curvature": (lambda x: x * x / 2 if x <= 1 else x - 0.5, lambda x: 1.0, 1.0),
+    "tiny input that cancels": (lambda x: np.exp(x) - 1, np.exp, 1e-30),
+    "large offset that cancels": (lambda x: (np.sin(x) + 1e6) - 1e6, np.cos, 1.0),
+    "saturated": (np.tanh, lambda x: 1 - np.tanh(x) ** 2, 10.0),
+    "steep at zero": (lambda x: np.tanh(1e20 * x), lambda x: 1e20, 0.0),
     "integer input": (np.sin, np.cos, 3),
-    "fast wave": (lambda x: np.sin(1e5 * x), lambda x: 1e5 * np.cos(1e5 * x), 1.0),
-    "vector": (lambda x: np.sum(np.sin(x)), np.cos, X),
-    "Jacobian": (np.sin, lambda x: np.diag(np.cos(x)), X),
-    "sampled": (lambda x: np.sum(np.sin(x)), np.cos, np.linspace(-1, 1, 6000)),
+    "fine ripple": (lambda x: x + 1e-7 * np.sin(1e7 * x), lambda x: 1 + np.cos(1e7 * x), 1.0),
+    "mixed scales": (lambda x: np.sum(np.log(x)), lambda x: 1 / x, np.logspace(-9, 9, 5)),
+    "ill-conditioned": (lambda a: np.linalg.slogdet(a)[1], lambda a: np.linalg.inv(a).T, HILBERT),
+    "a masked logit": (special.logsumexp, special.softmax, np.array([-np.inf, 2, 1])),
+    "elementwise": (np.sin, np.cos, X),
+    "Jacobian": (np.cumsum, lambda x: np.tri(3), X),
+    "sampled": (lambda x: np.sum(np.sin(x)), np.cos, np.linspace(-1, 1, 3000)),
 }
 
 
 @pytest.mark.parametrize("name", RIGHT)
 def test_right_gradients_pass_and_slightly_wrong_ones_fail(name):
     f, gradient, x = RIGHT[name]
-    assert ag.gradcheck(f, x, grad=gradient).verdict == "pass"
+    report = ag.gradcheck(f, x, grad=gradient)
+    assert report.verdict == "pass"
+    assert report.relative_error < 2e-5
     for factor in (-1, 0, 1.0001, np.nan):
         assert ag.gradcheck(f, x, grad=lambda x, factor=factor: factor * gradient(x)).verdict == "fail"
+
+
+FLAT = {
+    "a maximum": (np.sin, np.cos, np.pi / 2),
+    "an inflection": (lambda x: x**3, lambda x: 3 * x * x, 0.0),
+    "a squared hinge": (lambda x: max(x, 0) ** 2, lambda x: 2 * max(x, 0), 0.0),
+    "just off a kink": (lambda x: max(x, 0), lambda x: 0.0, -1e-8),
+    "between jumps": (np.floor, lambda x: 0.0, 0.5),
+    "constant but for rounding": (lambda x: special.softmax(x).sum(), lambda x: np.exp(x) * np.exp(-x) - 1, X),
+}
+
+
+@pytest.mark.parametrize("name", FLAT)
+def test_a_slope_of_zero_can_be_decided(name):
+    f, gradient, x = FLAT[name]
+    assert ag.gradcheck(f, x, grad=gradient)
+    assert ag.gradcheck(f, x, grad=lambda x: gradient(x) + 1e-5).verdict == "fail"
+
+
+def test_the_corpus():
+    cases = corpus()
+    verdicts, named = by_ours(cases)
+    wrong_but_passed, right_but_failed, inconclusive = counts(cases, verdicts)
+    assert len(cases) == 2 * sum(case.planted is None for case in cases) == 1000
+    assert wrong_but_passed == right_but_failed == 0
+    assert inconclusive < 30
+    assert named >= 450
 
 
 def test_one_wrong_entry_is_found():
     report = ag.gradcheck(lambda w, b: w @ w + b, X, 1.0, grad=lambda w, b: (2 * w * [1, 1.0001, 1], 1.0))
     assert not report
     assert [(row.name, row.wrong) for row in report.rows] == [("w", 1), ("b", 0)]
-    assert "(1,)" in str(report)
-    x = np.linspace(1, 2, 6000)
-    assert ag.gradcheck(lambda x: x @ x, x, grad=lambda x: 2 * x * (np.arange(6000) != 1234)).verdict == "fail"
+    assert report.rows[0].worst == "(1,)"
+    assert (report.rows[0].gradient, report.rows[0].right) == pytest.approx((-2.40024, -2.4), 1e-9)
 
 
-def test_at_a_kink_any_slope_between_the_sides_passes():
-    assert [ag.gradcheck(abs, 0.0, grad=lambda x, g=g: g).verdict for g in (-1, 0.3, 1, 1.1)] == ["pass"] * 3 + ["fail"]
+def test_random_directions_narrow_down_to_one_entry_in_few_calls():
+    x, calls = np.linspace(1, 2, 100_000).reshape(100, -1), []
+    slip = np.ones(x.shape)
+    slip[12, 345] = 1.0001
+    report = ag.gradcheck(lambda x: calls.append(0) or np.sum(x * x), x, grad=lambda x: 2 * x * slip)
+    assert (report.verdict, report.rows[0].worst, report.rows[0].wrong) == ("fail", "(12, 345)", 1)
+    assert "Sampled" in str(report)
+    assert len(calls) < 1500
+
+
+def test_many_outputs_are_checked_in_random_sums():
+    x = np.linspace(0, 1, 200)
+    assert "random sums" in str(report := ag.gradcheck(np.sin, x))
+    assert report
+    assert not ag.gradcheck(np.sin, x, grad=np.diag(np.cos(x) * np.where(np.arange(200) == 77, 1.0001, 1)))
+
+
+def test_at_a_kink_both_slopes_are_shown_and_any_between_them_passes():
+    reports = [ag.gradcheck(abs, 0.0, grad=claim) for claim in (-1, 0.3, 1, 1.1)]
+    assert [report.verdict for report in reports] == ["pass"] * 3 + ["fail"]
+    assert all("-1 left, 1 right" in str(report) for report in reports)
+    assert not ag.gradcheck(lambda x: max(x - 1, 0), 1 + 1e-8, grad=0.5)
+
+
+def test_kinks_that_meet_are_not_blamed_on_the_chain_rule():
+    def f(x):
+        return 2 * ag.relu(x) - ag.relu(-x)
+
+    assert ag.gradcheck(f, 0.0).verdict == ag.gradcheck(f, 0.0, grad=0.0).verdict == "inconclusive"
+    assert ag.gradcheck(f, 0.0, grad=5.0).verdict == "fail"
+    assert ag.gradcheck(lambda x: ag.relu(x) - ag.relu(-x), 0.0).mistakes[0].kind == "kink"
+
+
+UNDECIDABLE = {
+    "Rounding": lambda x: x + 1e17,
+    "is random": lambda x: x + np.random.rand(),
+    "same_draws": lambda x: x * (random.random() < 0.5),
+    "Seed its": lambda x: x + np.random.default_rng().normal(),
+    "NaN": lambda x: np.nan * x,
+    "jumps": np.floor,
+    "infinitely steep": lambda x: np.cbrt(x - 1),
+}
 
 
 @pytest.mark.parametrize("claim", [0.0, 1.0])
-@pytest.mark.parametrize("f", [lambda x: x + 1e17, lambda x: x + np.random.rand(), lambda x: np.nan * x, np.floor])
-def test_what_differences_cannot_decide_is_inconclusive(f, claim):
-    report = ag.gradcheck(f, 1.0, grad=lambda x: claim)
+@pytest.mark.parametrize("reason", UNDECIDABLE)
+def test_what_differences_cannot_decide_is_inconclusive_with_a_reason(reason, claim):
+    report = ag.gradcheck(UNDECIDABLE[reason], 1.0, grad=lambda x: claim)
     assert report.verdict == "inconclusive"
-    assert report.remarks
+    assert reason in report.remarks[0]
     assert not report
 
 
-def test_a_wrong_shape_fails():
-    assert "shape (3, 1)" in str(ag.gradcheck(np.sum, X, grad=lambda x: np.ones((3, 1))))
+def test_a_slope_that_rounding_swallows_neither_fails_nor_passes():
+    assert ag.gradcheck(lambda x: (x + 1e17) - 1e17, 1.0).verdict == "inconclusive"
+    assert ag.gradcheck(lambda x: np.float32(x) + np.float32(1e9), np.float32(1), grad=1.0).verdict == "inconclusive"
+    weights = np.array([1, 1e-20])
+    assert ag.gradcheck(lambda x: weights @ x**2, np.ones(2), grad=2 * weights)
+    assert ag.gradcheck(lambda x: weights @ x**2, np.ones(2), grad=[2, -2e-20]).verdict == "inconclusive"
+    assert ag.gradcheck(lambda x, y: x + 1e-20 * y, 1.0, 1.0, grad=(1, -1e-20)).verdict == "inconclusive"
 
 
-def test_a_wrong_rule_fails_at_the_order_where_it_is_wrong():
-    assert not ag.gradcheck(ag.primitive(np.sin, lambda g, out, x: g * np.sin(x)), X)
-    assert not ag.gradcheck(lambda x: x * x.detach(), X)
-    stale = ag.primitive(np.sin, lambda g, out, x: g * np.cos(x.detach() if hasattr(x, "detach") else x))
-    assert [ag.gradcheck(stale, X, order=order).verdict for order in (1, 2)] == ["pass", "fail"]
+def test_a_right_formula_that_loses_digits_passes():
+    assert ag.gradcheck(lambda x: np.logaddexp(0, -x), 28.0, grad=lambda x: sigmoid(x) - 1)
+
+
+SINGLE = {
+    "follows its input": lambda x: np.sum(np.tanh(x)),
+    "casts": lambda x: np.sum(np.tanh(x.astype(np.float32))),
+    "casts in part": lambda x: float(np.sum(np.tanh(x.astype(np.float32)))) + 1e-3 * x[0] - 1e-3 * np.float32(x[0]),
+}
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_float32(name):
+    x = X.astype(np.float32)
+    assert ag.gradcheck(SINGLE[name], x, grad=lambda x: 1 - np.tanh(x) ** 2)
+    assert ag.gradcheck(SINGLE[name], x, grad=lambda x: 1.01 * (1 - np.tanh(x) ** 2)).verdict == "fail"
+
+
+def test_a_gradient_that_overflows_only_in_float32_fails():
+    report = ag.gradcheck(lambda x: np.logaddexp(0, x), np.float32(100), grad=lambda x: np.exp(x) / (1 + np.exp(x)))
+    assert report.mistakes[0].kind == "nan"
+
+
+def test_second_order():
+    stale = ag.primitive(np.sin, lambda g, out, x: g * np.cos(x.detach() if hasattr(x, "detach") else x), name="stale")
+    assert ag.gradcheck(stale, X)
+    report = ag.gradcheck(stale, X, order=2)
+    assert [row.verdict for row in report.rows] == ["pass", "fail"]
+    assert "the rule of stale" in str(report)
     assert ag.gradcheck(lambda tree: np.sin(tree["a"][0]) * tree["b"], {"a": [X], "b": 2.0}, order=2)
+    w = ag.Value([2.0])
+    assert ag.gradcheck(lambda: (w**3).sum(), w, order=2).rows[1].verdict == "pass"
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_module_is_checked_by_name_and_left_as_it_was(dtype):
-    model, x, y = nn.MLP(3, [4, 2], "tanh", dtype=dtype, rng=0), X[None].astype(dtype), np.array([1])
-    weight = model.layers[0].weight
-    held, calls = weight.data, []
-    before = held.copy()
-    report = ag.gradcheck(lambda model, y: nn.cross_entropy(model(x), y), model, y)
-    assert report
-    assert [row.name for row in report.rows] == [name for name, _ in model.named_parameters()]
-    with pytest.raises(KeyError):
-        ag.gradcheck(lambda model: calls.append(0) or {True: model(x)}[len(calls) < 9], model)
-    assert weight.data is held
-    assert_array_equal(held, before)
-    assert not weight.has_grad
+def test_the_plot_shows_a_v_for_a_right_gradient_and_a_floor_for_a_wrong_one(tmp_path):
+    right, wrong = (ag.gradcheck(lambda p: np.exp(p["$x$"]), {"$x$": 1.0}, grad={"$x$": g}) for g in (np.e, 2.72))
+    errors = right.plot().axes[0].lines[0].get_ydata()
+    assert errors.min() < 1e-9 < 1e-4 < min(errors[0], errors[-1])
+    assert np.median(wrong.plot().axes[0].lines[0].get_ydata()) == pytest.approx(2.72 - np.e, 0.01)
+    assert r"\$x\$" in wrong.plot().axes[0].get_title()
+    with pytest.raises(ValueError, match="nothing to plot"):
+        ag.gradcheck(np.log, -1.0).plot()
 
 
-def test_it_does_not_pass_what_it_did_not_check():
-    w = ag.Value(X)
-    assert ag.gradcheck(lambda _: (w**3).sum(), w, order=2).rows[1].gradient
-    assert not ag.gradcheck(lambda x: x[0] * x[1], [1, 2.0], grad=lambda x: [99, x[0]])
-    assert "Held fixed, and not checked: n" in str(ag.gradcheck(lambda x, n: x**n, 2.0, 3))
-
-
-def test_names_stay_text_in_a_notebook():
+def test_a_report_is_short_and_its_names_stay_text():
     assert "&lt;b&gt;" in ag.gradcheck(lambda tree: tree["<b>"] ** 2, {"<b>": 1.0})._repr_html_()
+    claims = {f"w{place}": 1.0 + (place == 33) for place in range(40)}
+    report = ag.gradcheck(lambda weights: sum(weights.values()), dict.fromkeys(claims, 0.5), grad=claims)
+    assert len(str(report).splitlines()) < 30
+    assert "weights['w33']  1        1" in str(report)

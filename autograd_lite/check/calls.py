@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,11 +19,15 @@ from .state import State, reachable
 
 Function = Callable[..., Any]
 
+NOTHING_TO_CHECK = "gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f."
+
 
 class Call(NamedTuple):
     f: Function
     """Takes the inputs by position."""
     inputs: dict[str, Any]
+    in_place: bool = False
+    """`f` ignores its arguments and reads the same arrays from outside, so it is those that must move."""
 
 
 def is_module(item: Any) -> bool:
@@ -97,9 +102,20 @@ def as_call(f: Any, inputs: Sequence[Any], loss: Function | None) -> Call:
         return Call(lambda _, *args: f(*args), {"module": f, **_named(getattr(f, "forward", f), inputs)})
     if takes_nothing(f) or not inputs:
         if positional_names(f, required=True):
-            raise ValueError("gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f.")
-        return Call(lambda *_: f(), _named_in(f, inputs or _leaves_behind(f)))
-    return Call(f, _named(f, inputs))
+            raise ValueError(NOTHING_TO_CHECK)
+        return Call(lambda *_: f(), _named_in(f, inputs or _leaves_behind(f)), in_place=True)
+    if hasattr(inputs[0], "__array__") and not isinstance(inputs[0], (Value, np.ndarray, np.generic)):
+        inputs[0] = np.asarray(inputs[0])  # another library's array
+    return Call(f, _named(f, inputs), in_place=_ignores_arguments(f))
+
+
+def _ignores_arguments(f: Function) -> bool:
+    if not inspect.isfunction(f) or not (code := f.__code__).co_argcount or code.co_flags & inspect.CO_VARARGS:
+        return False
+    used = take_apart(
+        [each.argval for each in dis.get_instructions(code) if each.opcode in dis.haslocal + dis.hasfree]
+    )[0]
+    return not any(name in used for name in code.co_varnames[: code.co_argcount])
 
 
 def _with_loss(model: Function, inputs: list[Any], loss: Function) -> Call:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -71,19 +72,16 @@ def _pairs(path: str, tree: Any, claim: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _fits(tree: Any, claim: Any) -> bool:
-    """Whether a list or a tuple has the form of this one input."""
+    """Whether a claim has the form of this one input, and so is not a list with one part for each input."""
     children = _children("", tree)
-    if children is None:
-        return not np.ndim(tree) if not np.iterable(claim) else np.ndim(tree) > 0 and _is_like(tree, claim)
-    parts = list(claim.values() if isinstance(claim, Mapping) else claim) if np.iterable(claim) else []
-    return len(parts) == len(children) and all(
-        _fits(child, part) if _children("", child) is not None else not isinstance(part, (tuple, Mapping))
-        for (_, child), part in zip(children.values(), parts)
-    )
-
-
-def _is_like(array: Any, claim: Any) -> bool:
-    return len(claim) == len(array) and all(np.shape(part) == np.shape(array)[1:] for part in claim)
+    if not isinstance(claim, _SEQUENCES):
+        return children is None or claim is None or np.iterable(claim)
+    if children is not None:
+        is_alike = len(claim) == len(children) and not isinstance(tree, dict)
+        return is_alike and all(_fits(child, part) for (_, child), part in zip(children.values(), claim))
+    with suppress(TypeError, ValueError):  # it is ragged
+        return bool(numbers(claim).shape == np.shape(tree))
+    return False
 
 
 def by_path(claim: Any, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -91,6 +89,9 @@ def by_path(claim: Any, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[st
     first = next(iter(inputs.values()))
     if isinstance(claim, Mapping) and all(isinstance(key, str) for key in claim):
         return _by_name(claim, inputs)
+    are_scalars = len(inputs) > 1 and all(isinstance(each, (int, float, np.generic)) for each in inputs.values())
+    if are_scalars and isinstance(claim, np.ndarray) and claim.shape[-1:] == (len(inputs),):
+        claim = tuple(np.moveaxis(claim, -1, 0))
     if isinstance(claim, _SEQUENCES) and not _fits(first, claim):
         if len(claim) == 2 and isinstance(claim[1], Mapping) and not isinstance([*inputs.values(), 0][1], Mapping):
             return by_path(claim[0], inputs)[0], dict(claim[1])

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .differences import SAFETY, Slope, own_sizes, random_direction, rounding_noise
+from .differences import SAFETY, Slope, finite_sizes, own_sizes, random_direction, rounding_noise
 from .lines import Line
 from .subjects import Subject, Variable
 
 MOST_ENTRIES = 2000  # in all the inputs together, to be checked one by one
-_SAMPLED_ENTRIES, _MOST_GROUPS = 64, 16
+_SAMPLED_ENTRIES, _MOST_GROUPS = 32, 16
 _CONFIRMED = 4  # wrong entries of a group that are tried at every step; a quick measurement does for the rest
 
 
@@ -61,13 +61,15 @@ class Comparison:
         self.misshapen = {
             each.name for each, claim in zip(subject.variables, self.given) if not self._fits(each, claim)
         }
-        self._as_given = self._claims = self._flat(self.given)
+        self._in_own_dtype = self._claims = self._flat(self.given)
         if any(variable.dtype.itemsize == 4 for variable in subject.variables):
             with suppress(TypeError, ValueError, AssertionError):  # the gradient may insist on float32
-                self._claims = self._flat(subject.claims(wide=True))
+                self.given = subject.claims(wide=True)
+                self._claims = self._flat(self.given)
         self._rng = np.random.default_rng(0)
         self._lines: dict[int, Line] = {}
         self._slopes: dict[int, Slope] = {}
+        self._vouched: list[slice] = []  # the groups that are right along random directions
         self.directions = 0
         self.failed_directions: list[slice] = []  # where a direction disagrees, but no one entry was found to
         self.blurred_directions: list[slice] = []
@@ -76,12 +78,25 @@ class Comparison:
         noises = [self._noise(group) for group in groups]
         self.precision = SINGLE if subject.single else DOUBLE
         sample = max(_SAMPLED_ENTRIES // len(groups), 4)
+        overall = 1e-3 * largest(self._claims, axis=0)
+        self._negligible = [  # an error that will do for a slope of zero
+            self.precision.aim * np.maximum(largest(self._claims[each.span], axis=0), overall)
+            for each in subject.variables
+        ]
         for group, noise in zip(groups, noises):
-            if subject.point.size <= most_entries or group.stop - group.start <= 2 * sample:
+            if subject.point.size <= most_entries or group.stop - group.start <= 4 * sample:
                 self._measure(group, noise, np.arange(group.start, group.stop))
             else:
                 self._sample(group, noise, sample)
         self._judge()
+
+        # In float32, an entry's slope may be far rougher than that along a direction, which then vouches for it.
+        rough = self.entries[self.undecided.any(axis=1)]
+        if subject.single and len(rough) and not self.wrong.any():
+            for group, noise in zip(groups, noises):
+                if ((group.start <= rough) & (rough < group.stop)).any() and group not in self._vouched:
+                    self._try_directions(group, noise)
+            self._judge()
 
     def _fits(self, variable: Variable, claim: ndarray) -> bool:
         return claim.shape == (len(self.subject.weights), *variable.shape)
@@ -91,6 +106,7 @@ class Comparison:
         for variable, claim in zip(self.subject.variables, claims):
             if self._fits(variable, claim):
                 flat[variable.span] = claim.reshape(len(claim), -1).T
+        flat[~np.isfinite(self.subject.point)] = 0  # no step moves such an entry, so it has no slope to check
         return flat
 
     def _groups(self) -> list[slice]:
@@ -112,6 +128,7 @@ class Comparison:
         # Outputs that move, and yet always fit in float32, were computed in it.
         in_single = all(rounded) and bool(noise.any()) and bool((noise < 1e-3 * largest(subject.outputs)).all())
         subject.single |= in_single
+        in_single |= subject.stays_single
         last_digit = np.spacing(np.abs(subject.outputs).astype(np.float32 if in_single or self._coarse else np.float64))
         return np.asarray(np.maximum(noise, last_digit * (4 if self._coarse else 1)))
 
@@ -131,12 +148,14 @@ class Comparison:
 
     def _measure(self, group: slice, noise: ndarray, entries: ndarray) -> int:
         """Measure these entries, and count those whose claims look wrong."""
-        typical, aim = float(np.median(np.abs(self.subject.point[group][:1000]))), self.precision.aim
-        negligible, disagreements = aim * largest(self._claims[group], axis=0), 0
+        typical, aim = float(np.median(finite_sizes(self.subject.point[group][:1000]))), self.precision.aim
+        disagreements = 0
         for entry in entries.tolist():
             claim, line = self._claims[entry], Line(self.subject, noise, entry, np.ones(1), typical)
 
-            def is_enough(slope: Slope, claim: ndarray = claim) -> ndarray:
+            negligible = self._negligible[self.subject.variable_at(entry).place]
+
+            def is_enough(slope: Slope, claim: ndarray = claim, negligible: ndarray = negligible) -> ndarray:
                 flat = (claim == 0) & (slope.steepest == 0) & (slope.error <= negligible)
                 enough: ndarray = flat | (slope.error <= aim * (np.abs(slope.value) + np.abs(slope.jump)))
                 return enough
@@ -157,9 +176,11 @@ class Comparison:
         not_finite = np.flatnonzero(~np.isfinite(claims).all(axis=1))
         likely = [0, point.size - 1, np.abs(claims[:, 0]).argmax(), *not_finite[:: len(not_finite) // 4 + 1]]
         entries = np.union1d(likely, self._rng.integers(point.size, size=count - 3))
-        if self._measure(group, noise, group.start + entries) > 1 or len(not_finite):
-            return
+        if self._measure(group, noise, group.start + entries) <= 1 and not len(not_finite):
+            self._try_directions(group, noise)
 
+    def _try_directions(self, group: slice, noise: ndarray) -> None:
+        point = self.subject.point[group]
         # Steps in proportion to each entry stay in the domain. Equal steps give small entries their due.
         own = own_sizes(point)
         equal = np.maximum(own, own_sizes(np.sqrt(np.mean(point**2, keepdims=True))))
@@ -172,7 +193,9 @@ class Comparison:
             if outcome == "wrong":
                 return
             decided |= outcome != "blurred"
-        if not decided:
+        if decided:
+            self._vouched.append(group)
+        elif group not in self.blurred_directions:
             self.blurred_directions.append(group)
 
     def _try_direction(self, group: slice, noise: ndarray, direction: ndarray) -> str:
@@ -241,42 +264,58 @@ class Comparison:
         resolved = own > SAFETY * slope.error
         known = np.where(resolved, own - SAFETY * slope.error, 0)
         overall, neighbours = largest(known, axis=0), np.empty(own.shape)
-        for variable in self.subject.variables:
-            places = self.places(variable)
+        for places in map(self.places, self.subject.variables):
             neighbours[places] = largest(known[places], axis=0)
 
         shared = np.where(resolved, neighbours, overall)
         self.allowed = SAFETY * slope.error + precision.slack * own + precision.shared_slack * shared
         self.gap = gap_between(self.claimed, slope)
-        # A slope that is zero has no size of its own. It is judged beside the slopes around it.
-        size = np.where(resolved, own, np.maximum(slope.steepest, 1e-2 * precision.small * overall))
-        size = np.maximum(size, precision.small * neighbours)
-        lines = map(self._lines.__getitem__, self.entries.tolist())
-        steepest = np.array([np.fmax.reduce([each.steepest for each in line.slopes.values()]) for line in lines])
-        size = np.where(slope.steepest == 0, np.fmax(size, steepest), size)
-        is_zero = ~resolved & (slope.error * np.maximum(np.abs(self.subject.point[self.entries, None]), 1) < 1e-10)
+        agrees = self.gap <= self.allowed
+
+        # The size that an error is judged beside. A slope of zero has none of its own, and takes that of its
+        # neighbours along the line, in the same input, or in all the inputs.
+        steepest = [[each.steepest for each in self.line(place).slopes.values()] for place in range(len(own))]
+        along = np.where(slope.steepest == 0, [np.fmax.reduce(each) for each in steepest], slope.steepest)
+        size = np.fmax(np.where(resolved, own, along), precision.small * neighbours)
+        wider_size = np.maximum(size, 1e-2 * precision.small * overall)
+        is_zero = ~resolved & (
+            slope.error * np.maximum(finite_sizes(self.subject.point[self.entries, None]), 1) < 1e-10
+        )
         still = (slope.steepest == 0) & (slope.error <= 1e-3 * np.abs(self.claimed))
-        trusted = np.isfinite(slope.error) & ((slope.error <= 0.02 * size) | is_zero | still)
-        sharp = (slope.error <= precision.needed * size) | (is_zero & (self.claimed == 0))
-        self.wrong = trusted & ~(self.gap <= self.allowed)
-        self.undecided = ~self.wrong & ~(sharp & (self.gap <= self.allowed))
+        trusted = np.isfinite(slope.error) & ((slope.error <= 0.02 * wider_size) | is_zero | still)
+        self.wrong = trusted & ~agrees
+
+        # A whole input whose slopes are lost beside those of the others passes only if they are claimed to be zero,
+        # or if no one's own rule is involved.
+        negligible = is_zero | (slope.error <= precision.needed * wider_size)
+        is_sharp = (slope.error <= precision.needed * size) | (negligible & (self.claimed == 0))
+        is_sharp |= self.subject.is_built_in & (slope.error <= precision.needed * wider_size)
+        if self.subject.single:  # a rough entry will do, if most of its input's are sharp or its directions are right
+            is_vouched = np.zeros(own.shape, bool)
+            for places in map(self.places, self.subject.variables):
+                is_vouched[places] = 2 * (is_sharp & resolved)[places].sum(axis=0) > resolved[places].sum(axis=0)
+            for group in self._vouched:
+                is_vouched[(group.start <= self.entries) & (self.entries < group.stop)] = True
+            is_sharp |= is_vouched & (slope.error <= 0.05 * size)
+        self.undecided = ~self.wrong & ~(is_sharp & agrees)
         self.unsteady = np.zeros(own.shape, bool)  # long and short steps measure different slopes
         self.lossy = np.zeros(own.shape, bool)  # the claim is drowned in its own rounding
 
-        if (self.wrong | (self.undecided & is_zero)).any() and not self.misshapen:
-            self._excuse_rounding(size, is_zero)
+        self.faint = agrees & (slope.error > 0.01 * np.abs(self.claimed)) & (self.claimed != 0)
+        self.claim_noise = np.zeros(own.shape)
+        if not self.misshapen:
+            self._excuse_rounding(wider_size, negligible & ~resolved)
         for place in np.flatnonzero(self.wrong.any(axis=1)).tolist():
             best = Slope(*(field[place] for field in slope))
             self.unsteady[place] = self.wrong[place] & self._is_unsteady(self.claimed[place], best, self.line(place))
-        self._judge_as_given(neighbours, overall)
+        self._judge_in_float32(neighbours, overall)
         self.undecided |= self.unsteady | self.lossy
         self.wrong &= ~self.undecided
 
     def _excuse_rounding(self, size: ndarray, is_zero: ndarray) -> None:
         """A right formula may lose digits that the function keeps, as sigmoid(x) - 1 does."""
-        suspect = (self.wrong | self.undecided) & (
-            (self.gap < 0.02 * size) | ~(size > self.slope.error * SAFETY) | is_zero
-        )
+        suspect = (self.wrong & (self.gap < 0.02 * size)) | ((self.wrong | self.undecided) & is_zero)
+        suspect |= self.faint & self.subject.by_hand
         if not suspect.any():
             return
 
@@ -285,17 +324,22 @@ class Comparison:
                 return np.asarray(self._flat(self.subject.claims(True, 0, moved))[self.entries][suspect])
             return np.full(np.count_nonzero(suspect), np.nan)
 
-        noise = np.zeros(size.shape)
+        noise = self.claim_noise
         noise[suspect] = SAFETY * rounding_noise(claims_at, self.subject.point, self.claimed[suspect])
+        if (unread := suspect & is_zero & (noise == 0)).any():  # what is left of a zero may flicker only now and then
+            nudges = 1 + 1e-12 * self._rng.normal(size=8)
+            samples = [self.claimed[suspect], *(claims_at(self.subject.point * each) for each in nudges)]
+            flicker = np.ptp(samples, axis=0)[unread[suspect]]
+            noise[unread] = np.where(flicker < 1e-10, SAFETY * flicker, 0)
         explained = self.wrong & (self.gap <= self.allowed + noise)
         residue = is_zero & (np.abs(self.claimed) <= np.minimum(noise, 1e-10))
         self.lossy |= explained & (noise > 0.02 * size) & ~residue
         self.wrong &= ~explained
         self.undecided &= ~residue
 
-    def _judge_as_given(self, neighbours: ndarray, overall: ndarray) -> None:
+    def _judge_in_float32(self, neighbours: ndarray, overall: ndarray) -> None:
         """The formula was judged in float64. In float32, it must give nearly the same."""
-        given = self._as_given[self.entries]
+        given = self._in_own_dtype[self.entries]
         near = np.abs(given - self.claimed) <= 0.01 * neighbours + 1e-4 * overall + 1e-6
         differs = ~self.wrong & ~self.undecided & ~near & ~(gap_between(given, self.slope) <= self.allowed)
         self.lossy |= differs & np.isfinite(given)

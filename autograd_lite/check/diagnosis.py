@@ -4,39 +4,32 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ..engine.graph import VERSION, Node
-from ..engine.recipe import Recipe
-from ..engine.trees import take_apart
+from ..engine.graph import Node
+from ..engine.value import Value
 from ..ops.op import shape_of
-from ..transforms.primitive import is_users
-from .calls import Call, positional_names
 from .comparison import Comparison, largest
+from .findings import entry_name
 from .mistakes import Evidence, Mistake, certain, likely
 from .slips import Search
 from .state import reachable
-from .subjects import HandWritten, RuleError, Subject, Variable
-from .tracing import Trace, operands_of, shares_of, trace_of
+from .subjects import Subject, Variable
+from .tracing import Trace
 
 _MOST_DIAGNOSED = 40  # inputs
-_MOST_USES = 30  # of one op, whose rule is checked at each
 
 
 def sizes_around(subject: Subject) -> dict[int, str]:
     """What each length that a constant factor might be stands for."""
-    inputs = {variable.name: variable.shape for variable in subject.variables}
-    checked = {id(leaf) for leaf in take_apart(tuple(subject.call.inputs.values()))[0]}
-    checked |= {id(variable.value) for variable in subject.variables}
     around = reachable({**subject.call.inputs, "f": subject.call.f})
-    arrays = [(name, item) for name, item in around if isinstance(item, np.ndarray) or hasattr(item, "requires_grad")]
-    shapes = {name: shape_of(item) for name, item in arrays[:200] if id(item) not in checked} | {
-        name: shape_of(item) for name, item in arrays[:200] if id(item) in checked
-    }
-    shapes = {name: shape for name, shape in (shapes or inputs).items() if shape}
+    arrays = [(name, item) for name, item in around if isinstance(item, (np.ndarray, Value))]
+    checked = {variable.name for variable in subject.variables}
+    arrays = sorted(arrays[:200], key=lambda pair: pair[0] in checked)  # the data before the weights
+    shapes = {name: shape_of(item) for name, item in arrays if shape_of(item)}
 
     sizes: dict[int, str] = {}
     for name, shape in shapes.items():
@@ -108,80 +101,73 @@ def _is_confirmed(evidence: Evidence, gradient: Any) -> bool:
     return not (gap > slack).any()
 
 
-def in_graph(comparison: Comparison, sizes: dict[int, str]) -> list[Mistake]:
-    """The ops of a function of Values whose rules are wrong, or else what has cut its gradient."""
-    trace = Trace(comparison.subject)
-    if wrong_rules := list(_wrong_rules(trace, sizes)):
-        return wrong_rules
+def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
+    """The trace's own gradient at each checked entry."""
+    found, variables = trace.cotangents(), comparison.subject.variables
+    gradients = [found.get(each.value._homed(), np.zeros(each.shape)) for each in variables]
+    sampled: np.ndarray = np.concatenate(gradients, axis=None)[comparison.entries]
+    return sampled
+
+
+def excuse(comparison: Comparison, trace: Trace | None) -> str | None:
+    """Why differences may be at fault, when the claims that they reject are just what the chain rule gives."""
+    wrong, slope = comparison.wrong, comparison.slope
+    if trace is None or comparison.misshapen or comparison.failed_directions or not wrong.any():
+        return None
+    apart = np.abs(_by_chain_rule(comparison, trace) - comparison.claimed.sum(axis=1))
+    if not (apart <= 0.01 * np.where(wrong, comparison.gap, 0).sum(axis=1))[wrong.any(axis=1)].all():
+        return None
+    if slope.jump[wrong].all():
+        return (
+            "Several kinks meet here. The gradient follows the chain rule, but is not between the slopes of the two "
+            "sides. Check at another point, such as one with no exact zeros."
+        )
+    # What the rounding of each step can do to the result, beside what the longest step would have shown.
+    found, single = trace.cotangents(), comparison.subject.single
+    reach = {node: float(largest(np.asarray(g * node.data))) for node, g in found.items() if node.args}
+    shown = 1e-3 * largest(comparison.gap[wrong]) * max(largest(comparison.subject.point), 1)
+    for node, size in reach.items():
+        if size * np.finfo(np.float32 if single else float).eps > shown and node.op.name in ("add", "subtract"):
+            huge = largest(np.asarray(node.data))
+            return f"Rounding hides the slope: a sum{trace.line(node)}, of size {huge:.3g}, swallows small changes."
+    return None
+
+
+def doubt(comparison: Comparison, trace: Trace | None) -> str | None:
+    """Where a slope is too small to measure, the chain rule can still speak against a claim."""
+    if trace is None or len(comparison.subject.weights) > 1:
+        return None
+    claimed, derived = comparison.claimed[:, 0], _by_chain_rule(comparison, trace)
+    is_apart = np.abs(claimed - derived) > 0.6 * np.maximum(np.abs(claimed), np.abs(derived))
+    is_apart &= comparison.faint[:, 0] & (np.abs(claimed) > 100 * comparison.claim_noise[:, 0]) & (derived != 0)
+    if not is_apart.any():
+        return None
+    place = int(is_apart.argmax())
+    return (
+        f"The slope along {entry_name(comparison, place)} is too small to measure. Its gradient is "
+        f"{claimed[place]:.3g}, but the chain rule gives {derived[place]:.3g}. Check that part by itself."
+    )
+
+
+def outside_rules(comparison: Comparison, trace: Trace, sizes: dict[int, str]) -> list[Mistake]:
+    """Why a function of Values has a wrong gradient, though the rule of each op is right."""
     guesses = in_numbers(comparison, None, sizes)
-    if all(guess.kind in ("kink", "nan") for guess in guesses):
+    if all(guess.kind == "nan" for guess in guesses):
         return guesses
     where = tuple(dict.fromkeys(name for guess in guesses for name in guess.where))
     if hooked := [node for node in trace.nodes if node.notes is not None and node.notes.hooks]:
         text = f"Every op's rule is right, but a hook on {trace.name(hooked[0]) or hooked[0].op.name} can change it."
         return [guesses[0]._replace(text=f"{guesses[0].text} {text}"), *guesses[1:]]
+    with suppress(ArithmeticError, ValueError):
+        nearby = Comparison(comparison.subject.elsewhere(), most_entries=200)
+        if not (nearby.wrong.any() or nearby.undecided.any() or nearby.failed_directions):
+            text = (
+                "an op is exactly at a kink or a branch, where the chain rule does not give the slope of the whole. "
+                "The gradient is right at a point nearby."
+            )
+            return [Mistake("kink", text, where)]
     text = (
         "a missing contribution: every op's rule is right, so part of the result is computed outside the graph. "
         "Look for .detach(), .data, .item() or no_grad."
     )
     return [Mistake("contribution", text, where)]
-
-
-def _wrong_rules(trace: Trace, sizes: dict[int, str]) -> Iterator[Mistake]:
-    """Check each op alone, on the operands that it got."""
-    uses: Counter[object] = Counter()
-    blamed: set[object] = set()
-    for builtin in (False, True):
-        for node in trace.nodes:
-            op = node.op
-            if not node.args or op is VERSION or op.is_builtin != builtin or op in blamed:
-                continue
-            uses[op] += 1
-            if uses[op] <= (2 if builtin else _MOST_USES) and (mistakes := _in_rule(node, trace, sizes)):
-                blamed.add(op)
-                yield from mistakes
-        if blamed:
-            return
-
-
-def _in_rule(node: Node, trace: Trace, sizes: dict[int, str]) -> list[Mistake]:
-    op, params, operands = node.op, node.params or {}, operands_of(node)
-    forward = getattr(op.forward, "__wrapped__", op.forward) if is_users(op) else op
-    names = positional_names(forward) if is_users(op) else []
-    names += [f"argument {position}" for position in range(len(names), len(operands))]
-    tracked = [position for position, arg in enumerate(node.args) if type(arg) is Node]
-    # Both signs and many sizes, so that a rule cannot get by with the special gradient that it met in this graph.
-    g = np.random.default_rng(0).uniform(0.5, 1.5, shape_of(node.data))
-    g = (g * np.resize([-1, 1], g.shape)).astype(np.result_type(node.data))[()]
-
-    def merge(changed: tuple[Any, ...]) -> list[Any]:
-        return [changed[tracked.index(i)] if i in tracked else operand for i, operand in enumerate(operands)]
-
-    def result(*changed: Any) -> Any:
-        return op.forward(*merge(changed), **params)
-
-    def weighted(*changed: Any) -> Any:
-        on_values = any(hasattr(each, "requires_grad") for each in changed)
-        return np.sum(g * (forward(*merge(changed), **params) if on_values else result(*changed)))
-
-    def rules(*changed: Any) -> dict[str, Any]:
-        shares = shares_of(Node(op, node.args, node.params, result(*changed)), g, merge(changed))
-        return {names[i]: np.zeros(shape_of(operands[i])) if shares[i] is None else shares[i] for i in tracked}
-
-    call = Call(weighted, {names[position]: operands[position] for position in tracked})
-    if isinstance(getattr(op.forward, "__self__", None), Recipe):  # a checkpoint holds ops of its own
-        inner = Subject(call)
-        with inner.state:
-            inner.prepare()
-            return list(_wrong_rules(Trace(inner), sizes))
-    subject = HandWritten(call, rules)
-    with subject.state:
-        try:
-            subject.prepare()
-            comparison = Comparison(subject, most_entries=200)
-        except (RuleError, ValueError):
-            return []
-        mistakes = in_numbers(comparison, trace_of(subject), sizes) if comparison.wrong.any() else []
-    rule = f"the rule of {op.name}" + " for {}" * (len(operands) > 1)
-    called = f", called{trace.line(node)}" if trace.line(node) else ""
-    return [each._replace(where=(rule.replace("{}", " and ".join(each.where)) + called,)) for each in mistakes]

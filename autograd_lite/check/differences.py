@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,9 @@ def extrapolate(steps: ndarray, after: ndarray, before: ndarray, noise: ndarray)
     steepest = np.maximum(np.abs(right), np.abs(left)).max(axis=0)
     rounding = noise / steps[2] + 1e-15 * steepest
     error = np.where(np.isfinite(truncation), truncation + rounding, np.inf)
-    return Slope(value, error, np.where(np.abs(jump) > SAFETY * (error + rounding), jump, 0.0), steepest, rounding)
+    is_kink = np.abs(jump) > SAFETY * (error + rounding)
+    error += np.where(is_kink | np.isinf(error), 0, np.abs(jump) / SAFETY)  # it may be one that is too faint to tell
+    return Slope(value, error, np.where(is_kink, jump, 0.0), steepest, rounding)
 
 
 def most_precise(slopes: list[Slope]) -> Slope:
@@ -83,6 +86,11 @@ def most_precise(slopes: list[Slope]) -> Slope:
         agrees &= ~(np.fmax.accumulate(side - margin) > np.fmin.accumulate(side + margin))
     best = np.where(agrees, stacked.error, np.inf).argmin(axis=0)
     return Slope(*(field[best, np.arange(len(best))] for field in stacked))
+
+
+def finite_sizes(point: ndarray) -> ndarray:
+    """Each entry's magnitude, and 1 for one that is not finite, such as a masked logit."""
+    return np.where(np.isfinite(point), np.abs(point), 1.0)
 
 
 def own_sizes(point: ndarray) -> ndarray:
@@ -108,15 +116,18 @@ def rounding_noise(function: Callable[[ndarray], ndarray], point: ndarray, at_po
     point, and are narrow, so that a kink or a jump is not taken for noise.
     """
     sizes, rng = own_sizes(point), np.random.default_rng(0)
-    stretches = [(random_direction(sizes, rng), range(-32, -1, 5))]
-    if sizes.min() < 0.25:
-        # With all its bits in use, so that adding a small entry to 1 does round.
-        stretches.append((random_direction(np.maximum(sizes, 1), rng) * math.log(2), range(-42, -1, 5)))
+    stretches = [(sizes, power) for power in range(-32, -1, 5)]
+    if sizes.min() < 0.25:  # with all its bits in use, so that adding a small entry to 1 does round
+        stretches += product([np.maximum(sizes, 1) * math.log(2)], range(-42, -1, 5))
 
     noise, unread = np.zeros(at_point.shape), np.isfinite(at_point)
-    for direction, power in ((direction, power) for direction, powers in stretches for power in powers):
+    for lengths, power in stretches:
+        direction = random_direction(lengths, rng)
         steps = np.rint(2.0**power * (1 + _PROBES / 16) / DIRECTION_GRAIN) * DIRECTION_GRAIN
         first = function(point + steps[0] * direction)
+        if not np.isfinite(first[unread]).all():  # the point is at the edge of the domain
+            direction = np.abs(direction) * np.where(point > 0, -1, 1)
+            first = function(point + steps[0] * direction)
         if (unread & np.isfinite(first) & (first != at_point)).any():
             scatter = _scatter(steps, [first, *(function(point + step * direction) for step in steps[1:])])
             noise = np.where(unread & np.isfinite(scatter), scatter, noise)

@@ -27,7 +27,7 @@ def _weight(subject: Subject, column: int) -> float:
     return float(subject.weights[column, column]) if subject.by_rows else 1.0
 
 
-def _entry(comparison: Comparison, place: int) -> str:
+def entry_name(comparison: Comparison, place: int) -> str:
     variable = comparison.subject.variable_at(comparison.entries[place])
     return variable.name + _index(comparison.entries[place] - variable.span.start, variable.shape)
 
@@ -66,7 +66,7 @@ def _row(comparison: Comparison, variable: Variable) -> Row:
 def _why_undecided(comparison: Comparison) -> str:
     scores = np.where(comparison.undecided, comparison.badness, -1)
     place, column = map(int, np.unravel_index(scores.argmax(), scores.shape))
-    entry, line = _entry(comparison, place), comparison.line(place)
+    entry, line = entry_name(comparison, place), comparison.line(place)
     if comparison.lossy[place, column]:
         return f"The gradient of {entry} loses its digits to rounding. Use a stabler formula, or float64."
     if comparison.unsteady[place, column]:
@@ -107,12 +107,17 @@ def _remarks(comparison: Comparison, verdict: Verdict) -> Iterator[str]:
     if len(kinks := np.argwhere((comparison.slope.jump != 0) & ~comparison.undecided)):
         left, right = _sides(comparison, *kinks[0])
         others = len(np.unique(kinks[:, 0])) - 1
+        where = entry_name(comparison, kinks[0][0]) + f" and {others:,} more" * bool(others)
         yield (
-            f"There is a kink at {_entry(comparison, kinks[0][0])}{f' and {others:,} more' * bool(others)}: the slope "
-            f"is {left:.6g} on the left and {right:.6g} on the right. Any value between them is accepted."
+            f"There is a kink at {where}: the slope is {left:.6g} on the left and {right:.6g} on the right. "
+            "Any value between them is accepted."
         )
+    if verdict == "pass" and (faint := int(comparison.faint.any(axis=1).sum())):
+        yield f"At {faint:,} of the entries, a slope is too small to measure. It is only known to be that small."
+    if verdict == "pass" and not comparison.slope.steepest.any():
+        yield "The result does not move with any input here, so only zeros were compared."
     if len(comparison.entries) < subject.point.size:
-        directions = f", and all of them along {comparison.directions} random directions" * bool(comparison.directions)
+        directions = ", and all of them together along random directions" * bool(comparison.directions)
         yield f"Sampled: {len(comparison.entries):,} of {subject.point.size:,} entries one by one{directions}."
     if len(subject.weights) > 1 and not subject.by_rows:
         yield f"Sampled: the {subject.outputs.size:,} outputs were checked in {len(subject.weights)} random sums."
@@ -140,9 +145,11 @@ def report_on(comparison: Comparison) -> Report:
     return Report(verdict, rows, remarks=remarks, relative_error=_relative_error(comparison))
 
 
-def curve_of(comparison: Comparison) -> Curve:
+def curve_of(comparison: Comparison) -> Curve | None:
+    if comparison.misshapen:
+        return None
     place, column = comparison.worst()
     weight, output = _weight(comparison.subject, column), _output(comparison.subject, column)
     steps, forward, central = comparison.line(place).quotients(column)
-    entry = ", ".join(filter(None, [_entry(comparison, place), output]))
+    entry = ", ".join(filter(None, [entry_name(comparison, place), output]))
     return Curve(entry, float(comparison.claimed[place, column]) / weight, steps, forward / weight, central / weight)

@@ -9,13 +9,19 @@ import numpy as np
 
 from .calls import Call, as_call
 from .comparison import Comparison
-from .diagnosis import in_graph, in_numbers, sizes_around
+from .diagnosis import doubt, excuse, in_numbers, outside_rules, sizes_around
 from .findings import curve_of, report_on
-from .mistakes import Mistake
 from .report import Report
-from .steps import claimed_steps, subject_of_step
+from .rules import wrong_rules
+from .steps import subjects_of_steps
 from .subjects import HandWritten, RuleError, Subject, gradient_function
-from .tracing import trace_of
+from .tracing import Trace, trace_of
+
+_RANDOM = (
+    "The function is random: two calls gave different results. Pass same_draws=True to give each call the same "
+    "random numbers, or switch dropout off with .eval()."
+)
+_UNREPEATABLE = "The function is random, or keeps a state: two calls gave different results. Seed its random numbers."
 
 
 def gradcheck(
@@ -62,69 +68,71 @@ def gradcheck(
         return _with_second_order(report, subject) if order == 2 and report else report
 
 
-def _is_random(subject: Subject, calls: int) -> bool:
-    repeats = (subject.evaluate(rewind=False) for _ in range(calls))
-    return not all(np.array_equal(outputs, subject.outputs, equal_nan=True) for outputs in repeats)
-
-
 def _check(subject: Subject, same_draws: bool) -> Report:
     subject.prepare()
     if not np.isfinite(subject.outputs).all():
         return Report("inconclusive", remarks=["The function is NaN or infinite here. Check it at another point."])
-    if subject.state.draws_random_numbers and not same_draws and _is_random(subject, 30):
-        remedy = "Pass same_draws=True to give each call the same random numbers, or switch dropout off with .eval()."
-        return Report("inconclusive", remarks=[f"The function is random: two calls gave different results. {remedy}"])
-
-    def varies(calls: int) -> bool:
-        return any(not np.array_equal(subject.evaluate(), subject.outputs) for _ in range(calls))
-
-    unrepeatable = (
-        "The function is random, or keeps a state: two calls gave different results. Seed its random numbers."
-    )
-    if varies(2):
-        return Report("inconclusive", remarks=[unrepeatable])
+    if subject.state.draws_random_numbers and not same_draws and _varies(subject, 30, rewind=False):
+        return Report("inconclusive", remarks=[_RANDOM])
+    if _varies(subject, 2):
+        return Report("inconclusive", remarks=[_UNREPEATABLE])
     try:
         comparison = Comparison(subject)
-        if comparison.unsteady.any() and subject.single:  # part of it stays in float32, and the rest has hidden that
-            comparison = Comparison(subject, coarse=True)
     except RuleError as error:
-        if "shape" not in str(error):
-            raise error.__cause__ or error from None
-        return Report("fail", mistakes=[Mistake("shape", f"a wrong shape. {error}", ("the backward pass",))])
+        if mistakes := list(wrong_rules(Trace(subject), sizes_around(subject))):
+            return Report("fail", mistakes=mistakes)
+        raise error.__cause__ or error from None
+    if comparison.unsteady.any() and subject.single:  # part of it stays in float32, and the rest has hidden that
+        comparison = Comparison(subject, coarse=True)
     report = report_on(comparison)
-    if not report and varies(20):
-        return Report("inconclusive", remarks=[unrepeatable])
-    report.curve = None if comparison.misshapen else curve_of(comparison)
-
+    if not report and _varies(subject, 20):
+        return Report("inconclusive", remarks=[_UNREPEATABLE])
+    report.curve = curve_of(comparison)
     if isinstance(subject, HandWritten):
         _diagnose_by_hand(report, subject, comparison)
     elif report.verdict == "fail":
-        report.mistakes = in_graph(comparison, sizes_around(subject))
+        _diagnose_graph(report, comparison)
     return report
 
 
+def _varies(subject: Subject, calls: int, rewind: bool = True) -> bool:
+    return any(not np.array_equal(subject.evaluate(rewind=rewind), subject.outputs) for _ in range(calls))
+
+
+def _leave_undecided(report: Report, reason: str) -> None:
+    report.verdict, report.mistakes = "inconclusive", []
+    report.rows = [row._replace(wrong=0, undecided=row.undecided + row.wrong) for row in report.rows]
+    report.remarks.insert(0, reason)
+
+
+def _diagnose_graph(report: Report, comparison: Comparison) -> None:
+    trace, sizes = Trace(comparison.subject), sizes_around(comparison.subject)
+    report.mistakes = list(wrong_rules(trace, sizes))
+    if not report.mistakes:
+        report.mistakes = outside_rules(comparison, trace, sizes)
+        # A cut graph follows its own chain rule too, and shows by being wrong away from the kinks as well.
+        is_cut = comparison.slope.jump[comparison.wrong].any() and report.mistakes[0].kind != "kink"
+        if not is_cut and (reason := excuse(comparison, trace)):
+            _leave_undecided(report, reason)
+
+
 def _diagnose_by_hand(report: Report, subject: HandWritten, comparison: Comparison) -> None:
-    if not subject.steps and report.verdict != "fail":
+    if not (subject.steps or report.verdict == "fail" or comparison.faint.any()):
         return
-    trace, sizes, ignored = trace_of(subject), sizes_around(subject), list[str]()
+    trace, sizes = trace_of(subject), sizes_around(subject)
+    if reason := doubt(comparison, trace) if report else excuse(comparison, trace):
+        _leave_undecided(report, reason)
     rows = []
-    for name, node, claim in claimed_steps(subject.steps, trace, ignored) if subject.steps else ():
-        assert trace is not None
-        step = subject_of_step(name, node, claim, trace)
-        step.single = subject.single
+    for node, step in subjects_of_steps(subject, trace):
         with step.state:
             step.prepare()
             findings = Comparison(step)
             rows += (on_step := report_on(findings)).rows
             if on_step.verdict == "fail" and report.first_wrong_step is None:
-                report.verdict, report.first_wrong_step = "fail", name
-                report.mistakes = in_numbers(findings, trace, sizes, node)
-            elif not on_step and report:
+                report.verdict, report.first_wrong_step = "fail", rows[-1].name
+                report.mistakes, report.curve = in_numbers(findings, trace, sizes, node), curve_of(findings)
+            elif report and not on_step:
                 report.verdict, report.remarks = on_step.verdict, report.remarks + on_step.remarks
-    if ignored and trace is not None:
-        known = ", ".join([name for name, node in trace.named.items() if node.args][:20]) or "none"
-        raise ValueError(f"{', '.join(ignored)}: not an input of f, nor a variable in it. Its variables are: {known}.")
-
     if report.verdict == "fail" and report.first_wrong_step is None:
         report.mistakes = in_numbers(comparison, trace, sizes)
         if rows and report.mistakes:
@@ -142,6 +150,8 @@ def _with_second_order(first: Report, subject: Subject) -> Report:
         row._replace(name=f"{row.name}, order 2", worst=row.worst.replace("output", "gradient")) for row in second.rows
     ]
     second.remarks = list(dict.fromkeys(first.remarks + second.remarks))
+    second.relative_error = max(second.relative_error, first.relative_error)
     if second.verdict == "fail":
-        second.remarks.append("The first derivatives are right: it is their own derivatives that are wrong.")
+        second.mistakes = list(wrong_rules(Trace(subject), {}, order=2)) or second.mistakes
+        second.remarks.append("The first derivatives are right: it is the second ones that are wrong.")
     return second

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from .differences import DIRECTION_GRAIN, Slope, extrapolate, ladder, most_precise, steps_near
+from .differences import DIRECTION_GRAIN, Slope, extrapolate, finite_sizes, ladder, most_precise, steps_near
 from .subjects import Subject
 
 _USUAL_STEP = 2.0**-13  # as a fraction of the argument
@@ -21,7 +21,7 @@ class Line:
     def __init__(self, subject: Subject, noise: ndarray, start: int, direction: ndarray, typical: float = 1.0) -> None:
         self._subject, self._noise, self._start, self._direction = subject, noise, start, direction
         self._origin = subject.point[start : start + direction.size]
-        size = abs(float(self._origin[0])) if direction.size == 1 else 1.0
+        size = float(finite_sizes(self._origin)[0]) if direction.size == 1 else 1.0
         self._grain = 2 * math.ulp(size) if direction.size == 1 else DIRECTION_GRAIN
         self.steps = [step for step in ladder(size, typical) if step >= 8 * self._grain]
         usual = _USUAL_STEP * (size or typical or 1.0)

@@ -47,7 +47,9 @@ class Evidence:
         self.slope = Slope(*(field[places] for field in comparison.slope))
         self.claimed, self.true, self.wrong = comparison.claimed[places], self.slope.value, comparison.wrong[places]
         self.closeness = 1e-3 if subject.single else 1e-6
-        self.allowed = comparison.allowed[places] + self.closeness * np.abs(self.true)
+        self.allowed = 2 * comparison.allowed[places]
+        # How well the ratio of a claim to its slope can be known.
+        self.sharpness = max(self.closeness, np.fmin.reduce(self.allowed / np.abs(self.true), None, initial=0.05) / 4)
         self.row_weights = subject.weights.diagonal() if subject.by_rows else None
 
     def sample(self, gradients: ndarray) -> ndarray:
@@ -92,7 +94,7 @@ class Evidence:
 def is_round(factor: float, closeness: float) -> bool:
     """Whether a factor or its reciprocal is a whole number, which would hardly be chance."""
     size = max(abs(factor), 1 / abs(factor))
-    return size * closeness < 0.02 and abs(size - round(size)) <= 4 * closeness * size
+    return (size > 1.5 or factor < 0) and size * closeness < 0.02 and abs(size - round(size)) <= 4 * closeness * size
 
 
 _CONSTANTS = {"ln 2": math.log(2), "ln 10": math.log(10), "180/π, for degrees": 180 / math.pi, "π": math.pi}
@@ -105,7 +107,8 @@ def scaled(factor: float, sizes: dict[int, str], closeness: float) -> Mistake:
         return Mistake("sign", "the sign is flipped.")
     too_large = abs(factor) > 1
     whole = round(size) if is_round(factor, closeness) else None
-    text = f"it is {whole or format(size, '.6g')} times too {'large' if too_large else 'small'}"
+    digits = max(round(-math.log10(closeness)), 2 - math.floor(math.log10(size - 1 or 1)))
+    text = f"it is {whole or format(size, f'.{digits}g')} times too {'large' if too_large else 'small'}"
     if whole in sizes and whole is not None:
         advice = "Divide by it, as a mean does." if too_large else "Sum over it, and do not divide by it again."
         text += f", and {whole} is {sizes[whole]}. {advice}"
@@ -131,6 +134,8 @@ def of_shape(evidence: Evidence) -> Mistake:
     """Why a gradient has another shape than its input."""
     given, wanted = evidence.given, evidence.shape
     if given.shape[0] != evidence.true.shape[1]:
+        if given.shape[2:] == (evidence.point.size, evidence.true.shape[1]):
+            return Mistake("transpose", "the Jacobian is transposed. It has a row for each output.")
         return Mistake("shape", f"a wrong shape, {given.shape[2:]}: a Jacobian has the output's axes, then {wanted}.")
     shape = given.shape[1:]
     shapes = f"The gradient has shape {shape}, but must have shape {wanted}."
@@ -174,7 +179,7 @@ def certain(evidence: Evidence, others: list[Evidence], sizes: dict[int, str]) -
         yield Mistake("kink", "at a kink, it is not between the slopes of the two sides.")
     else:
         if (factor := evidence.factor) is not None and evidence.is_constant(factor):
-            yield scaled(factor, sizes, evidence.closeness)
+            yield scaled(factor, sizes, evidence.sharpness)
         yield from _rearranged(evidence)
     for other in others:
         if other is not evidence and other.given.any() and evidence.mended_by(other.given) and other.mended_by(given):
@@ -222,16 +227,22 @@ def likely(evidence: Evidence) -> Iterator[Mistake]:
     if not evidence.given.any():
         yield Mistake("contribution", "a missing contribution: it is zero everywhere, so nothing has reached it.")
         return
+    if (np.abs(true) <= evidence.allowed).all():
+        yield Mistake("other", "it is not zero, but the result does not move with this input.")
+        return
     x = evidence.sample(evidence.point[None])
     for name, slope in activation_slopes(x).items():
         if slope.any() and evidence.agrees(claimed * slope):
             yield Mistake("activation", f"a missing activation derivative. Multiply by the derivative of {name}.")
-    if wrong.sum() > 2:
-        for name, term in {"the input itself, as from weight decay": x, "its sign, as from an L1 penalty": np.sign(x),
-                           "1, the same in every entry": np.ones(x.shape)}.items():  # fmt: skip
-            amount = float(np.median(((true - claimed) / term)[wrong]))
-            if evidence.agrees(claimed + amount * term):
-                yield Mistake("contribution", f"a missing contribution: it lacks {amount:.6g} times {name}.")
+    terms = {
+        "times the input itself, as from weight decay": x,
+        "in every entry": np.ones(x.shape),
+        "times the sign of the input, as from an L1 penalty": np.sign(x),
+    }
+    for name, term in terms.items() if wrong.sum() > 2 else ():
+        amount = float(np.median(((true - claimed) / term)[wrong]))
+        if evidence.agrees(claimed + amount * term):
+            yield Mistake("contribution", f"a missing contribution: it lacks {amount:.6g} {name}.")
     if (factor := evidence.factor) is not None:
         yield Mistake(
             "other", f"it is {factor:.6g} times the slope here. Check each derivative, and where it is taken."
@@ -239,10 +250,7 @@ def likely(evidence: Evidence) -> Iterator[Mistake]:
     elif evidence.agrees(np.where(wrong, -claimed, claimed)):
         yield Mistake("sign", "the sign is flipped in the entries that are off. Look at each branch.")
     elif (np.abs(true) <= evidence.allowed)[wrong].all():
-        if telling.any():
-            yield Mistake("activation", "a missing activation derivative or mask: it is not zero where the slope is.")
-        else:
-            yield Mistake("contribution", "the result does not move with this input. Does f use its argument?")
+        yield Mistake("activation", "a missing activation derivative or mask: it is not zero where the slope is.")
     elif not claimed[wrong].any():
         yield Mistake("contribution", "a missing or overwritten contribution: the entries that are off are zero.")
     elif wrong.sum() <= max(1, telling.sum() // 2):

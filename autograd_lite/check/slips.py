@@ -101,6 +101,13 @@ def _is_square(x: Array) -> bool:
     return len(shape_of(x)) > 1 and x.shape[-1] == x.shape[-2] > 1
 
 
+def _is_curved(node: Node) -> bool:
+    tracked = [type(arg) is Node for arg in node.args]
+    if node.op.name == "divide":
+        return tracked[1]
+    return all(tracked) if node.op.name == "multiply" or node.op.bilinear else not node.op.linear
+
+
 def _stretches(top: Node) -> Iterator[tuple[Node, list[Node]]]:
     """Each earlier node of the same shape that `top` is a function of alone, with the nodes between."""
     waiting, passed = {top}, list[Node]()
@@ -288,12 +295,14 @@ class Search:
         top = group[0]
         for bottom, passed in _stretches(top):
             is_masked = any(type(arg) is ndarray and arg.dtype == np.bool_ for node in passed for arg in node.args)
-            is_curved = any(not node.op.linear and node.op.name not in ("multiply", "matmul") for node in passed)
+            is_curved = any(map(_is_curved, passed))
             if is_masked or is_curved:
                 yield len(passed), _activation_name(top, bottom, len(passed)) + self._trace.line(top)
 
     def _unmultiplied(self, group: list[Node]) -> Iterator[Slip]:
         for position, edge in self._edges(group) if group[0].op.name in ("multiply", "divide") else ():
+            if type(other := group[0].args[1 - position]) is not Node and not np.ndim(other):
+                continue  # that is a constant factor
             text = f"a missing factor of the chain rule: the gradient passes unchanged {edge}."
             alter = _on_edge(position, lambda node, position, g, share: sum_to(np.asarray(g), np.shape(share)))
             yield Slip("factor", text, dict.fromkeys(group, alter))
@@ -324,9 +333,11 @@ class Search:
             yield from (Slip(kind, text, dict.fromkeys(group, _on_edge(position, way))) for kind, text, way in ways)
 
     def _dropped(self, group: list[Node]) -> Iterator[Slip]:
+        is_square_of_one = group[0].op.name == "multiply" and group[0].args[0] is group[0].args[1]
         for position, edge in self._edges(group):
             text = f"a missing or overwritten contribution: nothing flows {edge}."
-            yield Slip("contribution", text, dict.fromkeys(group, _on_edge(position, _times(0.0))))
+            if not is_square_of_one:  # by hand, that is the 2 of a square and no second contribution
+                yield Slip("contribution", text, dict.fromkeys(group, _on_edge(position, _times(0.0))))
             text = f"the sign is flipped in the step {edge}."
             yield Slip("sign", text, dict.fromkeys(group, _on_edge(position, _times(-1.0))))
 
@@ -342,7 +353,8 @@ class Search:
                     break
 
     def _factors(self, without: dict[Node, Array], failing: Iterable[Node]) -> Iterator[tuple[Node, float]]:
-        for node in filter(without.__contains__, failing):
+        # Where nothing else reaches a node, its whole gradient would be scaled, and that has been tried.
+        for node in [node for node in failing if np.any(without.get(node, 0))]:
             part, claimed = (
                 np.ravel(self.true.get(node, 0.0) - without[node]),
                 np.ravel(self._claimed[node] - without[node]),

@@ -38,8 +38,8 @@ def is_machinery(filename: str) -> bool:
     return standard or any(map(path.is_relative_to, _MACHINERY))
 
 
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
@@ -49,7 +49,7 @@ def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
         with suppress(ValueError):  # a cell may still be empty
             found[name] = cell.cell_contents
     if not is_machinery(code.co_filename):
-        names = sorted(_names_in(code))
+        names = sorted(names_in(code))
         found |= {name: function.__globals__[name] for name in names if name in function.__globals__}
         for module in filter(inspect.ismodule, list(found.values())):
             yield from ((name, vars(module)[name]) for name in names if name in vars(module))

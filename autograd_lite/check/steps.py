@@ -15,21 +15,25 @@ from .subjects import HandWritten
 from .tracing import Trace, operands_of
 
 
-def claimed_steps(steps: dict[str, Any], trace: Trace | None, ignored: list[str]) -> list[tuple[str, Node, Any]]:
-    """Each intermediate with its claimed gradient, in the order of the backward pass. Other keys go to `ignored`."""
+def subjects_of_steps(subject: HandWritten, trace: Trace | None) -> list[tuple[Node, HandWritten]]:
+    """For each intermediate with a claimed gradient, its node and what to check, in the order of the backward pass."""
+    if not subject.steps:
+        return []
     if trace is None:
         raise ValueError(
-            f"grad= gave {', '.join(map(str, steps))}, which are not inputs of f. To check them as intermediates, f "
-            "must also run on Values: write it in NumPy's functions, without np.asarray, math or SciPy."
+            f"grad= gave {', '.join(map(str, subject.steps))}, which are not inputs of f. To check them as "
+            "intermediates, f must also run on Values: write it in NumPy's functions alone."
         )
-    names = {name.partition("[")[0] for name in trace.named}
-    found = []
-    for key, claim in steps.items():
-        name = meant_by(str(key), names | trace.named.keys())
-        parts = list(_parts(name, claim, trace)) if name else []
-        ignored += [] if parts else [str(key)]
-        found += parts
-    return sorted(found, key=lambda step: -step[1].order)
+    names = trace.named.keys() | {name.partition("[")[0] for name in trace.named}
+    steps = []
+    for key, claim in subject.steps.items():
+        if (name := meant_by(str(key), names)) is None:
+            known = ", ".join([name for name, node in trace.named.items() if node.args][:20]) or "none"
+            raise ValueError(f"{key!r} is no input of f, nor a variable behind its result. Those are: {known}.")
+        steps += [(node, _subject_of_step(path, node, part, trace)) for path, node, part in _parts(name, claim, trace)]
+    for _, step in steps:
+        step.single = subject.single
+    return sorted(steps, key=lambda step: -step[0].order)
 
 
 def _parts(name: str, claim: Any, trace: Trace) -> Iterator[tuple[str, Node, Any]]:
@@ -41,7 +45,7 @@ def _parts(name: str, claim: Any, trace: Trace) -> Iterator[tuple[str, Node, Any
                 yield from _parts(f"{name}[{key!r}]", part, trace)
 
 
-def subject_of_step(name: str, node: Node, claim: Any, trace: Trace) -> HandWritten:
+def _subject_of_step(name: str, node: Node, claim: Any, trace: Trace) -> HandWritten:
     """The rest of the function, from one intermediate on, so that differences can move that alone."""
     later = {node}
     for each in reversed(trace.nodes):

@@ -6,14 +6,15 @@ import copy
 import math
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from ..engine.backward import cotangents
-from ..engine.graph import ancestry
+from ..engine.graph import Marker, ancestry
 from ..engine.modes import changed_mode, no_grad
 from ..engine.storage import as_data
 from ..engine.trees import paths, put_together, take_apart
@@ -22,7 +23,7 @@ from ..ops.functions import as_operand
 from ..ops.joining import join
 from ..ops.op import FLOAT32, FLOAT64, Array, Shape
 from ..transforms.reverse import grad
-from .calls import Call, Listed, is_module, named_parameters, takes_nothing
+from .calls import NOTHING_TO_CHECK, Call, Listed, is_module, named_parameters, takes_nothing
 from .claims import by_path, numbers, upstream_place
 from .state import State
 
@@ -88,7 +89,9 @@ class Subject:
         self.variables: list[Variable] = []
         self.remarks: list[str] = []
         self.single = False  # some of it is computed in float32
-        self._may_widen = True
+        self.is_built_in = False  # every derivative in it is one of the engine's own
+        self._may_widen = not (call.in_place and any(isinstance(leaf, ndarray) for leaf in self._leaves))
+        self._mode: Callable[[], AbstractContextManager[None]] = no_grad
 
     def prepare(self) -> None:
         """Choose what to check, and call the function for the first time."""
@@ -118,7 +121,7 @@ class Subject:
                 self.variables.append(Variable(name, value, value.shape, value.dtype, len(self.variables), span))
                 start += value.size
         if not self.variables:
-            raise ValueError("gradcheck found nothing to check. Pass the numbers, arrays, Values or modules after f.")
+            raise ValueError(NOTHING_TO_CHECK)
         self._starts = [variable.span.start for variable in self.variables]
         self.point = np.concatenate([np.ravel(each.value._data) for each in self.variables], dtype=FLOAT64)
         self._wide = [as_data(self.point[each.span].reshape(each.shape)) for each in self.variables]
@@ -127,8 +130,13 @@ class Subject:
 
     def _first_call(self) -> None:
         self._place(wide=False)
-        with no_grad():
-            leaves = [numbers(leaf) for leaf in _outputs(self.result())]
+        try:
+            leaves = self._output_arrays()
+        except RuntimeError:  # it may need its graph, for a hook or a backward pass of its own
+            self._mode = partial(changed_mode, lowest_tracked_level=0)
+            self.state.note_changes()
+            self._place(wide=False)
+            leaves = self._output_arrays()
         self.state.note_changes()
         self.output_shapes = [leaf.shape for leaf in leaves]
         self.single |= any(map(_is_single, (*leaves, *self.variables)))
@@ -137,13 +145,18 @@ class Subject:
         except (TypeError, ValueError, AssertionError):  # it may insist on float32
             self._may_widen = False
             self.outputs = self.evaluate()
+        if not self.outputs.size:
+            raise ValueError("gradcheck needs a function that returns numbers, but this one returned an empty array.")
+        self._place()
+        self.stays_single = any(map(_is_single, self._output_arrays()))  # even with inputs in float64
         self.by_rows = self.outputs.size <= _MOST_ROWS and self.outputs.size * self.point.size <= _MOST_CELLS
         self.by_rows |= self.outputs.size == 1
 
     def elsewhere(self) -> Subject:
         """The same subject, at a point nearby."""
         other = copy.copy(self)
-        other.point = self.point * np.random.default_rng(0).uniform(0.9, 0.97, self.point.shape)
+        fractions = np.random.default_rng(0).uniform(0.03, 0.1, self.point.shape)
+        other.point = np.where(self.point, self.point * (1 - fractions), fractions)
         other._wide = [as_data(other.point[each.span].reshape(each.shape)) for each in self.variables]
         other.outputs = self.nearby(0, other.point)
         return other
@@ -174,6 +187,8 @@ class Subject:
             given = leaves[place]
             if isinstance(given, Listed):
                 leaves[place] = holder._data.tolist() if plain or holder not in self._chosen else _as_lists(holder)
+            elif holder in self._chosen and self.call.in_place and isinstance(given, ndarray):
+                given[...] = holder._data
             elif holder in self._chosen:
                 leaves[place] = _like(given, holder._data) if plain and not isinstance(given, Value) else holder
         return put_together(self._structure, leaves)
@@ -196,8 +211,11 @@ class Subject:
     def evaluate(self, start: int = 0, moved: ndarray | None = None, rewind: bool = True) -> ndarray:
         """The outputs. They are computed in float64 if the function allows, whatever the inputs' dtype."""
         self._place(True, start, moved, rewind)
-        with no_grad():
-            return np.concatenate([numbers(leaf).ravel() for leaf in _outputs(self.result())], dtype=FLOAT64)
+        return np.concatenate(self._output_arrays(), axis=None, dtype=FLOAT64)
+
+    def _output_arrays(self) -> list[ndarray]:
+        with self._mode():
+            return [numbers(leaf) for leaf in _outputs(self.result())]
 
     def nearby(self, start: int, moved: ndarray) -> ndarray:
         """The outputs at another point, or NaN if that is outside the function's domain."""
@@ -214,7 +232,7 @@ class Subject:
         """Each row weighs the outputs for one backward pass. Rules meet both signs, and numbers other than 1."""
         count, rng = self.outputs.size, np.random.default_rng(0)
         if count == 1:
-            return np.ones((1, 1))
+            return np.full((1, 1), -2.0)
         if self.by_rows:
             return np.diag(np.resize([2.0, -0.5, -4.0, 0.25, 1.0], count))
         shape = (_RANDOM_SUMS, count)
@@ -233,6 +251,7 @@ class Subject:
         except ValueError as error:
             raise RuleError(str(error)) from error
         self.single |= any(_is_single(node.data) for node in nodes)
+        self.is_built_in = all(node.op.is_builtin or isinstance(node.op, Marker) for node in nodes)
         return [
             np.array([found.get(each.value._homed(), np.zeros(each.shape)) for found in passes], FLOAT64)
             for each in self.variables
@@ -262,7 +281,8 @@ class HandWritten(Subject):
         self._summed, self.is_fixed = False, not (callable(grad) or grad is True)
 
     def prepare(self) -> None:
-        candidates = self._candidates(integers=True)
+        if not (candidates := self._candidates(integers=True)):
+            raise ValueError(NOTHING_TO_CHECK)
         self._chosen = set((self._candidates(integers=False) or candidates).values())
         self.output_shapes = [np.shape(leaf) for leaf in _outputs(self.result())]
         self.state.note_changes()
@@ -289,10 +309,15 @@ class HandWritten(Subject):
         if self._upstream is None and self.outputs.size > 1:
             sizes = [(numbers(claimed[self._names[each.value]]).size, each.value.size) for each in self.variables]
             self._summed = not any(given == self.outputs.size * own for given, own in sizes)
+        if self._upstream is None and self.outputs.size == 1:
+            self.weights = np.ones((1, 1))
         if self._summed:
             self.by_rows = False
             self.weights = np.ones((1, self.outputs.size))
-            self.remarks.append(f"f returns {self.outputs.size} numbers. grad= was taken as the gradient of their sum.")
+            self.remarks.append(
+                f"f returns {self.outputs.size:,} numbers, and grad= is no Jacobian, so it was taken as the gradient "
+                "of their sum."
+            )
 
     def output_in(self, result: Any) -> Any:
         """Of (output, gradient) or (output, dict of intermediates), the output."""

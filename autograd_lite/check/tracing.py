@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import linecache
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from ..engine.modes import changed_mode
 from ..engine.trees import paths, take_apart
 from ..engine.value import Value
 from ..ops.op import Array
+from .porting import ported
 from .state import is_machinery
 from .subjects import Subject, as_vector
 
@@ -89,16 +91,13 @@ class Trace:
         scopes += [part for part in result if isinstance(part, dict)] if isinstance(result, (tuple, list)) else []
         used = set(self.nodes)
         for scope in scopes:
-            for name, tree in scope.items():
+            # What a dict holds also goes by its key alone, unless a variable has that name.
+            keyed = [pair for tree in scope.values() if isinstance(tree, dict) for pair in tree.items()]
+            for name, tree in [*keyed, *scope.items()]:
                 leaves, structure = take_apart(tree)
-                keyed = list(tree.items()) if isinstance(tree, dict) else []
-                for path, leaf in [*keyed, *zip(paths(structure, str(name)), leaves)]:
-                    if (
-                        isinstance(leaf, Value)
-                        and leaf._home in used
-                        and (path not in named or (path, leaf) not in keyed)
-                    ):
-                        named[str(path)] = leaf._homed()
+                for path, leaf in zip(paths(structure, str(name)), leaves):
+                    if isinstance(leaf, Value) and (node := leaf._node or leaf._home) in used:
+                        named[path] = node
         return named
 
     @property
@@ -106,6 +105,9 @@ class Trace:
         """The sum of the rows of the subject's weights, as the root's cotangent."""
         data = np.asarray(self.root and self.root.data)
         return self._weights.reshape(data.shape).astype(data.dtype)[()]
+
+    def cotangents(self) -> dict[Node, Array]:
+        return cotangents(self.nodes, {self.nodes[0]: self.seed}, keep_all=True) if self.nodes else {}
 
     def name(self, node: Node) -> str | None:
         return self._labels.get(node.args[0] if node.op is VERSION else node)
@@ -126,9 +128,11 @@ def _depth_in(sites: dict[Node, Site]) -> Callable[[FrameType], int]:
 
 
 def trace_of(subject: Subject) -> Trace | None:
-    """The graph of a function that was written for plain NumPy, if it runs on Values too."""
-    for lenient in (False, True):
+    """The graph of a function that was written for plain NumPy, if it can be made to run on Values too."""
+    for port, lenient in ((False, False), (True, False), (True, True)):
         with suppress(Exception):  # any library may refuse a Value, in any way
-            if (trace := Trace(subject, lenient)).nodes:
+            other = copy.copy(subject)
+            other.call = subject.call._replace(f=ported(subject.call.f)) if port else subject.call
+            if (trace := Trace(other, lenient)).nodes:
                 return trace
     return None

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autograd_lite as ag
+from autograd_lite import exercises
+from autograd_lite.exercises.exercise import compiled
+
+each_exercise = pytest.mark.parametrize("exercise", exercises.course, ids=lambda each: each.name)
+
+
+@each_exercise
+def test_the_solution_is_marked_right_and_agrees_with_the_engine(exercise):
+    solution = compiled(exercise.solution, "solution")
+    assert exercise.check(solution, seed=0)
+    inputs = exercise.example(1)
+    gradients, dout = solution(**inputs), inputs.pop("dout", 1.0)
+    asked = {name: inputs[name] for name in exercise.hints}
+    expected = ag.grad(lambda asked: np.sum(dout * exercise.forward(**inputs | asked)))(asked)
+    for mine, theirs in zip(gradients if len(asked) > 1 else [gradients], expected.values(), strict=True):
+        assert_allclose(mine, theirs, atol=1e-12)
+
+
+@each_exercise
+def test_each_bug_is_one_line_and_is_caught(exercise):
+    for right, wrong, _ in exercise.bugs:
+        assert exercise.solution.count(right) == 1
+        mark = exercise.check(compiled(exercise.solution.replace(right, wrong), "attempt"), seed=0)
+        assert not mark
+        assert mark.report.mistakes
+        assert "Hint: " in str(mark)
+
+
+def test_inputs_are_fresh_so_an_answer_cannot_be_remembered():
+    seen = []
+    for _ in range(2):
+        assert exercises.square.check(lambda x: seen.append(x) or 6 * x)
+    assert len(set(seen)) >= 10
+    assert not exercises.square.check(lambda x: 6 * seen[0])
+
+
+def test_a_mark_explains_what_stopped_it():
+    attempts = {
+        "must take (x, W, b, dout)": lambda x, W: 0,
+        "must return dx, dW, db": lambda x, W, b, dout: (dout @ W.T, x.T @ dout),
+        "It raised ValueError": lambda x, W, b, dout: dout @ W,
+        "real numbers": lambda x, W, b, dout: ("dx", "dW", "db"),
+        "Sum it over axis 0": lambda x, W, b, dout: {"dx": dout @ W.T, "dW": x.T @ dout, "db": dout},
+    }
+    for words, attempt in attempts.items():
+        mark = exercises.matmul.check(attempt, seed=0)
+        assert not mark
+        assert words in " ".join(str(mark).split())
+    with pytest.raises(TypeError, match="function itself"):
+        exercises.square.check(6.0)
+
+
+def test_a_mark_names_the_first_wrong_step():
+    def backward(x):
+        dv = np.cos(np.log(x**2 + 1))
+        return {"dv": dv, "du": dv, "dx": dv * 2 * x}
+
+    assert exercises.chain_rule.check(backward, seed=0).report.first_wrong_step == "u"
+
+
+def test_puzzles_are_seeded_and_have_one_answer():
+    puzzles = [exercises.find_the_bug(seed) for seed in range(12)]
+    assert [each.source for each in puzzles] == [exercises.find_the_bug(seed).source for seed in range(12)]
+    assert len({each.source for each in puzzles}) > 6
+    for puzzle in puzzles:
+        pairs = zip(puzzle.source.splitlines(), puzzle.exercise.solution.splitlines())
+        assert all(bool(puzzle.guess(line)) == (shown != right) for line, (shown, right) in enumerate(pairs, 1))
+    puzzle = exercises.find_the_bug(0, "matmul")
+    assert not puzzle.hint()
+    assert puzzle.check(lambda x, W, b, dout: (dout @ W.T, x.T @ dout, dout.sum(axis=0)))
+    with pytest.raises(ValueError, match="from 1 to 5"):
+        puzzle.guess(6)
+
+
+def test_pages_keep_code_as_text():
+    assert len(exercises.course) >= 12
+    assert "x &gt; 0" in exercises.relu._repr_html_()
+    assert "recurrent_net" in dir(exercises)
+    with pytest.raises(ValueError, match="no exercise 99"):
+        exercises.get(99)
+
+
+def test_the_exercises_load_on_first_use():
+    code = "import sys, autograd_lite as ag; assert 'autograd_lite.check' not in sys.modules; ag.exercises.worksheet"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,151 @@
+"""The ways to call gradcheck, and that it leaves everything as it was."""
+
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal, assert_equal
+
+import autograd_lite as ag
+import nn
+
+RNG = np.random.default_rng(0)
+X, LABELS, V = RNG.normal(size=(4, 2)), np.array([0, 1, 1, 0]), np.array([0.3, -1.2])
+
+# fmt: off
+BY_HAND = {
+    "a tuple": (lambda a, b: a @ b, (V, V**2), lambda s: lambda a, b: (b, s * a)),
+    "a list": (lambda a, b: a @ a * b, (V, 2.0), lambda s: lambda a, b: [2 * a * b, s * a @ a]),
+    "an array for scalars": (lambda a, b: a * b, (2.0, 3.0), lambda s: lambda a, b: np.array([b, s * a])),
+    "a tuple for a vector": (lambda a: a[0] * a[1], (V,), lambda s: lambda a: (a[1], s * a[0])),
+    "the first alone": (lambda w, x: np.sum(x @ w), (V, X), lambda s: lambda w, x: s * x.sum(axis=0)),
+    "None": (lambda x, w: np.sum(x @ w), (X, V), lambda s: lambda x, w: (None, s * x.sum(axis=0))),
+    "by name": (lambda p, c: p["a"] * c, ({"a": 2.0}, 3.0), lambda s: lambda p, c: {"da": c, "c": s * p["a"]}),
+    "two dicts": (lambda p, q: p["a"] * q["a"], ({"a": 2.0}, {"a": 3.0}), lambda s: lambda p, q: (q, {"a": s * 2})),
+    "layers": (lambda p: p[0][0] @ p[0][1], ([(V, V**2)],), lambda s: lambda p: [(p[0][1], s * p[0][0])]),
+    "typed as lists": (lambda w: np.sum(np.square(w)), ([[9.0, 7], [1, 2]],), lambda s: [[18, 14], [2, s * 4]]),
+    "an integer with a claim": (lambda x, n: x * n * n, (2.0, 3), lambda s: lambda x, n: (n * n, s * 2 * x * n)),
+    "the gradient itself": (lambda v: v @ v, (V,), lambda s: s * 2 * V),
+    "dout first": (np.tanh, (X,), lambda s: lambda dout, x: s * dout / np.cosh(x) ** 2),
+    "dout last": (lambda w: X @ w, (V,), lambda s: lambda w, dout: s * X.T @ dout),
+    "read from outside": (lambda _: V @ V, (V,), lambda s: s * 2 * V),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_each_form_of_a_gradient_is_really_checked(name):
+    f, inputs, gradient = BY_HAND[name]
+    assert ag.gradcheck(f, *inputs, grad=gradient(1)).verdict == "pass"
+    assert ag.gradcheck(f, *inputs, grad=gradient(1.01)).verdict == "fail"
+    assert V.tolist() == [0.3, -1.2]
+
+
+def test_a_function_may_return_its_gradient_or_leave_notes_for_it():
+    class Layer:
+        def forward(self, x):
+            x *= 2  # it may even write to its argument
+            self.out = np.exp(x)
+            return self.out
+
+        def backward(self, x):
+            return 2 * self.out
+
+    layer = Layer()
+    assert ag.gradcheck(layer.forward, V, grad=layer.backward)
+    assert [bool(ag.gradcheck(lambda v, s=s: (v @ v, s * v), V, grad=True)) for s in (2, 1)] == [True, False]
+
+
+MODULE_FORMS = {
+    "function": lambda m: ag.gradcheck(lambda m, y: nn.cross_entropy(m(X), y), m, LABELS),
+    "closure": lambda m: ag.gradcheck(lambda: nn.cross_entropy(m(X), LABELS), m),
+    "closure alone": lambda m: ag.gradcheck(lambda: nn.cross_entropy(m(X), LABELS)),
+    "module first": lambda m: ag.gradcheck(m, lambda m: nn.cross_entropy(m(X), LABELS)),
+    "loss by keyword": lambda m: ag.gradcheck(m, X, LABELS, loss=nn.CrossEntropyLoss()),
+    "loss by position": lambda m: ag.gradcheck(m, nn.mse_loss, X, X),
+    "loss of the output": lambda m: ag.gradcheck(m, X, loss=lambda out: np.sum(out**2), order=2),
+    "no loss": lambda m: ag.gradcheck(m, X),
+}
+
+
+@pytest.mark.parametrize("form", MODULE_FORMS)
+def test_a_module_is_checked_by_name(form):
+    model = nn.MLP(2, [2, 2], "tanh", rng=0)
+    report = MODULE_FORMS[form](model)
+    assert report
+    assert [row.name for row in report.rows[:4]] == [name for name, _ in model.named_parameters()]
+    model.activation = ag.primitive(np.tanh, lambda g, out, x: g * (1 - out))
+    assert [row.verdict for row in MODULE_FORMS[form](model).rows[:4]] == ["fail", "fail", "pass", "pass"]
+
+
+def test_a_recurrent_layer_and_a_compiled_function():
+    assert ag.gradcheck(nn.GRU(2, 2, rng=0), X[:2, None])
+    with ag.no_grad():
+        assert ag.gradcheck(ag.jit(lambda v: np.sum(np.tanh(X @ v))), V)
+
+
+@pytest.mark.parametrize("last_call", [1, 2, 40, None])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_everything_is_as_it_was_even_if_the_function_raises(dtype, last_call):
+    norm, dropout = nn.BatchNorm1d(2, dtype=dtype), nn.Dropout(0.2, rng=0)
+    model, x = nn.Sequential(nn.Linear(2, 2, dtype=dtype, rng=0), norm, dropout), X.astype(dtype)
+    generators, counter, outside, calls = {"mine": np.random.default_rng(0)}, np.zeros(1), ag.Value(1.0), []
+    norm.weight.grad = 5.0
+    held, held_grad = norm.weight.data, norm.weight.grad
+
+    def loss(model):
+        calls.append(counter.fill(1))
+        noise = generators["mine"].random() + np.random.rand() + random.random()
+        result = np.sum(model(x) ** 3) * noise
+        if ag.is_grad_enabled():
+            (outside * 2 + norm.weight.sum()).backward()
+        if len(calls) == last_call:
+            raise KeyError
+        return result
+
+    def state():
+        weights = {name: np.array(each) for name, each in model.state_dict().items()}
+        numbers = [dropout.stream.item(), counter.copy(), outside.has_grad, norm.bias.has_grad]
+        return [weights, numbers, generators["mine"].bit_generator.state, np.random.get_state(), random.getstate()]
+
+    before = state()
+    with pytest.raises(KeyError) if last_call else nullcontext():
+        assert ag.gradcheck(loss, model, same_draws=True)
+    assert norm.weight.data is held
+    assert norm.weight.grad is held_grad
+    assert_array_equal(held_grad, 5)
+    assert_equal(state(), before)
+    assert all(each.dtype == dtype for each in model.parameters())
+
+
+def test_dropout_is_inconclusive_until_its_draws_are_fixed():
+    for f in (nn.Dropout(0.5, rng=0), lambda x: nn.dropout(x, 0.5)):
+        assert ag.gradcheck(f, X).verdict == "inconclusive"
+        assert ag.gradcheck(f, X, same_draws=True)
+
+
+def test_what_was_not_checked_is_said():
+    assert "not checked: n" in str(ag.gradcheck(lambda x, n: x**n, 2.0, 3))
+    assert "not checked: y" in str(ag.gradcheck(lambda x, y: x * y, 2.0, 3.0, grad=lambda x, y: y))
+    assert "does not move" in str(ag.gradcheck(lambda x: 0 * x, 2.0))
+
+
+BAD = {
+    "needs a function or a module": lambda: ag.gradcheck(ag.Value(1.0) * 2),
+    "nothing to check": lambda: ag.gradcheck(np.sin),
+    "returned none": lambda: ag.gradcheck(lambda x: None, 1.0),
+    "empty array": lambda: ag.gradcheck(lambda x: x[:0], V),
+    "real numbers": lambda: ag.gradcheck(np.sum, V * 1j),
+    "must give the gradient": lambda: ag.gradcheck(np.sum, V, grad=lambda v: None),
+    "only 2 inputs": lambda: ag.gradcheck(lambda a, b: a * b, 1.0, 2.0, grad=(1, 2, 3)),
+    "order 1 or 2": lambda: ag.gradcheck(np.sin, 1.0, order=3),
+    "hand-written Hessian": lambda: ag.gradcheck(np.sin, 1.0, grad=np.cos, order=2),
+    "the loss's target": lambda: ag.gradcheck(nn.Linear(2, 2), X, loss=nn.mse_loss),
+}
+
+
+@pytest.mark.parametrize("words", BAD)
+def test_a_bad_call_names_its_cause(words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        BAD[words]()
