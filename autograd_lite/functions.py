@@ -206,7 +206,8 @@ def affine(x: Any, weight: Any, bias: Any) -> Any:
     >>> ag.affine([1.0, 2.0], [[3.0, 4.0]], [5.0])
     array([16.])
     """
-    x, weight, bias = asarray(x), asarray(weight), asarray(bias)
+    if not (isinstance(x, Value) and isinstance(weight, Value) and isinstance(bias, Value)):
+        x, weight, bias = asarray(x), asarray(weight), asarray(bias)
     given, shape = x.shape, weight.shape
     if len(shape) != 2 or not given or given[-1] != shape[1] or bias.shape != shape[:1]:
         raise ValueError(
@@ -266,11 +267,12 @@ def cross_entropy(logits: Any, labels: Any, scale: float | None = None) -> Any:
     >>> ag.cross_entropy([[0.0, 0.0], [1e17, 1e17]], [0, 1])
     array([0.69314718, 0.69314718])
     """
-    logits, labels = _real(logits), asarray(labels)
+    logits = _real(logits)
     shape = logits.shape
+    labels = as_indices(labels, shape[1], "class label") if len(shape) == 2 else asarray(labels)
     if len(shape) != 2 or labels.shape != shape[:1]:
         raise ValueError(f"Logits of shape {shape} need one label for each row, not labels of shape {labels.shape}.")
-    return logspace.cross_entropy(logits, as_indices(labels, shape[1], "class label"), scale=scale, memo=[])
+    return logspace.cross_entropy(logits, labels, scale=scale, memo=[])
 
 
 def asarray(x: Any) -> Any:

@@ -21,7 +21,7 @@ _NOT_NEGATIVE = ("lr", "weight_decay", "momentum", "eps", "lr_decay", "initial_a
 
 
 def joined(arrays: Sequence[Any]) -> Any:
-    return np.ravel(arrays[0]) if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+    return np.ravel(arrays[0]) if len(arrays) == 1 else np.concatenate(arrays, None)
 
 
 def check_option(name: str, option: Any) -> None:

@@ -23,7 +23,9 @@ def numbers_of(item: Any) -> Any:
     """The plain numbers in a Value, a PyTorch tensor or an array. They may share its memory."""
     if isinstance(item, ag.Value):
         return item.data
-    return item.detach().numpy() if hasattr(item, "numpy") else item
+    if not hasattr(item, "numpy"):
+        return item
+    return (item.float() if "bfloat16" in str(item.dtype) else item).detach().numpy()
 
 
 def overwrite(target: Any, numbers: Any) -> None:

@@ -292,12 +292,19 @@ def network(library):
     return Network().eval()
 
 
+def state_after(tensors):
+    model = network(nn)
+    model.load_state_dict(tensors)
+    return list(model.state_dict().values())
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
 def test_weights_go_both_ways_through_files(tmp_path, dtype):
     path, x = str(tmp_path / "weights.safetensors"), RNG.standard_normal((4, 2, 2))
     model, twin = network(nn), network(theirs).to(getattr(torch, dtype))
     safetensors.save_model(twin, path)
     nn.load(path, model)
+    assert_close(list(model.state_dict().values()), state_after(twin.state_dict()))
     assert_close(model(x), numbers(twin.double()(torch.tensor(x))))
 
     model = network(nn)

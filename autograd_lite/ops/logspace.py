@@ -93,7 +93,8 @@ def _cross_entropy(logits: Array, labels: Array, scale: float | None, memo: list
     rows = np.arange(len(labels))
     if type(logits) is type(labels) is ndarray and logits.size:
         log_probabilities = _log_softmax(logits, (1,))
-        picked, memo[:] = log_probabilities[rows, labels], [(logits, log_probabilities, rows)]
+        picked = log_probabilities[rows, labels]
+        memo[:] = [(logits, log_probabilities, rows, picked)]
     else:
         picked = gather(log_softmax(logits, axis=(1,)), rows, labels)
     return -picked if scale is None else np.add.reduce(picked) * -scale
@@ -103,9 +104,9 @@ def _cross_entropy_rule(
     g: Array, out: Array, logits: Array, labels: Array, scale: float | None, memo: list[Any]
 ) -> Array:
     if memo and (saved := memo[0])[0] is logits:  # plain numbers, so nothing is lost by reusing the forward pass
-        _, log_probabilities, rows = saved
+        _, log_probabilities, rows, picked = saved
         errors = np.exp(log_probabilities)
-        errors[rows, labels] = np.expm1(log_probabilities[rows, labels])
+        errors[rows, labels] = np.expm1(picked)
     else:
         weights = softmax(logits, axis=(1,))
         errors = _balanced(weights - (labels[:, None] == np.arange(logits.shape[1])), weights, (1,))

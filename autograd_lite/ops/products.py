@@ -23,11 +23,12 @@ def _as_rows(x: Array) -> Array:
 
 def _times(a: Array, b: Array) -> Array:
     """a @ b, where b is a matrix. For small ones, dot does the same in half the time."""
-    if type(a) is not ndarray or type(b) is not ndarray or a.ndim < 2:
-        return a @ b
-    if a.ndim > 2:  # NumPy would make one product for each matrix of the stack
-        return _times(_as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
-    return a.dot(b) if a.size < 1 << 14 else a @ b
+    if type(a) is type(b) is ndarray:
+        if a.ndim == 2:
+            return a.dot(b) if a.size < 1 << 14 else a @ b
+        if a.ndim > 2:  # NumPy would make one product for each matrix of the stack
+            return _times(_as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
 
 
 def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
