@@ -159,9 +159,8 @@ def loss_after(step):
     return loss(first_spikes(moved, train_x[:3]), train_y[:3])
 
 
-differences = (loss_after(1e-6) - loss_after(-1e-6)) / 2e-6
-error = abs(ag.grad(loss_after)(0.0) / differences - 1)
-scorecard.add("relative gap to central differences", error, ".0e", "the paper: 1e-07", at_most=1e-6)
+gap = ag.gradcheck(loss_after, 0.0).relative_error
+scorecard.add("relative gap to finite differences", gap, ".0e", "the paper: 1e-07", at_most=1e-7)
 
 
 def train(name, epochs, lr, decay, **loss_options):

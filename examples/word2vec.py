@@ -72,7 +72,10 @@ gradients = ag.jit(ag.grad(loss, argnums=(0, 1)))
 def step(tables, batch, rate):
     rows = [table[chosen] for table, chosen in zip(tables, batch)]
     for table, chosen, gradient in zip(tables, batch, gradients(*rows)):
-        np.subtract.at(table, chosen, rate * gradient)  # unlike -=, this counts a repeated word each time
+        # Unlike -=, subtract.at counts a repeated word each time. Past 16 times that would overshoot, so scale it down.
+        _, which, repeats = np.unique(chosen, return_inverse=True, return_counts=True)
+        rates = rate * np.minimum(1, 16 / repeats, dtype=np.float32)
+        np.subtract.at(table, chosen, rates[which, None] * gradient)
 
 
 tables, sample = new_tables(len(vocabulary)), sampler(training, counts)

@@ -122,6 +122,12 @@ def test_a_word2vec_step_touches_only_its_batch(tmp_path):
         assert set(np.flatnonzero((tables[0] != before).any(axis=1))) == set(batch[0])
         return peak
 
+    # A batch of one word, repeated, must not blow up.
+    tables, batch = example.new_tables(2), (np.zeros(256, int), np.zeros((256, 6), int))
+    for _ in range(50):
+        example.step(tables, batch, example.RATE)
+    assert np.abs(tables).max() < 1
+
     # One byte for each word would show: a dense gradient, a copied table, or a cumulative sum to sample from.
     assert peak_memory(200_000) < peak_memory(1000) + 100_000
 

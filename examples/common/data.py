@@ -91,7 +91,8 @@ def paragraphs(path=None):
     # Long paragraphs are cut, between words if possible, so that a text with no blank lines can be shared out too.
     pieces = (re.findall(r"(?s).{1,1000}(?:\s|$)|.{1,1000}", each) for each in re.split(r"\n\s*\n", text))
     distinct = list(dict.fromkeys(piece for each in pieces for piece in each))
-    if len(distinct) < 20 or sum(map(len, distinct)) < 20_000:
-        raise SystemExit(f"{path} is too short to learn from. It needs 20,000 characters, not counting repeats.")
     training = [each for number, each in enumerate(distinct) if number % 20 not in (9, 19)]
-    return training, distinct[9::20], distinct[19::20]
+    parts = training, distinct[9::20], distinct[19::20]
+    if min(len("".join(part)) for part in parts) < 500:
+        raise SystemExit(f"{path} is too short to learn from. It needs about 20,000 characters, not counting repeats.")
+    return parts
