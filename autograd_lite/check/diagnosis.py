@@ -12,12 +12,13 @@ import numpy as np
 from ..engine.graph import Node
 from ..engine.value import Value
 from ..ops.op import shape_of
-from .comparison import Comparison, largest
+from .comparison import Comparison
 from .findings import entry_name
 from .mistakes import Evidence, Mistake, certain, likely
 from .slips import Search
 from .state import reachable
 from .subjects import Subject, Variable
+from .survey import largest
 from .tracing import Trace
 
 _MOST_DIAGNOSED = 40  # inputs

@@ -130,6 +130,10 @@ def rounding_noise(function: Callable[[ndarray], ndarray], point: ndarray, at_po
             first = function(point + steps[0] * direction)
         if (unread & np.isfinite(first) & (first != at_point)).any():
             scatter = _scatter(steps, [first, *(function(point + step * direction) for step in steps[1:])])
+            if power > -20:  # so far out, a bend or a kink may pass for noise, unless a narrower stretch shows less
+                steps = 2.0**power * (1 + _PROBES * 2.0 ** (-20 - power) / 16)
+                narrower = _scatter(steps, [function(point + step * direction) for step in steps])
+                scatter = np.where(narrower < scatter / 100, narrower, scatter)
             noise = np.where(unread & np.isfinite(scatter), scatter, noise)
             unread &= ~np.isfinite(scatter)
             if not unread.any():

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..ops.op import Shape
-from .comparison import Comparison, largest
+from .comparison import Comparison
 from .report import Curve, Report, Row, Verdict
 from .subjects import Subject, Variable
+from .survey import Group, largest
 
 
 def _index(flat: int, shape: Shape) -> str:
@@ -77,10 +78,9 @@ def _why_undecided(comparison: Comparison) -> str:
     if not np.isfinite(comparison.slope.error[place, column]):
         return f"The function is not finite on either side of {entry}. Check at a point inside its domain."
     line.scan()
-    chords = [
-        each.steepest[column] for each in line.slopes.values() if each.steepest[column] > 100 * each.rounding[column]
-    ]
-    if max(chords, default=0) > 100 * comparison.slope.steepest[place, column]:
+    slopes = map(line.at, range(len(line.steps)))
+    chords = (each.steepest[column] for each in slopes if each.steepest[column] > 100 * each.rounding[column])
+    if next(chords, 0) > 100 * comparison.slope.steepest[place, column]:
         return f"The function jumps at {entry}, or is infinitely steep there. Check at another point."
     size = np.abs(comparison.subject.outputs).max()
     return (
@@ -89,8 +89,8 @@ def _why_undecided(comparison: Comparison) -> str:
     )
 
 
-def _names(subject: Subject, groups: list[slice]) -> str:
-    names = [each.name for each in subject.variables for group in groups if group.start <= each.span.start < group.stop]
+def _names(subject: Subject, groups: list[Group]) -> str:
+    names = [each.name for each in subject.variables for group in groups if each.span.start in group]
     return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
@@ -117,7 +117,7 @@ def _remarks(comparison: Comparison, verdict: Verdict) -> Iterator[str]:
     if verdict == "pass" and not comparison.slope.steepest.any():
         yield "The result does not move with any input here, so only zeros were compared."
     if len(comparison.entries) < subject.point.size:
-        directions = ", and all of them together along random directions" * bool(comparison.directions)
+        directions = ", and all of them together along random directions" * bool(comparison.survey.outcomes)
         yield f"Sampled: {len(comparison.entries):,} of {subject.point.size:,} entries one by one{directions}."
     if len(subject.weights) > 1 and not subject.by_rows:
         yield f"Sampled: the {subject.outputs.size:,} outputs were checked in {len(subject.weights)} random sums."

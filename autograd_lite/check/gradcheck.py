@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .by_hand import HandWritten
 from .calls import Call, as_call
 from .comparison import Comparison
 from .diagnosis import doubt, excuse, in_numbers, outside_rules, sizes_around
@@ -14,7 +15,7 @@ from .findings import curve_of, report_on
 from .report import Report
 from .rules import wrong_rules
 from .steps import subjects_of_steps
-from .subjects import HandWritten, RuleError, Subject, gradient_function
+from .subjects import RuleError, Subject, gradient_function
 from .tracing import Trace, trace_of
 
 _RANDOM = (

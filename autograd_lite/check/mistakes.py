@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .comparison import Comparison, gap_between, largest
+from .comparison import Comparison
 from .differences import Slope
 from .subjects import Variable
+from .survey import gap_between, largest
 
 Kind = Literal[
     "sign", "factor", "transpose", "sum", "activation", "contribution", "shape",

@@ -14,11 +14,12 @@ from ..engine.recipe import Recipe
 from ..engine.value import Value
 from ..ops.op import Array, Op, shape_of
 from ..transforms.primitive import is_users
+from .by_hand import HandWritten
 from .calls import Call, positional_names
 from .comparison import Comparison
 from .diagnosis import in_numbers
 from .mistakes import Mistake
-from .subjects import HandWritten, Subject
+from .subjects import Subject
 from .tracing import Trace, operands_of, shares_of, trace_of
 
 _MOST_USES = 30  # of one op, whose rule is checked at each

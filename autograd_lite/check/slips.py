@@ -18,8 +18,8 @@ from ..engine.graph import VERSION, Node
 from ..engine.recipe import condense
 from ..ops.op import Array, shape_of
 from ..ops.reductions import sum_to
-from .comparison import largest
 from .mistakes import Kind, Mistake, is_round, scaled
+from .survey import largest
 from .tracing import Trace, operands_of, shares_of
 
 _BUDGET = 150_000  # applications of a rule to small arrays, for one diagnosis

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..engine.graph import Node
 from ..engine.recipe import condense
+from .by_hand import HandWritten
 from .calls import Call
 from .claims import meant_by
-from .subjects import HandWritten
 from .tracing import Trace, operands_of
 
 
