@@ -205,3 +205,10 @@ def test_a_report_is_short_and_its_names_stay_text():
     report = ag.gradcheck(lambda weights: sum(weights.values()), dict.fromkeys(claims, 0.5), grad=claims)
     assert len(str(report).splitlines()) < 30
     assert "weights['w33']  1        1" in str(report)
+
+
+def test_a_failed_assert_shows_the_whole_report_under_pytest(capsys):
+    report = ag.gradcheck(np.sin, X, grad=np.sin)
+    with pytest.raises(AssertionError):
+        assert report
+    assert capsys.readouterr().err == f"{report}\n"

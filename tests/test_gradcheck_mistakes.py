@@ -39,7 +39,7 @@ MISTAKES = {
     "in the wrong shape": ("shape", lambda v: v @ v, V, lambda v: 2 * v[:, None]),
     "through the sigmoid": ("activation", lambda w: np.sum(special.expit(X @ w) * Y), W, lambda w: X.T @ Y),
     "through the tanh": ("activation", lambda x: math.tanh(3 * x) + x, 0.7, lambda x: 4.0),
-    "through the relu": ("activation", lambda w: np.sum(np.maximum(X @ np.asarray(w), 0) * Y), W, lambda w: X.T @ Y),
+    "through the relu": ("activation", lambda w: np.sum(np.maximum(X.dot(np.asarray(w)), 0) * Y), W, lambda w: X.T @ Y),
     "taken at the output": ("activation", lambda v: np.sum(np.tanh(v)), V, lambda v: 1 - np.tanh(np.tanh(v)) ** 2),
     "derivative of tanh": ("activation", lambda v: V @ np.tanh(v.tolist()), V, lambda v: V),
     "x is used 2 times": ("contribution", lambda x: math.sin(x) * x, 0.7, math.sin),
@@ -149,3 +149,54 @@ def test_the_ways_to_name_and_to_pass_intermediates():
         ag.gradcheck(with_cache, V, grad={"v": right[0], "dq": 1.0})
     with pytest.raises(ValueError, match="must also run on Values"):
         ag.gradcheck(lambda v: sum(v.tolist()), V, grad={"v": np.ones(3), "z": 1.0})
+
+
+class Net:
+    """A model that keeps its weights, and leaves notes for its backward pass."""
+
+    def __init__(self):
+        self.weights = {"w": W.copy(), "u": SQUARE.copy()}
+
+    def loss(self, x):
+        z = x.dot(self.weights["w"])
+        h = np.maximum(z, 0)
+        self.notes = (z, h)
+        return float(np.sum(h.dot(self.weights["u"]) * Y))
+
+
+@pytest.mark.parametrize(
+    "words", ["passes unchanged through the relu", "sign of the gradient", "uses z where it needs h"]
+)
+def test_a_model_that_reads_its_own_weights(words):
+    net = Net()
+
+    def gradients():
+        (z, h), dh = net.notes, Y @ SQUARE.T
+        dz = dh if "unchanged" in words else dh * ((dh if "sign" in words else z) > 0)
+        return {"w": X.T @ dz, "u": (z if "uses" in words else h).T @ Y}
+
+    (mistake,) = ag.gradcheck(lambda: net.loss(X), net.weights, grad=gradients).mistakes
+    assert words in mistake.text
+    assert np.array_equal(net.weights["w"], W)
+    assert np.array_equal(net.notes[0], X.dot(W))
+
+
+def test_intermediates_of_a_layer_that_is_given_the_gradient_of_its_output():
+    def layer(v):
+        z = SQUARE @ v
+        return np.sin(z)
+
+    def gradients(v, dout):
+        dz = dout * np.cos(SQUARE @ v)
+        return {"dz": dz, "dv": dz @ SQUARE}
+
+    assert [row.verdict for row in ag.gradcheck(layer, V, grad=gradients).rows] == ["pass", "pass"]
+
+
+def test_a_graph_that_misses_part_of_the_function_is_not_believed():
+    def f(v):
+        z = 2 * v
+        return z.sum() + z[0].item()
+
+    with pytest.raises(ValueError, match="must also run on Values"):
+        ag.gradcheck(f, V, grad={"dz": [2, 1, 1], "dv": [4, 2, 2]})

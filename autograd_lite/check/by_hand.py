@@ -56,6 +56,9 @@ class HandWritten(Subject):
         if self._upstream is None and self.outputs.size > 1:
             sizes = [(numbers(claimed[self._names[each.value]]).size, each.value.size) for each in self.variables]
             self._summed = not any(given == self.outputs.size * own for given, own in sizes)
+        if self._upstream is not None and self.steps:  # they depend on the output's gradient, which is known only now
+            self._place(wide=False)
+            self.steps |= self._ask(self.weights.sum(axis=0))[1]
         if self._upstream is None and self.outputs.size == 1:
             self.weights = np.ones((1, 1))
         if self._summed:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from .slips import Search
 from .state import reachable
 from .subjects import Subject, Variable
 from .survey import largest
-from .tracing import Trace
+from .tracing import Trace, traces_of
 
 _MOST_DIAGNOSED = 40  # inputs
 
@@ -72,11 +71,9 @@ def in_numbers(
         fitting = [each for each in evidence if not each.is_misshapen]
         claimed = {node or each.home: each.given.sum(axis=0) for each in fitting}
         search = Search(trace, claimed, sizes, evidence[0].closeness)
-        if all(_is_confirmed(each, search.true.get(node or each.home)) for each in unexplained + multiples):
-            wrong = [node or each.home for each in unexplained + multiples]
-            causes = search.explain(wrong, thorough=bool(unexplained))
+        causes = search.explain([node or each.home for each in unexplained + multiples], thorough=bool(unexplained))
 
-    mistakes, alternatives = [], []
+    mistakes, guesses, alternatives = [], [], []
     for each, mistake in found.items():
         cause = causes.get(node or each.home)
         if mistake is not None and cause is not None and cause.kind != mistake.kind:
@@ -84,22 +81,15 @@ def in_numbers(
                 mistake = None
             else:
                 alternatives.append((each.name, cause._replace(text=f"or else {cause.text}")))
-        if mistake := mistake or cause or next(likely(each), None):
+        if mistake := mistake or cause:
             mistakes.append((each.name, mistake))
-    return merged(mistakes + alternatives)
+        elif guess := next(likely(each), None):
+            guesses.append((each.name, guess))
+    return merged(mistakes + guesses + alternatives)
 
 
 def is_wrong(comparison: Comparison, variable: Variable) -> bool:
     return variable.name in comparison.misshapen or bool(comparison.wrong[comparison.places(variable)].any())
-
-
-def _is_confirmed(evidence: Evidence, gradient: Any) -> bool:
-    """Whether a trace's gradient is the measured one. It is not if the trace has missed part of the function."""
-    if gradient is None:
-        return False
-    gap = np.abs(np.ravel(gradient)[evidence.entries] - evidence.true.sum(axis=1))
-    slack = (evidence.allowed + np.abs(evidence.slope.jump)).sum(axis=1) + evidence.closeness * largest(gradient)
-    return not (gap > slack).any()
 
 
 def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
@@ -108,6 +98,16 @@ def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
     gradients = [found.get(each.value._homed(), np.zeros(each.shape)) for each in variables]
     sampled: np.ndarray = np.concatenate(gradients, axis=None)[comparison.entries]
     return sampled
+
+
+def confirmed_trace(comparison: Comparison) -> Trace | None:
+    """The function's graph, if its gradient is the measured one. It is not if it has missed part of the function."""
+    for trace in traces_of(comparison.subject):
+        derived, slope = _by_chain_rule(comparison, trace), comparison.slope
+        slack = (2 * comparison.allowed + np.abs(slope.jump)).sum(axis=1) + 1e-6 * largest(derived)
+        if not (np.abs(derived - slope.value.sum(axis=1)) > slack).any():
+            return trace
+    return None
 
 
 def excuse(comparison: Comparison, trace: Trace | None) -> str | None:

@@ -10,13 +10,13 @@ import numpy as np
 from .by_hand import HandWritten
 from .calls import Call, as_call
 from .comparison import Comparison
-from .diagnosis import doubt, excuse, in_numbers, outside_rules, sizes_around
+from .diagnosis import confirmed_trace, doubt, excuse, in_numbers, outside_rules, sizes_around
 from .findings import curve_of, report_on
 from .report import Report
 from .rules import wrong_rules
 from .steps import subjects_of_steps
 from .subjects import RuleError, Subject, gradient_function
-from .tracing import Trace, trace_of
+from .tracing import Trace, traces_of
 
 _RANDOM = (
     "The function is random: two calls gave different results. Pass same_draws=True to give each call the same "
@@ -66,7 +66,10 @@ def gradcheck(
     subject = Subject(call) if grad is None else HandWritten(call, grad, intermediates)
     with np.errstate(all="ignore"), subject.state:
         report = _check(subject, same_draws)
-        return _with_second_order(report, subject) if order == 2 and report else report
+        if order == 2 and report:
+            report = _with_second_order(report, subject)
+        subject.settle()
+    return report
 
 
 def _check(subject: Subject, same_draws: bool) -> Report:
@@ -120,8 +123,8 @@ def _diagnose_graph(report: Report, comparison: Comparison) -> None:
 def _diagnose_by_hand(report: Report, subject: HandWritten, comparison: Comparison) -> None:
     if not (subject.steps or report.verdict == "fail" or comparison.faint.any()):
         return
-    trace, sizes = trace_of(subject), sizes_around(subject)
-    if reason := doubt(comparison, trace) if report else excuse(comparison, trace):
+    trace, sizes = confirmed_trace(comparison), sizes_around(subject)
+    if reason := doubt(comparison, trace) if report else excuse(comparison, trace or next(traces_of(subject), None)):
         _leave_undecided(report, reason)
     rows = []
     for node, step in subjects_of_steps(subject, trace):

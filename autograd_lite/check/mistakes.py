@@ -47,7 +47,7 @@ class Evidence:
         self.entries = comparison.entries[places] - variable.span.start
         self.slope = Slope(*(field[places] for field in comparison.slope))
         self.claimed, self.true, self.wrong = comparison.claimed[places], self.slope.value, comparison.wrong[places]
-        self.closeness = 1e-3 if subject.single else 1e-6
+        self.closeness = 1e-4 if subject.single else 1e-6
         self.allowed = 2 * comparison.allowed[places]
         # How well the ratio of a claim to its slope can be known.
         self.sharpness = max(self.closeness, np.fmin.reduce(self.allowed / np.abs(self.true), None, initial=0.05) / 4)
@@ -107,7 +107,8 @@ def scaled(factor: float, sizes: dict[int, str], closeness: float) -> Mistake:
     if factor < 0 and size - 1 <= 4 * closeness:
         return Mistake("sign", "the sign is flipped.")
     too_large = abs(factor) > 1
-    whole = round(size) if is_round(factor, closeness) else None
+    is_a_length = round(size) in sizes and abs(round(size) / size - 1) <= 4 * closeness
+    whole = round(size) if is_a_length or is_round(factor, closeness) else None
     digits = max(round(-math.log10(closeness)), 2 - math.floor(math.log10(size - 1 or 1)))
     text = f"it is {whole or format(size, f'.{digits}g')} times too {'large' if too_large else 'small'}"
     if whole in sizes and whole is not None:
@@ -260,6 +261,4 @@ def likely(evidence: Evidence) -> Iterator[Mistake]:
     elif telling.sum() > 4 and np.mean(((ratios := (true / claimed)[telling]) > 0) & (ratios < 1)) > 0.9:
         yield Mistake("activation", "it is too large by varying factors, as with a missing activation derivative.")
     else:
-        yield Mistake(
-            "other", "no one common slip explains it. Check each derivative, and look for a missing contribution."
-        )
+        yield Mistake("other", "no one common slip explains it. Check each derivative, and each contribution.")

@@ -1,4 +1,4 @@
-"""A copy of a plain function that also runs on Values, though it calls math, np.asarray or np.zeros.
+"""A copy of a plain function that also runs on Values, though it calls math, np.asarray, np.zeros or X.dot.
 
 It serves only to find a mistake, and only after its gradient has been seen to match the measured slopes.
 """
@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.trees import map_leaves
 from ..engine.value import Value, constant
 from ..ops.functions import as_operand
-from .state import is_machinery, names_in
+from .state import is_machinery, is_users, names_in
 
 
 def _keeping(convert: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -43,17 +44,52 @@ _STAND_INS = {
 }
 
 
-def ported(item: Any, depth: int = 5) -> Any:
-    """The item, with the same done to the functions that it calls by name."""
-    if inspect.ismethod(item):
-        return MethodType(ported(item.__func__, depth), item.__self__)
-    if not (inspect.isfunction(item) and depth):
-        return _STAND_INS.get(id(item), item)
+def ported(f: Callable[..., Any], holders: dict[int, Value]) -> Callable[..., Any]:
+    """`holders` has the Values that stand for the arrays with these ids, wherever `f` finds them."""
+
+    def on_values(*args: Any) -> Any:
+        port = _Porter(_STAND_INS | holders)
+        return port(f)(*map(port, args))
+
+    return on_values
+
+
+class _Porter:
+    """Gives what stands in for an item, and does the same to what the item holds or names."""
+
+    def __init__(self, stand_ins: dict[int, Any]) -> None:
+        self._stand_ins = stand_ins
+        self._originals: list[Any] = []  # held, so that no other object takes one of their ids
+
+    def __call__(self, item: Any, depth: int = 6) -> Any:
+        if id(item) not in self._stand_ins and depth:
+            self._originals.append(item)
+            self._stand_ins[id(item)] = self._copy(item, partial(self, depth=depth - 1))
+        return self._stand_ins.get(id(item), item)
+
+    def _copy(self, item: Any, port: Callable[[Any], Any]) -> Any:
+        if type(item) is np.ndarray:  # as an untracked Value, since no Value can take part in a plain X.dot(w)
+            return constant(item.copy()) if item.dtype in (np.float32, np.float64) and item.ndim else item
+        if type(item) in (list, tuple, dict):
+            return map_leaves(port, item)
+        if inspect.ismethod(item):
+            return MethodType(port(item.__func__), port(item.__self__))
+        if inspect.isfunction(item):
+            return _function(item, port)
+        if isinstance(item, (type, Value)) or not (is_users(type(item)) and hasattr(item, "__dict__")):
+            return item
+        methods = {name: port(each) for name, each in vars(type(item)).items() if inspect.isfunction(each)}
+        twin: Any = object.__new__(type(type(item).__name__, (type(item),), methods))
+        vars(twin).update({name: port(each) for name, each in vars(item).items()})
+        return twin
+
+
+def _function(item: Any, port: Callable[[Any], Any]) -> Any:
     names = item.__globals__
     if not is_machinery(item.__code__.co_filename):
-        used = {name: ported(names[name], depth - 1) for name in names_in(item.__code__) if name in names}
+        used = {name: port(names[name]) for name in names_in(item.__code__) if name in names}
         names = {"float": partial(_keeping, float), **names, **used}
-    cells = tuple(CellType(ported(cell.cell_contents, depth - 1)) for cell in item.__closure__ or ())
-    copy = FunctionType(item.__code__, names, item.__name__, item.__defaults__, cells)
+    cells = tuple(CellType(port(cell.cell_contents)) for cell in item.__closure__ or ())
+    copy = FunctionType(item.__code__, names, item.__name__, port(item.__defaults__), cells)
     copy.__kwdefaults__ = item.__kwdefaults__
     return copy

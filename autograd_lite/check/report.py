@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import math
-import textwrap
+import sys
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,13 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 
 _MOST_ROWS, _MOST_MISTAKES = 20, 4
 _COLOURS = {"pass": "#00784f", "fail": "#c23b00", "inconclusive": "#946800"}
+
+
+def truth(passed: bool, result: object) -> bool:
+    """For a result's `__bool__`. pytest cuts what it quotes to one short line, so a test gets a failure in full."""
+    if not passed and "@pytest_ar" in sys._getframe(2).f_globals:
+        print(result, file=sys.stderr)
+    return passed
 
 
 class Row(NamedTuple):
@@ -74,7 +81,7 @@ class Report:
     curve: Curve | None = None
 
     def __bool__(self) -> bool:
-        return self.verdict == "pass"
+        return truth(self.verdict == "pass", self)
 
     def _table(self) -> list[list[str]]:
         shown = self.rows
@@ -97,8 +104,7 @@ class Report:
         return lines + self.remarks
 
     def __repr__(self) -> str:
-        paragraphs = [textwrap.fill(line, 120, subsequent_indent="  ") for line in self._paragraphs()]
-        return "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *paragraphs]))
+        return "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *self._paragraphs()]))
 
     def _repr_html_(self) -> str:
         heading = f'<p><b>gradcheck: <span style="color: {_COLOURS[self.verdict]}">{self.verdict}</span></b></p>'

@@ -17,10 +17,10 @@ from ..transforms.primitive import is_users
 from .by_hand import HandWritten
 from .calls import Call, positional_names
 from .comparison import Comparison
-from .diagnosis import in_numbers
+from .diagnosis import confirmed_trace, in_numbers
 from .mistakes import Mistake
 from .subjects import Subject
-from .tracing import Trace, operands_of, shares_of, trace_of
+from .tracing import Trace, operands_of, shares_of
 
 _MOST_USES = 30  # of one op, whose rule is checked at each
 _MOST_ENTRIES = 200
@@ -114,7 +114,7 @@ class _Use:
                 return []
             if not comparison.misshapen and (ignoring := self._ignoring(g)):
                 return [Mistake("factor", "it ignores the gradient that it is given. Multiply by g.", ignoring)]
-            return in_numbers(comparison, trace_of(subject), self._sizes)
+            return in_numbers(comparison, confirmed_trace(comparison), self._sizes)
 
     def _ignoring(self, g: Array) -> tuple[str, ...]:
         once, twice = (self._shares(each, tuple(self._inputs.values())) for each in (g, -2 * g))

@@ -121,29 +121,41 @@ def _stretches(top: Node) -> Iterator[tuple[Node, list[Node]]]:
             yield bottom, list(passed)
 
 
-def _slope_at_output(top: Node, bottom: Node) -> Array:
+def _slope_at_output(top: Node, bottom: Node, g: Array) -> Array:
     op, inputs = condense("activation", top, lambda node: node is bottom)
     node = Node(op, tuple(inputs), None, top.data)
     operands = [top.data if each is bottom else each for each in inputs]
     return shares_of(node, np.ones_like(top.data), operands)[[each is bottom for each in inputs].index(True)]
 
 
-_WRONG_SLOPES: dict[str, Callable[[Node, Node], Array]] = {
+_WRONG_SLOPES: dict[str, Callable[[Node, Node, Array], Array]] = {
     "was taken at the output, not at the input": _slope_at_output,
-    "was taken as out * (1 - out)": lambda top, bottom: top.data * (1 - top.data),
-    "was taken as 1 - out**2": lambda top, bottom: 1 - top.data**2,
-    "was taken as x * (1 - x), with the input in the place of the output": lambda top, x: x.data * (1 - x.data),
-    "was taken as 1 - x**2, with the input in the place of the output": lambda top, bottom: 1 - bottom.data**2,
-    "was taken as 1 - out": lambda top, bottom: 1 - top.data,
-    "was taken as the output itself": lambda top, bottom: top.data,
-    "was taken as that of relu": lambda top, bottom: 1.0 * (bottom.data > 0),
+    "was taken as out * (1 - out)": lambda top, bottom, g: top.data * (1 - top.data),
+    "was taken as 1 - out**2": lambda top, bottom, g: 1 - top.data**2,
+    "was taken as x * (1 - x), with the input in the place of the output": lambda top, x, g: x.data * (1 - x.data),
+    "was taken as 1 - x**2, with the input in the place of the output": lambda top, bottom, g: 1 - bottom.data**2,
+    "was taken as 1 - out": lambda top, bottom, g: 1 - top.data,
+    "was taken as the output itself": lambda top, bottom, g: top.data,
+    "was taken as that of relu": lambda top, bottom, g: 1.0 * (bottom.data > 0),
+    "was taken from the sign of the gradient, not that of the input": lambda top, bottom, g: 1.0 * (g > 0),
 }
 
 
-def _bypass(length: int, slope: Callable[[Node, Node], Array]) -> Change:
+def _bottom(top: Node, length: int) -> Node:
+    return next(bottom for bottom, passed in _stretches(top) if len(passed) == length)
+
+
+def _too_early(length: int, node: Node, position: int, g: Array, share: Array) -> Array:
+    """The share of a product, with its other operand taken from before an activation."""
+    operands = operands_of(node)
+    operands[1 - position] = _bottom(node.args[1 - position], length).data
+    return shares_of(node, g, operands)[position]
+
+
+def _bypass(length: int, slope: Callable[[Node, Node, Array], Array]) -> Change:
     def change(top: Node, g: Array) -> Flows:
-        bottom = next(bottom for bottom, passed in _stretches(top) if len(passed) == length)
-        return [(bottom, g * slope(top, bottom))]
+        bottom = _bottom(top, length)
+        return [(bottom, g * slope(top, bottom, g))]
 
     return change
 
@@ -247,8 +259,10 @@ class Search:
         activations.sort(key=lambda each: (each[2].startswith("the function"), each[1]))
         for group, length, name in activations:
             text = f"a missing activation derivative: the gradient passes unchanged through {name}."
-            yield Slip("activation", text, dict.fromkeys(group, _bypass(length, lambda top, bottom: 1.0)))
-        for slips_at in (self._misplaced, self._dropped, self._unmultiplied):
+            yield Slip("activation", text, dict.fromkeys(group, _bypass(length, lambda top, bottom, g: 1.0)))
+        # A slip in a sum gives the same numbers as one in the term before it, which is the likelier place.
+        groups.sort(key=lambda group: group[0].op.name == "add")
+        for slips_at in (self._misplaced, self._dropped, self._unmultiplied, self._confused):
             for group in groups:
                 yield from slips_at(group)
         for group, length, name in activations:
@@ -306,6 +320,15 @@ class Search:
             text = f"a missing factor of the chain rule: the gradient passes unchanged {edge}."
             alter = _on_edge(position, lambda node, position, g, share: sum_to(np.asarray(g), np.shape(share)))
             yield Slip("factor", text, dict.fromkeys(group, alter))
+
+    def _confused(self, group: list[Node]) -> Iterator[Slip]:
+        node = group[0]
+        for position, edge in self._edges(group) if node.op.name in ("multiply", "matmul", "dot") else ():
+            other = node.args[1 - position]
+            for bottom, passed in _stretches(other) if type(other) is Node else ():
+                used, wanted = (self._trace.name(each) for each in (bottom, other))
+                text = f"the step {edge} uses {used or 'an earlier value'} where it needs {wanted or 'the operand'}."
+                yield Slip("other", text, dict.fromkeys(group, _on_edge(position, partial(_too_early, len(passed)))))
 
     def _misplaced(self, group: list[Node]) -> Iterator[Slip]:
         node = group[0]

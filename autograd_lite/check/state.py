@@ -57,7 +57,7 @@ def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
     yield "defaults", (function.__defaults__, function.__kwdefaults__)
 
 
-def _is_users(kind: type) -> bool:
+def is_users(kind: type) -> bool:
     filename = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return not is_machinery(filename) if filename else kind.__module__ not in sys.builtin_module_names
 
@@ -83,12 +83,12 @@ def _parts(name: str, item: Any) -> Iterable[tuple[str, Any]]:
     if isinstance(item, np.random.Generator):
         return [(name, item.bit_generator)]
     if isinstance(item, type):
-        return [*vars(item).items(), (name, item.__bases__)] if _is_users(item) else ()
+        return [*vars(item).items(), (name, item.__bases__)] if is_users(item) else ()
     attributes = _attributes(item)
     if "__wrapped__" in attributes:  # a compiled function's own records are no state of the user's
         return [(name, attributes["__wrapped__"])]
     slots = [key for key, slot in vars(type(item)).items() if inspect.ismemberdescriptor(slot)]
-    held = attributes | {key: getattr(item, key, None) for key in slots if _is_users(type(item))}
+    held = attributes | {key: getattr(item, key, None) for key in slots if is_users(type(item))}
     return [*((f"{name}.{key}", part) for key, part in held.items()), (name, type(item))]
 
 

@@ -192,6 +192,17 @@ class Subject:
                 leaves[place] = _like(given, holder._data) if plain and not isinstance(given, Value) else holder
         return put_together(self._structure, leaves)
 
+    @property
+    def read_in_place(self) -> dict[int, Value]:
+        """The Values that stand for the arrays which the function reads from outside, by the arrays' ids."""
+        holders = self._holders.items() if self.call.in_place else ()
+        return {id(self._leaves[place]): holder for place, holder in holders if type(self._leaves[place]) is ndarray}
+
+    def settle(self) -> None:
+        """Call the function as the user would, so that any notes it leaves on objects are those of the true point."""
+        self._place(wide=False)
+        self._output_arrays()
+
     def whole_result(self, plain: bool = False) -> Any:
         return self.call.f(*self._arguments(plain))
 

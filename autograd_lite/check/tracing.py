@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import linecache
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any
@@ -57,7 +57,7 @@ class Trace:
             self.root = alike[-1] if alike else None
         self.nodes = ancestry([self.root] if self.root else [])
         self.named = self._names(result)
-        self._labels = {node: name for name, node in reversed(self.named.items())}
+        self._labels = {self.named[name]: name for name in sorted(self.named, key=lambda name: -name.count("["))}
         self._labels |= {variable.value._homed(): variable.name for variable in subject.variables}
         self._weights = subject.weights.sum(axis=0)
         del self._frames, self._caller
@@ -127,12 +127,13 @@ def _depth_in(sites: dict[Node, Site]) -> Callable[[FrameType], int]:
     return lambda frame: depths.get(frame.f_code, 0)
 
 
-def trace_of(subject: Subject) -> Trace | None:
-    """The graph of a function that was written for plain NumPy, if it can be made to run on Values too."""
+def traces_of(subject: Subject) -> Iterator[Trace]:
+    """The graphs of a function that was written for plain NumPy, from ever bolder tries to run it on Values."""
     for port, lenient in ((False, False), (True, False), (True, True)):
+        other, trace = copy.copy(subject), None
         with suppress(Exception):  # any library may refuse a Value, in any way
-            other = copy.copy(subject)
-            other.call = subject.call._replace(f=ported(subject.call.f)) if port else subject.call
-            if (trace := Trace(other, lenient)).nodes:
-                return trace
-    return None
+            if port:
+                other.call = subject.call._replace(f=ported(subject.call.f, subject.read_in_place))
+            trace = Trace(other, lenient)
+        if trace is not None and trace.nodes:
+            yield trace

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..check.claims import meant_by
 from ..check.gradcheck import gradcheck
-from ..check.report import Report
+from ..check.report import Report, truth
 from .pages import Code, Page, listing
 
 Function = Callable[..., Any]
@@ -54,7 +54,7 @@ class Mark(Page):
     report: Report | None = None
 
     def __bool__(self) -> bool:
-        return self.passed
+        return truth(self.passed, self)
 
     def _paragraphs(self) -> list[str]:
         return [f"{self.title}: {'right' if self.passed else 'not yet'}", *self.comments]
