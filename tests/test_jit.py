@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import queue
 import random
+import subprocess
 import sys
 import time
 import tracemalloc
@@ -373,6 +374,59 @@ def test_the_cache_is_bounded(monkeypatch):
         assert_array_equal([f(X, n) for n in range(9)], np.outer(range(9), X))
     assert len(caught) == 1
     assert "recording 4" not in f.report()
+
+
+def test_it_gives_up_where_trying_recordings_costs_more_than_they_save():
+    matrix = np.ones((300, 300))
+
+    @ag.jit
+    def f(matrix, x):
+        return (matrix @ matrix)[int(np.argmax(x))].sum()
+
+    with pytest.warns(ag.JitWarning, match="too many ways") as caught:
+        assert {f(matrix, row) for row in np.tile(np.eye(6), (60, 1))} == {90_000}
+    assert len(caught) == 1
+
+
+def test_a_result_that_is_kept_in_any_way_is_left_alone():
+    f = ag.jit(lambda x: x * 2)
+    kept = [f(X), f(X + 1)[1:], memoryview(f(X + 2)), f(X + 3).base, f(X + 4).view()]
+    copies = [np.copy(each) for each in kept]
+    f(X).shape, f(X).flags.writeable = (3, 1), False
+    for k in range(5):
+        assert_array_equal(f(X - k), 2 * (X - k))
+    for each, before in zip(kept, copies):
+        assert_array_equal(each, before)
+
+
+THREADED = """
+import hashlib, os, sys, numpy as np, autograd_lite as ag
+from concurrent.futures import ThreadPoolExecutor
+x = np.random.default_rng(0).normal(size=(301, 299)).astype(np.float32)
+f = ag.jit(ag.grad(lambda w, x: np.sum(np.tanh(x @ w.T).mean(0) * w.sum(1))))
+digest = lambda _: hashlib.md5(f(x, x)).hexdigest()
+before = len(os.listdir("/proc/self/task"))
+first = digest(0)
+helpers = len(os.listdir("/proc/self/task")) - before
+assert "(0 threaded)" not in f.report()
+assert np.allclose(f(x, x), f.__wrapped__(x, x), atol=1e-3)
+with ThreadPoolExecutor(3) as pool:
+    assert set(pool.map(digest, range(60))) == {first}
+if not os.fork():
+    os._exit(set(map(digest, range(5))) != {first})
+assert os.wait()[1] == 0
+print(helpers, first)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="counts threads in /proc")
+def test_threads_change_no_bit_and_honour_omp_num_threads():
+    def run(count):
+        environment = os.environ | {"OMP_NUM_THREADS": count, "PYTHONPATH": os.path.dirname(ag.__path__[0])}
+        return subprocess.check_output([sys.executable, "-c", THREADED], env=environment, text=True, timeout=60).split()
+
+    (none, alone), (one, shared) = run("1"), run("2")
+    assert (none, one, alone) == ("0", "1", shared)
 
 
 def test_bad_input_raises_and_commits_nothing():

@@ -13,12 +13,13 @@ import nn
 ROOT = Path(__file__).parents[1]
 BELOW = {
     "ops": set(),
+    "repeats": set(),
     "engine": {"ops"},
     "functions": {"engine", "ops"},
     "transforms": {"engine", "ops"},
-    "compiler": {"engine", "ops"},
+    "compiler": {"engine", "ops", "repeats"},
     "render": set(),
-    "inspection": {"render", "transforms", "compiler", "engine", "ops"},
+    "inspection": {"repeats", "render", "transforms", "compiler", "engine", "ops"},
     "check": {"render", "transforms", "compiler", "engine", "ops"},
     "exercises": {"check", "inspection", "render"},
 }

@@ -1,99 +1,112 @@
-"""Makes machine code for a schedule, and runs it, with NumPy calls between the compiled stretches."""
+"""Makes machine code for a program, and runs it, with NumPy calls between the compiled stretches."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from ..ops import products
-from .emit.builder import FAILED, Machine
+from . import machine_code
+from .emit.builder import BYTE, FAILED
 from .emit.driver import Driver
+from .emit.objects import IN_USE, python_function
+from .forms import NumPyCall
+from .kernels import Call, Kernel, Shared
 from .memory import ALIGNMENT, View
-from .program import Variable
-from .schedule import Call, Kernel, Schedule
-from .simplify import is_native
+from .program import Program, Variable
+from .schedule import schedule
+from .simplify import simplify
+from .slices import push_slices
+from .threads import pool
 
+Workspace = list[np.ndarray]
+"""An array for each allocation of the schedule, and then the scratch block."""
 Objects = tuple[Any, ...]
+"""The inputs, and then the arrays of a workspace."""
 
-_ENTRY_POINT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object)  # releases the GIL
 # Optimising long straight-line code takes seconds, and gains almost nothing.
 _LONGEST_OPTIMISED_TEXT = 100_000
+_TAKES_A_TUPLE = 1  # METH_VARARGS
 
 
-class Target(NamedTuple):
-    cpu: str
-    features: str
-
-    @property
-    def machine(self) -> Machine:
-        features = self.features.split(",")
-        if "+avx512bw" in features and "+avx512vl" in features:
-            return Machine(vector_bytes=64, registers=32, masked_moves=True)
-        if "+avx2" in features:
-            return Machine(vector_bytes=32, registers=16, masked_moves=False)
-        is_x86 = llvm.get_process_triple().startswith("x86")
-        return Machine(vector_bytes=16, registers=16 if is_x86 else 32, masked_moves=False)
-
-    def code_generator(self, level: int) -> Any:
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        return target.create_target_machine(self.cpu, self.features, opt=level, jit=True)
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-@cache
-def host() -> Target:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    python_function("PyCFunction_NewEx")
+)
 
 
 class Executable:
-    """`run(objects)` returns 0, or else has changed none of its inputs. `Schedule` says what the objects are."""
+    """A call is `start(*objects)`, and then `finish(objects)` if there are NumPy calls.
 
-    def __init__(self, schedule: Schedule, arguments: set[Variable]) -> None:
-        self.schedule = schedule
-        self.spare_workspaces: list[tuple[np.ndarray, ...]] = []  # each thread in a call holds one
-        target = host()
-        driver = Driver(schedule, target.machine)
-        self._table = driver.table  # the machine code holds its address, as it does those of the schedule's constants
+    Each returns 0, or else has changed none of the inputs.
+    """
+
+    def __init__(self, program: Program, arguments: set[Variable]) -> None:
+        target = machine_code.host()
+        self.schedule = schedule(push_slices(simplify(program, target.machine)), target.machine)
+        self.is_threaded = any(isinstance(kernel, Shared) for kernel in self.schedule.kernels)
+        # A thread in a call holds one pair. The two take turns, since the last call's results are often still in use.
+        self.spare_workspaces: list[list[Workspace]] = []
 
         stretches: list[list[Kernel]] = [[]]
         self.numpy_calls: list[Call] = []
-        for kernel in schedule.kernels:
-            if isinstance(kernel, Call) and not is_native(kernel.step):
+        for kernel in self.schedule.kernels:
+            if isinstance(kernel, Call) and type(kernel.op) is NumPyCall:
                 self.numpy_calls.append(kernel)
                 stretches.append([])
             else:
                 stretches[-1].append(kernel)
+        driver = Driver(self.schedule, target.machine, lambda: pool().share)
         for number, kernels in enumerate(stretches):
-            driver.stretch(f"entry{number}", kernels, None if number else driver.input_checks(arguments))
+            if kernels or not number:
+                driver.stretch(f"entry{number}", kernels, None if number else arguments)
+        straight = str(driver.entries)
+        modules = [(str(driver.kernels), 2), (straight, 0 if len(straight) > _LONGEST_OPTIMISED_TEXT else 2)]
+        code = machine_code.MachineCode(target, modules)
 
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.code_generator(0))
-        for module in (driver.kernels, driver.entries):
-            text = str(module)
-            level = 0 if module is driver.entries and len(text) > _LONGEST_OPTIMISED_TEXT else 2
-            # In a context of its own, LLVM frees the module's types and constants with it.
-            with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
-                machine_code = target.code_generator(level).emit_object(parsed)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
-        self._engine.finalize_object()
+        def builtin(number: int) -> Callable[..., int]:
+            definition = _MethodDef(b"compiled", code.address(f"entry{number}"), _TAKES_A_TUPLE, None)
+            # The function keeps alive all that its code has the address of.
+            owned = definition, code, self.schedule, driver.kernels.tables, driver.entries.tables
+            function: Callable[..., int] = _new_builtin(ctypes.addressof(definition), owned, None)
+            return function
 
-        entries = [_ENTRY_POINT(self._engine.get_function_address(f"entry{n}")) for n in range(len(stretches))]
-        stages: list[Callable[[Objects], int]] = [entries[0]]
-        for call, entry in zip(self.numpy_calls, entries[1:]):
-            stages += [partial(_call_numpy, call), entry]
-        self.run = stages[0] if len(stages) == 1 else lambda objects: any(stage(objects) for stage in stages)
+        self.start = builtin(0)
+        self._stages = [
+            (call, builtin(number) if stretches[number] else None) for number, call in enumerate(self.numpy_calls, 1)
+        ]
 
-    def new_workspace(self) -> tuple[np.ndarray, ...]:
-        """What a call needs only while it lasts: the scratch block, and the arrays that carry out scalars."""
-        plan = self.schedule
-        block = np.empty(plan.scratch_bytes + 2 * ALIGNMENT, np.uint8)
-        packs = [np.empty(*plan.allocations[place]) for place in plan.scalar_packs.values()]
-        return block[-block.ctypes.data % ALIGNMENT :], *packs
+    @np.errstate(all="ignore")
+    def finish(self, objects: Objects) -> int:
+        for call, following in self._stages:
+            if _call_numpy(call, objects) or (following is not None and following(*objects)):
+                return FAILED
+        return 0
+
+    def new_workspaces(self) -> list[Workspace]:
+        if self.is_threaded:
+            pool().start()
+        scratch = _aligned((self.schedule.scratch_bytes,), BYTE)
+        return [[*(_aligned(*each) for each in self.schedule.allocations), scratch] for _ in range(2)]
+
+    def start_again(self, status: int, inputs: Objects, workspace: Workspace) -> int:
+        """After `start` has stopped: if that was for an array that is still in use, go on with a new one."""
+        allocations = self.schedule.allocations
+        for _ in allocations:
+            if status >= IN_USE:
+                workspace[status - IN_USE] = np.empty(*allocations[status - IN_USE])
+                status = self.start(*inputs, *workspace)
+        return status
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    block = np.empty(np.prod(shape, dtype=int) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
 
 
 def _array(view: View, objects: Objects) -> np.ndarray:
@@ -104,15 +117,13 @@ def _array(view: View, objects: Objects) -> np.ndarray:
     return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + view.offset, view.strides)
 
 
-@np.errstate(all="ignore")
 def _call_numpy(call: Call, objects: Objects) -> int:
-    op: Any = call.step.op
-    *args, target = (_array(view, objects) for view in call.views())
-    if op is products.matmul:
-        np.matmul(args[0], args[1], out=target)
+    args, target = [_array(view, objects) for view in call.args], _array(call.result, objects)
+    if not call.can_fail:
+        call.op.forward(*args, out=target)
         return 0
     try:
-        result = np.asarray(op.forward(*args))
+        result = np.asarray(call.op.forward(*args))
     except Exception:
         return FAILED  # the plain run that follows raises it again, with the user's own traceback
     if result.shape != target.shape or result.dtype != target.dtype:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import dis
-import gc
 import inspect
 import random
 import sys
@@ -106,26 +105,27 @@ class Guards:
         if not self._can_watch:
             yield
             return
-        collecting = gc.isenabled()
-        gc.disable()  # finalizers and the collector's callbacks are not part of the function
-        sys.settrace(self._on_call)
+        ran = self._ran
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> None:
+            if id(frame.f_code) not in ran:
+                self._on_first_call(frame)
+
+        sys.settrace(on_call)
         try:
             yield
         finally:
             sys.settrace(None)
-            if collecting:
-                gc.enable()
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> None:
-        if id(frame.f_code) not in self._ran:
-            code = self._ran[id(frame.f_code)] = frame.f_code
-            if not in_library(code):
-                functions = self._functions.pop(id(code), [])
-                for function, method_of in functions:
-                    self._open(function, method_of)
-                if not functions and frame.f_back and frame.f_back.f_code in self._code:
-                    self._read_names(code, frame.f_globals, None)
-                self._walk()
+    def _on_first_call(self, frame: FrameType) -> None:
+        code = self._ran[id(frame.f_code)] = frame.f_code
+        if not in_library(code):
+            functions = self._functions.pop(id(code), [])
+            for function, method_of in functions:
+                self._open(function, method_of)
+            if not functions and frame.f_back and frame.f_back.f_code in self._code:
+                self._read_names(code, frame.f_globals, None)
+            self._walk()
 
     def _walk(self) -> None:
         while len(self.conditions) <= MAX_CONDITIONS:

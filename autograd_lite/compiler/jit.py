@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import os
 import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import update_wrapper
 from operator import attrgetter
 from types import MethodType
@@ -20,13 +21,15 @@ from ..engine.trees import take_apart
 from ..engine.value import Value
 from ..ops.op import Box
 from .guards import Guards
-from .replay import MISS, Replay
+from .kernels import Shared
+from .replay import DETOUR, MISS, Replay
 from .traced import is_real, replace_escaped
 from .tracing import Trace
 
 MAX_RECORDINGS = 32
 # Once the cache is full, a call that fits no recording runs plain, and only one in this many records.
 CALLS_BETWEEN_EVICTIONS = 1000
+_MOST_CALLS_LOST = 200
 
 _recording = threading.RLock()  # a recording puts stand-ins into Values that other threads may share
 
@@ -38,6 +41,18 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Finalizers are not part of the function, and a long recording would be searched for cycles many times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class JitWarning(UserWarning):
@@ -61,6 +76,7 @@ class Compiled:
         self._obstacle: str | None = None
         self._changed_outside = False
         self._misses = 0
+        self._saved = 0.0  # nanoseconds, compared with running plain
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
@@ -69,12 +85,33 @@ class Compiled:
         replays = self._replays
         for replay in replays:
             result = replay.call(args, kwargs, mode.lowest_tracked_level)
-            if result is not MISS:
+            if result is DETOUR:
+                self._saved -= replay.work
+            elif result is not MISS:
                 if replay is not replays[0]:
                     self._replays = [replay, *(other for other in replays if other is not replay)]
+                    self._give_up_if_losing(replay)
+                self._saved += replay.saving
                 self._changed_outside = False
                 return result
+        if replays:
+            self._give_up_if_losing(replays[0])
         return self._miss(args, kwargs, tried=replays)
+
+    def _give_up_if_losing(self, replay: Replay) -> None:
+        """Trying the wrong recordings first may cost more than compiling saves.
+
+        This goes by estimates and not by the clock, so that a run can be repeated bit for bit.
+        """
+        plain_call = replay.work + replay.saving
+        self._saved = min(self._saved, _MOST_CALLS_LOST * plain_call)
+        if self._saved < -_MOST_CALLS_LOST * plain_call and self._obstacle is None:
+            where = replay.guards.line_of("")
+            self._obstacle, self._replays = (
+                f"its branches go too many ways; compile the parts between them ({where})",
+                [],
+            )
+            self._warn(self._obstacle)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay]) -> Any:
         leaves, _ = take_apart((args, kwargs))
@@ -91,11 +128,13 @@ class Compiled:
             if self._misses % CALLS_BETWEEN_EVICTIONS:
                 return self.__wrapped__(*args, **kwargs)
         with _recording:
-            for replay in self._replays:  # another thread may have been recording
-                if (result := replay.call(args, kwargs, current_mode().lowest_tracked_level)) is not MISS:
+            for replay in (each for each in self._replays if each not in tried):  # recorded by another thread
+                result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
+                if result is not MISS and result is not DETOUR:
                     return result
             if self._obstacle is None:
-                return self._record(args, kwargs, leaves)
+                with _without_collecting():
+                    return self._record(args, kwargs, leaves)
         return self.__wrapped__(*args, **kwargs)
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Any:
@@ -136,7 +175,7 @@ class Compiled:
         # in a new process would differ from one that never stopped.
         trace.undo()
         result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
-        return function(*args, **kwargs) if result is MISS else result
+        return function(*args, **kwargs) if result is MISS or result is DETOUR else result
 
     def _warn(self, reason: str) -> None:
         frame, depth = inspect.currentframe(), 1
@@ -157,11 +196,12 @@ class Compiled:
         lines = [f"{self._name} is compiled"]
         for number, replay in enumerate(self._replays, 1):
             plan, calls = replay.executable.schedule, replay.executable.numpy_calls
-            names = Counter(call.step.op.name for call in calls if call.step.op)
+            names = Counter(call.op.name for call in calls)
+            threaded = sum(isinstance(kernel, Shared) for kernel in plan.kernels)
             in_numpy = ", ".join(f"{name} ({count})" for name, count in names.items()) or "none"
             lines.append(
                 f"recording {number}: operations: {len(plan.program.steps)}, "
-                f"native kernels: {len(plan.kernels) - len(calls)}, NumPy calls: {in_numpy}"
+                f"native kernels: {len(plan.kernels) - len(calls)} ({threaded} threaded), NumPy calls: {in_numpy}"
             )
         return "\n".join(lines)
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..ops.op import Op, Params, Shape
+from ..ops.products import matmul
 
 # Its argument had the value in params["value"] when the program was recorded, and control flow
-# depended on that. If it differs at replay, nothing is committed.
+# depended on that. If it differs at replay, nothing is committed. Once simplified, its argument must be true.
 EXPECT = Op("expect", np.equal)
 
 
@@ -27,6 +28,8 @@ class Variable:
     constant: np.ndarray | None = None
     kind: type = np.ndarray
     """What the plain run holds here: an array, a NumPy scalar, or a Python number."""
+    number: int = -1
+    """Of a simplified step: the later it was made, the higher."""
 
     @property
     def size(self) -> int:
@@ -50,3 +53,9 @@ class Program:
     """Each is written to new memory."""
     updates: dict[Variable, Variable] = field(default_factory=dict)
     """For each input that is changed in place, what it holds in the end."""
+
+    def estimate(self) -> tuple[float, float]:
+        """Very roughly, in nanoseconds: how long it takes compiled, and how much longer plain."""
+        elements = (step.size * step.args[0].shape[-1] / 16 if step.op is matmul else step.size for step in self.steps)
+        work = 500 + sum(elements) / 4
+        return work, work / 2 + 1000 * len(self.steps)

@@ -19,14 +19,13 @@ from .executable import Executable
 from .guards import Guards
 from .outside import same_value
 from .program import Variable
-from .schedule import schedule
-from .simplify import simplify
 from .tracing import GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 
-MISS = object()
-"""What a replay returns, having changed nothing, if the recording does not fit this call."""
+MISS, DETOUR = object(), object()
+"""What a replay returns, having changed nothing, if the recording does not fit the call: at once, or after work."""
 
 _CONDITIONS_IN_A_LINE = 200
+_PYTHON_NUMBERS = (float, int, bool)
 
 
 def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, notes: Notes | None) -> Value:
@@ -36,7 +35,7 @@ def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, notes: Notes |
 
 
 class Replay:
-    """`call(args, kwargs, no_grad)` gives the function's result, or MISS."""
+    """`call(args, kwargs, no_grad)` gives the function's result, or MISS or DETOUR."""
 
     def __init__(self, trace: Trace, guards: Guards) -> None:
         self._trace, self._known = trace, guards.namespace.name
@@ -57,7 +56,8 @@ class Replay:
         result = self._build(trace.result_structure, iter(trace.results))
         commits = [line for state in trace.states.values() for line in self._follow(state)]
 
-        self.executable = Executable(schedule(simplify(trace.program)), array_arguments)
+        self.executable = Executable(trace.program, array_arguments)
+        self.work, self.saving = trace.program.estimate()
         self.source = self._source(commits, result)
         scope: dict[str, Any] = {}
         exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace.objects, scope)
@@ -212,24 +212,28 @@ class Replay:
             )
         lines += [f"except (LookupError, AttributeError, ValueError): return {miss}", *self._before]
 
-        allocated = [f"o{place}" for place in range(len(plan.allocations))]
-        packs = [allocated[place] for place in plan.scalar_packs.values()]
-        for name, (shape, dtype) in zip(allocated, plan.allocations):
-            if name not in packs:
-                lines.append(f"{name} = {known(np.empty)}({shape}, {known(dtype)})")
-        objects = [*(self._inputs[each] for each in plan.program.inputs), *allocated, "scratch"]
+        inputs = "".join(f"{self._inputs[each]}, " for each in plan.program.inputs)
+        starts = f"(status := {known(executable.start)}(*inputs + tuple(workspace)))"
+        fails = f"{starts} and {known(executable)}.start_again(status, inputs, workspace)"
+        if executable.numpy_calls:
+            fails += f" or {known(executable)}.finish(inputs + tuple(workspace))"
         lines += [
-            f"try: workspace = {spare}.pop()",
-            f"except IndexError: workspace = {known(executable)}.new_workspace()",
-            f"{', '.join(['scratch', *packs])}, = workspace",
-            f"if {known(executable.run)}(({', '.join(objects)},)): {spare}.append(workspace); return {miss}",
+            f"inputs = ({inputs})",
+            f"try: workspaces = {spare}.pop()",
+            f"except IndexError: workspaces = {known(executable)}.new_workspaces()",
+            "workspace = workspaces[0]",
+            f"if {fails}: {spare}.append(workspaces); return {known(DETOUR)}",
+            f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace",
         ]
-        for number, (output, (place, index)) in enumerate(zip(self._trace.program.outputs, plan.places)):
+        outputs = list(zip(self._trace.program.outputs, plan.places))
+        as_lists = {place for output, (place, _) in outputs if output.kind in _PYTHON_NUMBERS}
+        lines += [f"numbers{place} = o{place}.tolist()" for place in sorted(as_lists)]
+        for number, (output, (place, index)) in enumerate(outputs):
             read = f"o{place}" if index is None else f"o{place}[{index}]"
-            if output.kind in (float, int, bool):
-                read = f"o{place}.item({index})"
+            if output.kind in _PYTHON_NUMBERS:
+                read = f"numbers{place}[{index}]"
             elif index is not None and output.kind is np.ndarray:
                 read = f"{known(np.array)}({read})"
             lines.append(f"r{number} = {read}")
-        lines += [f"{spare}.append(workspace)", *commits, *self._after, f"return {result}"]
+        lines += ["workspaces.reverse()", f"{spare}.append(workspaces)", *commits, *self._after, f"return {result}"]
         return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join(lines)

@@ -1,195 +1,159 @@
-"""Rewrites a recorded program into the few forms that have kernels, and drops repeated and unused work."""
+"""Rewrites each recorded op into the forms that have kernels, or else into a call of NumPy."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from ..ops import arithmetic, indexing, joining, products, reductions, shapes, windows
-from ..ops.op import BOOL, OPS, Op, Params, Shape
-from .emit.elementwise import has_kernel
-from .program import EXPECT, Program, Variable, constant
+from ..ops import arithmetic, indexing, products, reductions, windows
+from ..ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
+from . import forms
+from .building import Builder
+from .emit.builder import INT64, Machine
+from .emit.elementwise import LANE_BY_LANE, has_kernel
+from .forms import BLAS_PRODUCT, FOLDS, REPLACE, NumPyCall
+from .program import EXPECT, Program, Variable
 
-VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast_to, indexing.subscript, windows.windows}
-FOLDS = {
-    reductions.total: arithmetic.add,
-    reductions.largest: arithmetic.maximum,
-    reductions.smallest: arithmetic.minimum,
-    reductions.any_true: OPS["logical_or"],
-    reductions.all_true: OPS["logical_and"],
+_CASTS = (arithmetic.astype, arithmetic.to_integer, arithmetic.copy, arithmetic.positive)
+_VIEWS = ("reshape", "transpose", "broadcast_to", "subscript", "windows")
+_ON_ANY_FLOAT64 = {
+    OPS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "tanh", "exp", "maximum")
 }
-_MOVES = {indexing.gather, indexing.scatter, indexing.embed, indexing.replace, joining.concatenate}
-_POWERS = {2.0: "square", 0.5: "sqrt", 1.0: "positive", -1.0: "reciprocal"}
-
-# Products of more multiplications go to BLAS, since the generated kernel has no cache blocking and no threads.
-MAX_NATIVE_PRODUCT = 1 << 25
+_HIGHEST_MULTIPLIED_POWER = 8
+_MOST_LANE_BY_LANE = 512  # elements; on more, NumPy's own vector code wins
+_LONGEST_SUM_OF_PRODUCTS = 2048  # so that a panel of the right operand stays in cache
 
 
-def is_native(step: Variable) -> bool:
-    """Whether machine code is generated for this step. If not, it is a call of NumPy."""
-    if step.op in VIEWS:
-        return True
-    if any(each.dtype.kind == "f" and each.dtype.itemsize not in (4, 8) for each in (step, *step.args)):
-        return False
-    if step.op is products.matmul:
-        left, right = step.args
-        return step.dtype.kind == "f" and left.shape[-2] * right.shape[-2] * right.shape[-1] <= MAX_NATIVE_PRODUCT
-    if step.op in (indexing.scatter, indexing.embed):
-        return step.dtype.kind == "f"
-    return step.op is EXPECT or step.op in FOLDS or step.op in _MOVES or has_kernel(step)
-
-
-def can_fail(step: Variable) -> bool:
-    """Whether a replay may stop here. Nothing may be committed before such a step."""
-    if step.op is products.matmul:
-        return False
-    return step.op in (EXPECT, indexing.gather, indexing.scatter) or not is_native(step)
-
-
-def simplify(program: Program) -> Program:
-    rewriter = _Rewriter()
+def simplify(program: Program, machine: Machine) -> Program:
+    rewriter = _Rewriter(machine)
     for step in program.steps:
         rewriter.renamed[step] = rewriter.rewrite(step)
-    outputs = [rewriter.find(output) for output in program.outputs]
-    updates = {target: rewriter.find(final) for target, final in program.updates.items()}
-
-    needed = {*outputs, *updates.values()}
-    steps = []
-    for step in reversed(rewriter.steps):
-        if step in needed or can_fail(step):
-            needed.update(step.args)
-            steps.append(step)
-    return Program(program.inputs, steps[::-1], outputs, updates)
+    return rewriter.program(program, rewriter.find)
 
 
-class _Rewriter:
-    def __init__(self) -> None:
-        self.steps: list[Variable] = []
+class _Rewriter(Builder):
+    """The method `_name` rewrites the op of that name. It gives None where there is no kernel."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
+        self.machine = machine
         self.renamed: dict[Variable, Variable] = {}
-        self._made: dict[Any, Variable] = {}
 
     def find(self, variable: Variable) -> Variable:
-        if variable not in self.renamed and variable.constant is not None:
-            self.renamed[variable] = self.constant(variable.constant)
-        return self.renamed.get(variable, variable)
-
-    def constant(self, array: np.ndarray) -> Variable:
-        data = array.tobytes()
-        if array.size > 1 and data == data[: array.itemsize] * array.size:
-            return self.broadcast(self.constant(np.array(array.flat[0])), array.shape)
-        key = (array.shape, array.dtype, data)
-        return self._made.get(key) or self._made.setdefault(key, constant(array))
-
-    def make(self, op: Any, args: list[Variable], like_shape: Shape, like_dtype: Any, /, **params: Any) -> Variable:
-        key = (op, *args, like_shape, like_dtype, repr(params) if params else None)
-        if key not in self._made:
-            self._made[key] = Variable(like_shape, like_dtype, op, tuple(args), params)
-            self.steps.append(self._made[key])
-        return self._made[key]
-
-    def cast(self, x: Variable, dtype: Any) -> Variable:
-        if x.dtype == dtype:
-            return x
-        if x.constant is not None:
-            with np.errstate(all="ignore"):
-                return self.constant(x.constant.astype(dtype))
-        return self.make(arithmetic.astype, [x], x.shape, dtype, dtype=dtype)
-
-    def reshape(self, x: Variable, shape: Shape) -> Variable:
-        return x if x.shape == shape else self.make(shapes.reshape, [x], shape, x.dtype, shape=shape)
-
-    def broadcast(self, x: Variable, shape: Shape) -> Variable:
-        return x if x.shape == shape else self.make(shapes.broadcast_to, [x], shape, x.dtype, shape=shape)
-
-    def transpose(self, x: Variable, axes: Shape) -> Variable:
-        if x.op is shapes.transpose:
-            x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
-        if axes == tuple(range(x.ndim)):
-            return x
-        return self.make(shapes.transpose, [x], tuple(x.shape[axis] for axis in axes), x.dtype, axes=axes)
-
-    def _in_memory_order(self, step: Variable, args: list[Variable]) -> Variable | None:
-        """An elementwise op or a fold of a transposed array, done before the transposition, as NumPy would do it."""
-        shape = args[0].shape if step.op in FOLDS else step.shape
-        orders = [arg.params["axes"] for arg in args if arg.op is shapes.transpose and arg.shape == shape]
-        if not orders or len(shape) < 3 or not is_native(step):
-            return None
-        back = tuple(map(orders[0].index, range(len(shape))))
-        full_rank = [self.reshape(arg, (1,) * (len(shape) - arg.ndim) + arg.shape) if arg.ndim else arg for arg in args]
-        moved = [self.transpose(arg, back) if arg.ndim else arg for arg in full_rank]
-        if step.op in FOLDS:
-            axes = tuple(sorted(orders[0][axis] for axis in step.params["axis"]))
-            kept = tuple(1 if axis in axes else length for axis, length in enumerate(moved[0].shape))
-            result = self._fold(replace(step, shape=kept, params={"axis": axes}), moved)
-            return self.reshape(self.transpose(result, orders[0]), step.shape)
-        inner = self._elementwise(replace(step, shape=tuple(shape[axis] for axis in back)), moved)
-        return inner and self.transpose(inner, orders[0])
+        found = self.renamed.get(variable)
+        if found is None:
+            found = self.renamed[variable] = variable if variable.constant is None else self.constant(variable.constant)
+        return found
 
     def rewrite(self, step: Variable) -> Variable:
         op: Any = step.op
-        args = [self.find(arg) for arg in step.args]
-        if op.is_builtin:
-            if (op.elementwise or op in FOLDS) and (reordered := self._in_memory_order(step, args)) is not None:
-                return reordered
-            special = (
-                self._elementwise
-                if op.elementwise
-                else self._fold
-                if op in FOLDS
-                else getattr(self, f"_{op.name}", None)
-            )
+        args = list(map(self.find, step.args))
+        if not step.shape and op in _ON_ANY_FLOAT64 and args[0].dtype is args[-1].dtype is FLOAT64:
+            return self.make(op, args, (), FLOAT64)  # most of a scalar program
+        has_odd_floats = any(x.dtype.kind == "f" and x.dtype not in (FLOAT32, FLOAT64) for x in (step, *args))
+        if (op.is_builtin or op is EXPECT) and (op.name in _VIEWS or not has_odd_floats):
+            special = self._elementwise if op.elementwise else self._fold if op in FOLDS else None
+            special = special or getattr(self, f"_{op.name}", None)
             if special is not None and (rewritten := special(step, args)) is not None:
                 return rewritten
-        if op in _MOVES:
-            args = [self.cast(arg, step.dtype if op.has_rule(i) else np.dtype(np.int64)) for i, arg in enumerate(args)]
-        elif op not in VIEWS and op is not EXPECT:
-            # NumPy must get Python numbers where it got them before, or it would promote differently.
-            kinds = tuple(arg.kind for arg in step.args)
-            return self.make(Op(op.name, partial(_call, op, kinds, step.params)), args, step.shape, step.dtype)
-        return self.make(op, args, step.shape, step.dtype, **step.params)
+        # NumPy must get Python numbers where it got them before, or it would promote differently.
+        call = partial(_call, op, tuple(arg.kind for arg in step.args), step.params)
+        return self.make(NumPyCall(op.name, call), args, step.shape, step.dtype)
+
+    def _expect(self, step: Variable, args: list[Variable]) -> Variable:
+        x = self.reshape(args[0], ())
+        holds = self.elementwise(OPS["equal"], [x, self.constant(step.params["value"].reshape(()))], BOOL)
+        return self.make(EXPECT, [holds], (), BOOL)
+
+    # Arithmetic
 
     def _elementwise(self, step: Variable, args: list[Variable]) -> Variable | None:
         op: Any = step.op
-        if op in (arithmetic.astype, arithmetic.to_integer, arithmetic.copy, arithmetic.positive):
+        if op in _CASTS:
             return self.cast(args[0], step.dtype)
-        if op is arithmetic.where:
-            dtypes = [BOOL, step.dtype, step.dtype]
-        elif not isinstance(op.forward, np.ufunc):
-            return self.make(op, args, step.shape, step.dtype) if has_kernel(step) else None
-        elif op.name.startswith("logical"):
-            dtypes = [BOOL] * len(args)
-        else:
-            given = [arg.kind if arg.kind in (int, float) else arg.dtype for arg in step.args]
-            if any(arg.dtype == np.uint64 for arg in args) and any(_may_be_negative(arg) for arg in step.args):
-                return None  # no machine type holds both
-            dtypes = list(op.forward.resolve_dtypes((*given, None))[:-1])
-            if any(
-                arg.kind is int and dtype.kind in "iu" and dtype.itemsize < 8 for arg, dtype in zip(step.args, dtypes)
-            ):
-                # A comparison with a Python int that the narrow type cannot hold is still exact.
-                dtypes = [np.dtype(np.int64)] * len(args) if step.dtype == BOOL else dtypes
-        if op is arithmetic.power and step.args[1].constant is not None and not step.args[1].shape:
-            exponent = float(step.args[1].constant)
-            if exponent in _POWERS and step.dtype.kind == "f":
-                return self.make(OPS[_POWERS[exponent]], [self.cast(args[0], step.dtype)], step.shape, step.dtype)
+        dtypes = _operand_dtypes(step)
+        if dtypes is None:
+            return None
         args = [self.cast(arg, dtype) for arg, dtype in zip(args, dtypes)]
-        return self.make(op, args, step.shape, step.dtype)
+        if op is arithmetic.power and (multiplied := self._small_power(*args)) is not None:
+            return multiplied
+        is_ufunc = isinstance(op.forward, np.ufunc)
+        if has_kernel(op, dtypes) and not (is_ufunc and op.name in LANE_BY_LANE and step.size > _MOST_LANE_BY_LANE):
+            return self.elementwise(op, args, step.dtype)
+        if is_ufunc and all(dtype.kind == "f" for dtype in dtypes):  # it cannot raise
+            return self.make(NumPyCall(op.name, op.forward), args, step.shape, step.dtype)
+        return None
+
+    def _small_power(self, x: Variable, power: Variable) -> Variable | None:
+        if x.dtype.kind != "f" or power.constant is None or power.shape:
+            return None
+        exponent = float(power.constant)
+
+        def apply(name: str, *args: Variable) -> Variable:
+            return self.elementwise(OPS[name], args, x.dtype)
+
+        if exponent in (0.5, -1):
+            return apply("sqrt" if exponent > 0 else "reciprocal", x)
+        if exponent not in range(1, _HIGHEST_MULTIPLIED_POWER + 1):
+            return None
+        result = x
+        for bit in f"{int(exponent):b}"[1:]:
+            result = apply("multiply", apply("square", result), x) if bit == "1" else apply("square", result)
+        return result
 
     def _fold(self, step: Variable, args: list[Variable]) -> Variable:
-        x, axes = self.cast(args[0], step.dtype), step.params["axis"]
-        if not x.size:
-            return self.constant(np.full(step.shape, FOLDS[step.op].forward.identity or 0, step.dtype))  # type: ignore[index, attr-defined]
-        if x.size != step.size:
-            kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
-            x = self.make(step.op, [x], kept, step.dtype, axis=axes, keepdims=True)
-        return self.reshape(x, step.shape)
+        op: Any = step.op
+        if not args[0].size:
+            return self.constant(np.full(step.shape, op is reductions.all_true, step.dtype))
+        return self.reshape(self.fold(op, self.cast(args[0], step.dtype), step.params["axis"]), step.shape)
+
+    def _matmul(self, step: Variable, args: list[Variable]) -> Variable | None:
+        if step.dtype.kind != "f":
+            return None
+        a, b = (self.cast(arg, step.dtype) for arg in args)
+        if not (a.size and b.size):
+            return self.zeros(step.shape, step.dtype)
+        a = self.reshape(a, (1, *a.shape)) if a.ndim == 1 else a
+        b = self.reshape(b, (*b.shape, 1)) if b.ndim == 1 else b
+        if b.ndim == 2:
+            a = self.reshape(a, (a.size // b.shape[0], b.shape[0]))
+        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        if 1 in (*shape[-2:], a.shape[-1]):  # each number is used once, so a fused loop does as well as tiles
+            a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+            terms = self.elementwise(arithmetic.multiply, [a, b], step.dtype)
+            return self.reshape(self.fold(reductions.total, terms, (terms.ndim - 2,)), step.shape)
+        if a.shape[-2] * a.shape[-1] * b.shape[-1] > self.machine.largest_product:
+            return self.reshape(self.make(BLAS_PRODUCT, [a, b], shape, step.dtype), step.shape)
+        return self.reshape(self._product(a, b, shape), step.shape)
+
+    def _product(self, a: Variable, b: Variable, shape: Shape) -> Variable:
+        """A long sum is cut into a stack of shorter ones, which also gives threads something to share."""
+        inner = a.shape[-1]
+        if inner <= _LONGEST_SUM_OF_PRODUCTS or len(shape) > 2:
+            return self.make(products.matmul, [a, b], shape, a.dtype)
+        fewest = -(-inner // _LONGEST_SUM_OF_PRODUCTS)
+        count = next((count for count in range(fewest, 2 * fewest + 1) if inner % count == 0), fewest)
+        (rows, columns), length = shape, inner // count
+
+        def between(start: int, stop: int) -> tuple[Variable, Variable]:
+            terms = range(start, stop)
+            return self.slice(a, (range(rows), terms)), self.slice(b, (terms, range(columns)))
+
+        left, right = between(0, count * length)
+        left = self.transpose(self.reshape(left, (rows, count, length)), (1, 0, 2))
+        stack = self._product(left, self.reshape(right, (count, length, columns)), (count, *shape))
+        total = self.reshape(self.fold(reductions.total, stack, (0,)), shape)
+        if count * length == inner:
+            return total
+        return self.elementwise(arithmetic.add, [total, self._product(*between(count * length, inner), shape)], a.dtype)
+
+    # Moving elements
 
     def _reshape(self, step: Variable, args: list[Variable]) -> Variable:
-        (x,) = args
-        return self.reshape(x.args[0] if x.op is shapes.reshape else x, step.shape)
+        return self.reshape(args[0], step.shape)
 
     def _transpose(self, step: Variable, args: list[Variable]) -> Variable:
         return self.transpose(args[0], step.params["axes"])
@@ -197,28 +161,71 @@ class _Rewriter:
     def _broadcast_to(self, step: Variable, args: list[Variable]) -> Variable:
         return self.broadcast(args[0], step.shape)
 
-    def _stack(self, step: Variable, args: list[Variable]) -> Variable:
-        axis = step.params["axis"]
-        shape = (*step.shape[:axis], 1, *step.shape[axis + 1 :])
-        parts = [self.reshape(self.cast(arg, step.dtype), shape) for arg in args]
-        return self.make(joining.concatenate, parts, step.shape, step.dtype, axis=axis)
+    def _windows(self, step: Variable, args: list[Variable]) -> Variable:
+        return self.make(windows.windows, args, step.shape, step.dtype, **step.params)
 
-    def _matmul(self, step: Variable, args: list[Variable]) -> Variable:
-        a, b = (self.cast(arg, step.dtype) for arg in args)
-        if not (a.size and b.size):
-            return self.constant(np.zeros(step.shape, step.dtype))
-        a = self.reshape(a, (1, *a.shape)) if a.ndim == 1 else a
-        b = self.reshape(b, (*b.shape, 1)) if b.ndim == 1 else b
-        if b.ndim == 2:
-            a = self.reshape(a, (a.size // b.shape[0], b.shape[0]))
-        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        if step.dtype.kind != "f" or 1 not in (*shape[-2:], a.shape[-1]):
-            return self.reshape(self.make(products.matmul, [a, b], shape, step.dtype), step.shape)
-        # With a vector on either side each number is used once, so a fused loop does as well as a tiled kernel.
-        a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-        terms = self.make(arithmetic.multiply, [a, b], np.broadcast_shapes(a.shape, b.shape), step.dtype)
-        fold = Variable(step.shape, step.dtype, reductions.total, params={"axis": (terms.ndim - 2,)})
-        return self._fold(fold, [terms])
+    def _subscript(self, step: Variable, args: list[Variable]) -> Variable:
+        return self.reshape(self.slice(args[0], forms.region_of(step.params["key"], args[0].shape)), step.shape)
+
+    def _replace(self, step: Variable, args: list[Variable]) -> Variable:
+        region = forms.region_of(step.params["key"], step.shape)
+        part = self._filling(self.cast(args[1], step.dtype), step.params["key"], step.shape)
+        if region == forms.whole(step.shape):
+            return part
+        return self.make(REPLACE, [self.cast(args[0], step.dtype), part], step.shape, step.dtype, region=region)
+
+    def _filling(self, part: Variable, key: indexing.Key, shape: Shape) -> Variable:
+        """The part, in the shape of the region that it is written to."""
+        picked = np.broadcast_to(False, shape)[key].shape
+        return self.reshape(self.broadcast(part, picked), forms.shape_of(forms.region_of(key, shape)))
+
+    def _embed(self, step: Variable, args: list[Variable]) -> Variable | None:
+        if step.dtype.kind != "f":
+            return None
+        keys = step.params["keys"]
+        parts = [self._filling(self.cast(arg, step.dtype), key, step.shape) for arg, key in zip(args, keys)]
+        return self.embed(parts, [forms.region_of(key, step.shape) for key in keys], step.shape, step.dtype)
+
+    def _concatenate(self, step: Variable, args: list[Variable]) -> Variable:
+        return self._joined(step, args, [arg.shape[step.params["axis"]] for arg in args])
+
+    def _stack(self, step: Variable, args: list[Variable]) -> Variable:
+        return self._joined(step, args, [1] * len(args))
+
+    def _joined(self, step: Variable, args: list[Variable], lengths: list[int]) -> Variable:
+        axis, everything = step.params["axis"], forms.whole(step.shape)
+        ranges = (range(*ends) for ends in pairwise(accumulate(lengths, initial=0)))
+        regions = [(*everything[:axis], each, *everything[axis + 1 :]) for each in ranges]
+        return self.embed([self.cast(arg, step.dtype) for arg in args], regions, step.shape, step.dtype)
+
+    def _gather(self, step: Variable, args: list[Variable]) -> Variable:
+        table, *indices = args
+        return self.make(indexing.gather, [table, *(self.cast(i, INT64) for i in indices)], step.shape, step.dtype)
+
+    def _scatter(self, step: Variable, args: list[Variable]) -> Variable | None:
+        if step.dtype.kind != "f":
+            return None
+        rows, *indices = args
+        operands = [self.cast(rows, step.dtype), *(self.cast(index, INT64) for index in indices)]
+        return self.make(indexing.scatter, operands, step.shape, step.dtype)
+
+
+def _operand_dtypes(step: Variable) -> list[np.dtype[Any]] | None:
+    """What NumPy casts the operands of an elementwise op to. None if no machine type would do."""
+    op: Any = step.op
+    if op is arithmetic.where:
+        return [BOOL, step.dtype, step.dtype]
+    if not isinstance(op.forward, np.ufunc):
+        return None if step.params else [arg.dtype for arg in step.args]
+    if op.name.startswith("logical"):
+        return [BOOL] * len(step.args)
+    if any(arg.dtype == np.uint64 for arg in step.args) and any(map(_may_be_negative, step.args)):
+        return None
+    given = [arg.kind if arg.kind in (int, float) else arg.dtype for arg in step.args]
+    dtypes = list(op.forward.resolve_dtypes((*given, None))[:-1])
+    is_narrowed = (arg.kind is int and to.kind in "iu" and to.itemsize < 8 for arg, to in zip(step.args, dtypes))
+    # A comparison with a Python int that the narrow type cannot hold is still exact.
+    return [INT64] * len(dtypes) if step.dtype == BOOL and any(is_narrowed) else dtypes
 
 
 def _may_be_negative(x: Variable) -> bool:

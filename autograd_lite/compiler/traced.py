@@ -37,6 +37,7 @@ class Recorder:
         self.obstacle: str | None = None
         self.alive = 0
         self._writes: dict[int, int] = {}
+        self._numbers: dict[float | str, Variable] = {}  # the zeros go by their text, since 0.0 == -0.0
 
     def give_up(self, reason: str) -> None:
         """From here on the call just computes."""
@@ -59,6 +60,34 @@ class Recorder:
         if len(self.program.steps) > MAX_STEPS:
             self.give_up(f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body")
         return variable
+
+    def on_floats(self, op: Op, args: Sequence[Array]) -> Traced | None:
+        """The usual step of a scalar program, in a fraction of the time. Gives None for any other."""
+        numbers, variables = [], []
+        for arg in args:
+            if type(arg) is Traced and type(arg._data) is float and arg.recorder is self:
+                numbers.append(arg._data)
+                variables.append(arg.variable)
+            elif type(arg) is float:
+                numbers.append(arg)
+                variables.append(
+                    self._numbers.get(arg or repr(arg)) or self._numbers.setdefault(arg or repr(arg), constant(arg))
+                )
+            else:
+                return None
+        steps = self.program.steps
+        if (
+            op.composite
+            or len(steps) >= MAX_STEPS
+            or not (variables[0].constant is None or variables[-1].constant is None)
+        ):
+            return None
+        try:
+            result = op.scalar(*numbers)  # type: ignore[misc]
+        except (ArithmeticError, ValueError):
+            return None
+        steps.append(Variable((), FLOAT64, op, tuple(variables), {}, None, float))
+        return Traced(self, result, steps[-1])
 
     def variable_of(self, x: Array) -> Variable:
         if type(x) is not Traced or x.recorder is not self:
@@ -103,7 +132,7 @@ class Traced(ArrayLike):
 
     def __init__(self, recorder: Recorder, data: Array, variable: Variable) -> None:
         self._level, self._data, self.recorder, self.variable = -1, data, recorder, variable
-        self.writes_seen = recorder.writes_to(data)
+        self.writes_seen = recorder.writes_to(data) if type(data) is np.ndarray else 0
         self.parent: tuple[Traced, indexing.Key] | None = None
         recorder.alive += 1
 
@@ -116,6 +145,8 @@ class Traced(ArrayLike):
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         recorder = active_recorder()
+        if op.scalar is not None and recorder is self.recorder and (quick := recorder.on_floats(op, args)) is not None:
+            return quick
         if recorder is not None and op is stop_gradient:
             return self
         if recorder is not None and op.composite:

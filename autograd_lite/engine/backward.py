@@ -174,7 +174,7 @@ def _scalar_step(found: Cotangents, node: Node, g: float) -> bool:
 
 def fit(g: Array, primal: Array, source: str) -> Array:
     """Give a cotangent its primal's shape and dtype."""
-    if type(g) is float and type(primal) is float:
+    if g.__class__ is float and primal.__class__ is float:  # as a stand-in for a float also says
         return g
     shape, given = shape_of(primal), shape_of(g)
     if given != shape:

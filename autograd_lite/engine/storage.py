@@ -24,7 +24,7 @@ np.empty(31 << 20, np.uint8)
 def as_data(x: Array) -> Array:
     """The result of an op as a Value holds it: scalars are immutable, and float64 ones are Python floats."""
     kind = type(x)
-    if (kind is ndarray and x.ndim) or kind is np.float32:
+    if (kind is ndarray and x.ndim) or kind is np.float32 or x.__class__ is float:
         return x
     if kind is np.float64:
         return float(x)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ops.op import BOOL
+from ..memory import View
 
 INT32, INT64, BYTE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint8)
 Dtype = np.dtype[Any]
@@ -29,6 +30,25 @@ class Machine(NamedTuple):
 
     def lanes(self, dtype: Dtype) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def vectors(self, matrix: View) -> int:
+        """How many it takes to cover one row."""
+        return -(-matrix.shape[-1] // self.lanes(matrix.dtype))
+
+    def panel(self, dtype: Dtype) -> int:
+        """The most columns in the tile of a product, which stays in registers."""
+        return self.registers // 8 * self.lanes(dtype)
+
+    def tile_rows(self, rows: int, columns: int, dtype: Dtype) -> int:
+        vectors = -(-min(columns, self.panel(dtype)) // self.lanes(dtype))
+        most = min(12, self.registers * 3 // 4 // vectors)
+        # A height that divides the rows needs no second tile for the remainder.
+        return next((height for height in range(most, most * 2 // 3 - 1, -1) if rows % height == 0), most)
+
+    @property
+    def largest_product(self) -> int:
+        """In multiplications; larger ones go to BLAS. With narrow vectors it may have matrix hardware to use."""
+        return 1 << (31 if self.vector_bytes >= 32 else 22)
 
 
 def type_name(dtype: Dtype, lanes: int = 1) -> str:
@@ -158,6 +178,7 @@ class Module:
         self.declarations: dict[str, str] = {}
         self.functions: dict[str, str] = {}  # text -> name
         self.helpers: dict[Any, str] = {}
+        self.tables: list[np.ndarray] = []  # the code holds their addresses
 
     def define(self, code: Code, result: str, parameters: Sequence[str], name: str | None = None) -> str:
         text = f"{result} NAME({', '.join(parameters)}) #0 {{\nstart:\n" + "\n".join(code.lines) + "\n}"
@@ -214,6 +235,15 @@ class Code:
     def address(self, number: int) -> str:
         return self.assign(f"inttoptr i64 {number} to ptr")
 
+    def table(self, array: np.ndarray) -> str:
+        self.module.tables.append(array)
+        return self.address(array.ctypes.data)
+
+    def on_stack(self, words: int) -> str:
+        name = f"%v{self._number()}"
+        self.lines.insert(0, f"{name} = alloca [{words} x i64]")
+        return name
+
     def load_pointer(self, pointer: str, nbytes: int) -> str:
         return self.assign(f"load ptr, ptr {self.offset(pointer, nbytes)}")
 
@@ -256,23 +286,23 @@ class Code:
         flags = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(padded))
         return padded, Vector(self, f"<{flags}>", BOOL, padded)
 
-    def _begin_block(self, name: str) -> None:
+    def begin_block(self, name: str) -> None:
         self.lines.append(f"{name}:")
         self.block = name
 
-    def fail_unless(self, condition: Vector) -> None:
-        number = self._number()
-        self.lines += [f"br {condition}, label %on{number}, label %off{number}", f"off{number}:", f"ret i32 {FAILED}"]
-        self._begin_block(f"on{number}")
+    def fail_unless(self, condition: Vector, status: Vector | None = None) -> None:
+        number, stop = self._number(), f"ret {status or self.constant(FAILED, INT32)}"
+        self.lines += [f"br {condition}, label %on{number}, label %off{number}", f"off{number}:", stop]
+        self.begin_block(f"on{number}")
 
     @contextmanager
     def only_if(self, condition: Vector) -> Iterator[None]:
         number = self._number()
         self.lines.append(f"br {condition}, label %then{number}, label %end{number}")
-        self._begin_block(f"then{number}")
+        self.begin_block(f"then{number}")
         yield
         self.lines.append(f"br label %end{number}")
-        self._begin_block(f"end{number}")
+        self.begin_block(f"end{number}")
 
     def loop(
         self,
@@ -287,7 +317,7 @@ class Code:
             return body(list(pointers), list(carried)) if times else list(carried)
         number, before = self._number(), self.block
         self.lines.append(f"br label %loop{number}")
-        self._begin_block(f"loop{number}")
+        self.begin_block(f"loop{number}")
         starts = [self.constant(0, INT64), *carried]
         index, *current = (Vector(self, f"%v{self._number()}", each.dtype, each.lanes) for each in starts)
         phis = len(self.lines)
@@ -298,7 +328,7 @@ class Code:
             f"{now.name} = phi {now.type} [{start.name}, %{before}], [{then.name}, %{self.block}]"
             for now, start, then in zip([index, *current], starts, [following, *results], strict=True)
         ]
-        self._begin_block(f"after{number}")
+        self.begin_block(f"after{number}")
         return results
 
     def nest(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from ...ops.op import Op
 from ..program import Variable
 from . import mathematics
-from .builder import Vector
+from .builder import Dtype, Vector
 
 Instructions = Callable[..., Vector]
 
@@ -31,7 +32,14 @@ _C_NAMES = {
     "power": "pow",
 }
 _VECTOR_FUNCTIONS = ("exp", "log", "log1p", "tanh", "cosh")
-CALLS = {*_C_NAMES, *_VECTOR_FUNCTIONS}
+LANE_BY_LANE = set(_C_NAMES)
+_COSTS = {
+    "divide": 6,
+    "reciprocal": 6,
+    "sqrt": 8,
+    **dict.fromkeys(_VECTOR_FUNCTIONS, 25),
+    **dict.fromkeys(_C_NAMES, 400),
+}
 
 _FOR_ALL: dict[str, Instructions] = {
     "less": operator.lt,
@@ -81,13 +89,19 @@ _BY_KIND = {
 }
 
 
-def has_kernel(step: Variable) -> bool:
-    if step.op is None or not step.op.is_builtin:
-        return False
-    last = step.args[-1].dtype
-    uniform = step.op.name == "where" or step.args[0].dtype == last
-    return step.op.name == "astype" or (uniform and step.op.name in _BY_KIND[last.kind])
+def has_kernel(op: Op, dtypes: Sequence[Dtype]) -> bool:
+    return (op.name == "where" or dtypes[0] == dtypes[-1]) and op.name in _BY_KIND[dtypes[-1].kind]
+
+
+def cost_of(step: Variable) -> int:
+    """Roughly, in instructions for one vector."""
+    return _COSTS.get(step.op.name, 1) if step.op else 0
 
 
 def apply(name: str, *args: Vector) -> Vector:
     return _BY_KIND[args[-1].dtype.kind][name](*args)
+
+
+def compute(step: Variable, args: Sequence[Vector]) -> Vector:
+    assert step.op is not None
+    return args[0].astype(step.dtype) if step.op.name == "astype" else apply(step.op.name, *args)

@@ -7,19 +7,19 @@ from collections.abc import Callable
 import numpy as np
 
 from ...ops import indexing
+from ..kernels import Call
 from ..memory import View
-from ..schedule import Call
 from .builder import INT64, Axis, Code, merged_axes
 
 
 def emit_expect(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
     (view,) = call.args
-    code.fail_unless(code.load(pointer_to(view), view.dtype).equals(call.step.params["value"].item()))
+    code.fail_unless(code.load(pointer_to(view), view.dtype))
 
 
 def emit_lookup(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
     """gather copies rows out of a table, and scatter adds rows into one. Each index is checked before it is used."""
-    gathering = call.step.op is indexing.gather
+    gathering = call.op is indexing.gather
     table, rows = (call.args[0], call.result) if gathering else (call.result, call.args[0])
     depth = len(call.args) - 1
     shape = np.broadcast_shapes(*(view.shape for view in call.args[1:]))

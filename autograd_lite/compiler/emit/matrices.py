@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..kernels import Call
 from ..memory import View
-from ..schedule import Call
 from .builder import Axis, Code, Dtype, Vector, merged_axes
 
 
@@ -15,20 +15,20 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
     a, b = (view.broadcast(c.shape[:-2] + view.shape[-2:]) for view in call.args)
     dtype, width = c.dtype, code.machine.lanes(c.dtype)
     rows = Axis(c.shape[-2], (a.strides[-2], 0, c.strides[-2]))
-    columns = Axis(c.shape[-1], (0, dtype.itemsize, dtype.itemsize))
+    columns = Axis(c.shape[-1], (0, b.strides[-1], dtype.itemsize))
     inner = Axis(a.shape[-1], (a.strides[-1], b.strides[-2], 0))
 
-    vectors = min(code.machine.registers // 8, -(-columns.length // width))
-    most_rows = min(12, code.machine.registers * 3 // 4 // vectors)
-    # A height that divides the rows needs no second tile for the remainder.
-    height = next((h for h in range(most_rows, most_rows * 2 // 3 - 1, -1) if rows.length % h == 0), most_rows)
+    height = code.machine.tile_rows(rows.length, columns.length, dtype)
 
     def tile(pointers: list[str], tile_rows: int, tile_columns: int) -> None:
-        pieces = [(start * dtype.itemsize, min(width, tile_columns - start)) for start in range(0, tile_columns, width)]
+        pieces = [(start, min(width, tile_columns - start)) for start in range(0, tile_columns, width)]
         lanes = 1 << (pieces[0][1] - 1).bit_length()
 
         def step(at: list[str], sums: list[Vector]) -> list[Vector]:
-            right = [code.load(code.offset(at[1], start), dtype, count).resize(lanes) for start, count in pieces]
+            right = [
+                code.load(code.offset(at[1], start * b.strides[-1]), dtype, count, b.strides[-1]).resize(lanes)
+                for start, count in pieces
+            ]
             updated: list[Vector] = []
             for row in range(tile_rows):
                 left = code.load(code.offset(at[0], row * a.strides[-2]), dtype, lanes, stride=0)
@@ -38,14 +38,18 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
         sums = iter(code.nest([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
         for row in range(tile_rows):
             for start, count in pieces:
-                code.store(code.offset(pointers[2], row * c.strides[-2] + start), next(sums).resize(count))
+                code.store(
+                    code.offset(pointers[2], row * c.strides[-2] + start * dtype.itemsize), next(sums).resize(count)
+                )
 
     def panel(pointers: list[str], tile_columns: int) -> None:
         code.blocks(rows, height, pointers, lambda at, tile_rows: tile(at, tile_rows, tile_columns))
 
     batch = merged_axes(c.shape[:-2], [view.strides[:-2] for view in (a, b, c)])
     code.each(
-        batch, [pointer_to(view) for view in (a, b, c)], lambda at: code.blocks(columns, vectors * width, at, panel)
+        batch,
+        [pointer_to(view) for view in (a, b, c)],
+        lambda at: code.blocks(columns, code.machine.panel(dtype), at, panel),
     )
 
 

@@ -4,28 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
+from ...repeats import FEWEST_REPEATS, find_runs
 from ..listing import Listing
 from .parts import Fold, Part, Wiring, signature
 
-_FEWEST_REPEATS = 3
 _FEW_REPEATS = 12
-_LONGEST_SAMPLE = 1024
-
-
-class _Run(NamedTuple):
-    start: int
-    stop: int
-    period: int
 
 
 def fold_loops(listing: Listing, parts: list[Part]) -> list[Part]:
     codes: dict[Hashable, int] = {}
     sequence = [codes.setdefault(signature(listing, part), len(codes)) for part in parts]
-    runs = _runs(np.array(sequence, np.uint64))
+    runs = find_runs(sequence)
     if not runs:
         return parts
     wiring = Wiring(listing, parts)
@@ -66,37 +58,12 @@ def fold_loops(listing: Listing, parts: list[Part]) -> list[Part]:
     return folded + parts[done:]
 
 
-def _runs(sequence: np.ndarray) -> list[_Run]:
-    """The stretches that repeat with some period, the longest first."""
-    runs = []
-    for period in _likely_periods(sequence):
-        same = np.concatenate([[False], sequence[:-period] == sequence[period:], [False]])
-        starts, stops = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2).T
-        long = stops - starts >= (_FEWEST_REPEATS - 1) * period
-        runs += [_Run(start, stop + period, period) for start, stop in zip(starts[long].tolist(), stops[long].tolist())]
-    return sorted(runs, key=lambda run: (run.start - run.stop, run.period, run.start))
-
-
-def _likely_periods(sequence: np.ndarray) -> set[int]:
-    """The commonest distances at which a sample of 1, 2, 4, ... ops comes again."""
-    periods, hashes, length = set(), sequence, 1
-    while length <= min(_LONGEST_SAMPLE, len(sequence) // _FEWEST_REPEATS):
-        order = np.argsort(hashes, kind="stable")
-        distances, counts = np.unique(np.diff(order)[np.diff(hashes[order]) == 0], return_counts=True)
-        if not len(distances):
-            break
-        periods.update(distances[np.argsort(-counts, kind="stable")[:3]].tolist())
-        hashes = hashes[:-length] * np.uint64(pow(0x9E3779B97F4A7C15, length, 1 << 64)) + hashes[length:]
-        length *= 2
-    return periods
-
-
 def _phase(wiring: Wiring, start: int, period: int) -> int:
     """Where a pass begins: at the cut that the fewest values cross."""
     last_use = {}
-    for place in range(start, start + _FEWEST_REPEATS * period):
+    for place in range(start, start + FEWEST_REPEATS * period):
         last_use.update({each: place for each in wiring.inputs[place] if each >= max(start, place - period)})
-    changes = np.zeros(_FEWEST_REPEATS * period + 1, int)
+    changes = np.zeros(FEWEST_REPEATS * period + 1, int)
     np.add.at(changes, np.array(list(last_use), int) - start + 1, 1)
     np.add.at(changes, np.array(list(last_use.values()), int) - start + 1, -1)
     return int(changes.cumsum()[period : 2 * period].argmin())
