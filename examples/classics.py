@@ -120,7 +120,7 @@ def mosaic(rows, across):
     return framed.swapaxes(1, 2).reshape(-1, 10 * across)
 
 
-plot = ag.Plot(3, size=(9, 3.8))
+plot = ag.Plot(3, size=(11, 3.7))
 approximations = np.hstack([images[:10], codes[:10] @ basis])
 for axes, title, pixels in zip(
     plot.axes,

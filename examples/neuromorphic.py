@@ -66,6 +66,6 @@ for epoch in (progress := trange(EPOCHS, desc="training", unit="epoch")):
 for each in weights:
     print(f"weights of shape {each.shape}: {each.dtype}, from {each.min()} to {each.max()}")
 scorecard = Scorecard()
-reference = "Renner et al., under stricter limits: 79.9%"
+reference = "Renner et al., simulating their chip: 79.9%"
 scorecard.add("test accuracy", accuracy(weights, *test), ".1%", reference, at_least=0.7 if options.quick else 0.78)
 scorecard.finish()
