@@ -19,6 +19,13 @@ def like(b, a):
     return np.resize(b, a.shape)
 
 
+def filled(a):
+    z = a.copy()
+    for row in range(1, min(len(a), 5)):
+        z[row] = np.tanh(z[row - 1] * a[row])
+    return z
+
+
 # Each takes two matrices of any shapes to a matrix, smoothly and without growing fast.
 STEPS = {
     "tanh": lambda a, b: np.tanh(a),
@@ -46,6 +53,7 @@ STEPS = {
     "gates": lambda a, b: np.tanh(a + 1)[:, : (a.shape[1] + 1) // 2] * (a + 1)[:, a.shape[1] // 2 :] / 3,
     "rows": lambda a, b: np.stack([np.tanh(row) for row in a[:5]], axis=len(b) % 2),
     "side by side": lambda a, b: np.tanh(np.concatenate([a / 2, like(b, a)], axis=1)),
+    "fill": lambda a, b: filled(a),
     "pad": lambda a, b: np.pad(a, (1, 2)),
     "windows": lambda a, b: ag.windows(np.pad(a, 1), (2, 3), len(b) % 2 + 1).mean((2, 3)),
     "three axes": lambda a, b: np.tanh(a[:, :, None] * b[0]).transpose(2, 0, 1).reshape(b.shape[1], -1)[:, :50],

@@ -13,12 +13,13 @@ import numpy as np
 from ..ops import arithmetic, shapes
 from ..ops.op import Op, Shape
 from . import forms
-from .forms import ASSEMBLE, FOLDS, OVERLAY, SLICE, VIEWS, Region, is_elementwise
+from .forms import ASSEMBLE, FOLDS, OVERLAY, REPLACE, SLICE, VIEWS, Region, is_elementwise
 from .memory import View, contiguous
 from .program import Program, Variable, constant
 
 MOST_PIECES = 64  # that one loop is cut into
 _SHORTEST_PIECE = 8  # elements side by side; fewer would waste the vectors
+_MOST_WRITES_LOOKED_PAST = 1000
 _REORDERINGS = (shapes.reshape, shapes.transpose)
 
 
@@ -82,6 +83,12 @@ class Builder:
             return x
         if not forms.size_of(region):
             return self.zeros(forms.shape_of(region), x.dtype)
+        for _ in range(_MOST_WRITES_LOOKED_PAST):
+            if x.op is not REPLACE or not forms.are_apart(x.params["region"], region):
+                break
+            x = x.args[0]
+        if x.op is REPLACE and (inner := forms.relative(x.params["region"], region)) is not None:
+            return self.slice(x.args[1], inner)
         if x.op is SLICE:
             return self.slice(x.args[0], forms.within(x.params["region"], region))
         if x.op is shapes.broadcast_to:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,7 @@ from .threads import pool
 
 Workspace = list[np.ndarray]
 """An array for each allocation of the schedule, and then the scratch block."""
-Objects = tuple[Any, ...]
-"""The inputs, and then the arrays of a workspace."""
+
 
 # Optimising long straight-line code takes seconds, and gains almost nothing.
 _LONGEST_OPTIMISED_TEXT = 100_000
@@ -41,7 +41,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 
 
 class Executable:
-    """A call is `start(*objects)`, and then `finish(objects)` if there are NumPy calls.
+    """A call is `start(*inputs, *workspace)`, and then `finish` if there are NumPy calls.
 
     Each returns 0, or else has changed none of the inputs.
     """
@@ -82,10 +82,12 @@ class Executable:
         ]
 
     @np.errstate(all="ignore")
-    def finish(self, objects: Objects) -> int:
+    def finish(self, inputs: tuple[Any, ...], workspace: Workspace) -> int:
+        objects = [*inputs, *workspace]
         for call, following in self._stages:
-            if _call_numpy(call, objects) or (following is not None and following(*objects)):
+            if _call_numpy(call, objects, len(inputs)) or (following is not None and following(*objects)):
                 return FAILED
+        workspace[:] = objects[len(inputs) :]
         return 0
 
     def new_workspaces(self) -> list[Workspace]:
@@ -94,7 +96,7 @@ class Executable:
         scratch = _aligned((self.schedule.scratch_bytes,), BYTE)
         return [[*(_aligned(*each) for each in self.schedule.allocations), scratch] for _ in range(2)]
 
-    def start_again(self, status: int, inputs: Objects, workspace: Workspace) -> int:
+    def start_again(self, status: int, inputs: tuple[Any, ...], workspace: Workspace) -> int:
         """After `start` has stopped: if that was for an array that is still in use, go on with a new one."""
         allocations = self.schedule.allocations
         for _ in allocations:
@@ -109,7 +111,7 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
 
 
-def _array(view: View, objects: Objects) -> np.ndarray:
+def _array(view: View, objects: list[Any]) -> np.ndarray:
     buffer = view.buffer
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
@@ -117,10 +119,10 @@ def _array(view: View, objects: Objects) -> np.ndarray:
     return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + view.offset, view.strides)
 
 
-def _call_numpy(call: Call, objects: Objects) -> int:
-    args, target = [_array(view, objects) for view in call.args], _array(call.result, objects)
+def _call_numpy(call: Call, objects: list[Any], inputs: int) -> int:
+    args, target = [_array(view, objects) for view in call.args], call.result
     if not call.can_fail:
-        call.op.forward(*args, out=target)
+        call.op.forward(*args, out=_array(target, objects))
         return 0
     try:
         result = np.asarray(call.op.forward(*args))
@@ -128,5 +130,12 @@ def _call_numpy(call: Call, objects: Objects) -> int:
         return FAILED  # the plain run that follows raises it again, with the user's own traceback
     if result.shape != target.shape or result.dtype != target.dtype:
         return FAILED
-    target[...] = result
+    slot = target.buffer.slot or 0
+    is_new = result.base is None and result.flags.carray and sys.getrefcount(result) <= 2
+    if (
+        is_new and slot >= inputs > 0 and target.shape and objects[slot].shape == target.shape
+    ):  # an output, which needs no copy
+        objects[slot] = result
+    else:
+        _array(target, objects)[...] = result
     return 0

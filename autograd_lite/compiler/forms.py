@@ -95,6 +95,11 @@ def relative(outer: Region, region: Region) -> Region | None:
     return tuple(inner)
 
 
+def are_apart(one: Region, other: Region) -> bool:
+    """Whether on some axis one ends before the other begins. Neither is empty."""
+    return any(max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1]) for a, b in zip(one, other))
+
+
 def of_operand(region: Region, shape: Shape) -> Region:
     """The elements of a broadcast operand that a region of the result reads."""
     return tuple([range(1) if n == 1 else r for r, n in zip(region[len(region) - len(shape) :], shape)])

@@ -216,7 +216,7 @@ class Replay:
         starts = f"(status := {known(executable.start)}(*inputs + tuple(workspace)))"
         fails = f"{starts} and {known(executable)}.start_again(status, inputs, workspace)"
         if executable.numpy_calls:
-            fails += f" or {known(executable)}.finish(inputs + tuple(workspace))"
+            fails += f" or {known(executable)}.finish(inputs, workspace)"
         lines += [
             f"inputs = ({inputs})",
             f"try: workspaces = {spare}.pop()",

@@ -14,7 +14,7 @@ from . import forms
 from .building import Builder
 from .emit.builder import INT64, Machine
 from .emit.elementwise import LANE_BY_LANE, has_kernel
-from .forms import BLAS_PRODUCT, FOLDS, REPLACE, NumPyCall
+from .forms import ASSEMBLE, BLAS_PRODUCT, FOLDS, REPLACE, NumPyCall
 from .program import EXPECT, Program, Variable
 
 _CASTS = (arithmetic.astype, arithmetic.to_integer, arithmetic.copy, arithmetic.positive)
@@ -80,12 +80,24 @@ class _Rewriter(Builder):
         args = [self.cast(arg, dtype) for arg, dtype in zip(args, dtypes)]
         if op is arithmetic.power and (multiplied := self._small_power(*args)) is not None:
             return multiplied
+        if op is arithmetic.add and (patched := self._patched(*args) or self._patched(*args[::-1])) is not None:
+            return patched
         is_ufunc = isinstance(op.forward, np.ufunc)
         if has_kernel(op, dtypes) and not (is_ufunc and op.name in LANE_BY_LANE and step.size > _MOST_LANE_BY_LANE):
             return self.elementwise(op, args, step.dtype)
         if is_ufunc and all(dtype.kind == "f" for dtype in dtypes):  # it cannot raise
             return self.make(NumPyCall(op.name, op.forward), args, step.shape, step.dtype)
         return None
+
+    def _patched(self, x: Variable, addend: Variable) -> Variable | None:
+        """Adding a little to an array that is being written piece by piece is one more such write."""
+        if x.op is not REPLACE or addend.op is not ASSEMBLE or addend.shape != x.shape or len(addend.args) > 8:
+            return None
+        for part, region in zip(addend.args, addend.params["regions"]):
+            if part is not self.zeros(part.shape, part.dtype):
+                total = self.elementwise(arithmetic.add, [self.slice(x, region), part], x.dtype)
+                x = self.make(REPLACE, [x, total], x.shape, x.dtype, region=region)
+        return x
 
     def _small_power(self, x: Variable, power: Variable) -> Variable | None:
         if x.dtype.kind != "f" or power.constant is None or power.shape:
@@ -170,8 +182,8 @@ class _Rewriter(Builder):
     def _replace(self, step: Variable, args: list[Variable]) -> Variable:
         region = forms.region_of(step.params["key"], step.shape)
         part = self._filling(self.cast(args[1], step.dtype), step.params["key"], step.shape)
-        if region == forms.whole(step.shape):
-            return part
+        if region == forms.whole(step.shape) or not part.size:
+            return part if part.shape == step.shape else self.cast(args[0], step.dtype)
         return self.make(REPLACE, [self.cast(args[0], step.dtype), part], step.shape, step.dtype, region=region)
 
     def _filling(self, part: Variable, key: indexing.Key, shape: Shape) -> Variable:

@@ -20,13 +20,14 @@ from ..engine.trees import map_leaves, put_together, take_apart
 from ..ops import indexing
 from ..ops.arithmetic import astype, cast, stop_gradient
 from ..ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
-from ..ops.op import FLOAT64, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
+from ..ops.op import FLOAT64, OPS, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
 from ..ops.special import scipy_ufunc
 from .program import EXPECT, Program, Variable, constant
 
 MAX_STEPS = 2_000_000
 _PYTHON_NUMBERS = (float, int, bool)
+_ARGSORT = OPS["argsort"]
 
 
 class Recorder:
@@ -257,7 +258,7 @@ class Traced(ArrayLike):
             out._overwrite(function(*args, **{key: given for key, given in kwargs.items() if key != "out"}))
             return out
         lowering = FUNCTIONS.get(function)
-        if active_recorder() is not None and lowering is not None:
+        if (recorder := active_recorder()) is not None and lowering is not None:
             if lowering.writes:
                 if type(args[0]) is Traced:
                     return lowering(args, kwargs)
@@ -265,8 +266,12 @@ class Traced(ArrayLike):
                 # NumPy itself says what is an error here, and of what type and dtype the result is.
                 real_args, real_kwargs = map_leaves(concrete, (tuple(args), kwargs))
                 real = None if lowering.calls_back else function(*real_args, **real_kwargs)
+                steps, before = recorder.program.steps, len(recorder.program.steps)
                 with suppress(UnsupportedError), np.errstate(all="ignore"):
-                    return _conformed(lowering(args, kwargs), real)
+                    lowered = _conformed(lowering(args, kwargs), real)
+                    if not (is_real(real) and any(step.op is _ARGSORT for step in steps[before:])):
+                        return lowered
+                    del steps[before:]  # only a gradient needs the order; NumPy sorts the numbers much faster
         return _numpy_call(numpy_name(function), function, args, kwargs)
 
     # Leaving the recording

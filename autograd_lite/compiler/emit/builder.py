@@ -304,6 +304,16 @@ class Code:
         self.lines.append(f"br label %end{number}")
         self.begin_block(f"end{number}")
 
+    def unless(self, is_rare: Vector, usual: Vector, otherwise: Callable[[], Vector]) -> Vector:
+        """`usual`, but if any lane is a rare case, what `otherwise` computes."""
+        if is_rare.lanes > 1:
+            bits = self.assign(f"bitcast {is_rare} to i{is_rare.lanes}")
+            is_rare = self.value(f"icmp ne i{is_rare.lanes} {bits}, 0", BOOL)
+        before = self.block
+        with self.only_if(is_rare):
+            rare, after = otherwise(), self.block
+        return usual.same(f"phi {usual.type} [{usual.name}, %{before}], [{rare.name}, %{after}]")
+
     def loop(
         self,
         times: int,

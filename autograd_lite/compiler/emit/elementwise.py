@@ -26,12 +26,11 @@ def _intrinsic(name: str) -> Instructions:
 
 
 _C_NAMES = {
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "expm1", "exp2", "log2", "log10", "cbrt", "fmod")},
+    **{name: name for name in ("tan", "sinh", "exp2", "log2", "log10", "cbrt", "fmod", "hypot")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    **{name: name for name in ("hypot", "erf", "erfc")},
     "power": "pow",
 }
-_VECTOR_FUNCTIONS = ("exp", "log", "log1p", "tanh", "cosh")
+_VECTOR_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "cosh", "sin", "cos", "erf", "erfc")
 LANE_BY_LANE = set(_C_NAMES)
 _COSTS = {
     "divide": 6,

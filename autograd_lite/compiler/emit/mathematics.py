@@ -1,13 +1,15 @@
-"""exp, log and their relatives on whole vectors, each within a few units in the last place."""
+"""exp, log, sin, erfc and their relatives on whole vectors, each within a few units in the last place."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from fractions import Fraction
+from functools import cache, wraps
 
 import numpy as np
 
+from ...ops.op import FLOAT64
 from .builder import INT32, INT64, Code, Vector
 
 Function = Callable[[Vector], Vector]
@@ -110,6 +112,81 @@ def log1p(x: Vector) -> Vector:
     u = x + 1
     correction = ((u > 0) & (u < np.inf)).choose(((u - 1) - x) / u, 0)  # for what rounding took from u
     return u.equals(1).choose(x, log(u) - correction)
+
+
+def _parts_of_half_pi(count: int) -> list[float]:
+    """Their sum is π/2. All but the last have 30 bits, so that a product with a quadrant's number is exact."""
+    rest, parts = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2, []
+    for _ in range(count - 1):
+        mantissa, exponent = math.frexp(rest)
+        parts.append(math.ldexp(round(math.ldexp(mantissa, 30)), exponent - 30))
+        rest -= Fraction(parts[-1])
+    return [*parts, float(rest)]
+
+
+def _sine(x: Vector, quarter_turns: int, name: str) -> Vector:
+    is_single, r = x.dtype.itemsize == 4, x.astype(FLOAT64)
+    rounder = r.like(1.5 * 2.0**52)
+    shifted = r.multiply_add(2 / math.pi, rounder)
+    for part in _parts_of_half_pi(2 if is_single else 4):
+        r = (shifted - rounder).multiply_add(-part, r)
+    r, quadrant = r.astype(x.dtype), _integers(shifted).astype(_integers(x).dtype) + quarter_turns
+    square, terms = r * r, range(1, 6 if is_single else 10)
+    sine = (r * square).multiply_add(_polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    cosine = square.multiply_add(_polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
+    size = (quadrant & 1).equals(0).choose(sine, cosine)
+    usual = (quadrant & 2).equals(0).choose(size, -size)
+    return x.code.unless(x.intrinsic("fabs") > 1e6, usual, lambda: from_c_library(name)(x))
+
+
+@_shared
+def sin(x: Vector) -> Vector:
+    return x.equals(0).choose(x, _sine(x, 0, "sin"))
+
+
+@_shared
+def cos(x: Vector) -> Vector:
+    return _sine(x, 1, "cos")
+
+
+@cache
+def _scaled_erfc(degree: int) -> list[float]:
+    """(1 + 2x) exp(x²) erfc(x) stays near 1, and is smooth in t = (x - 4) / (x + 4). Its polynomial in t."""
+    from scipy.special import erfcx
+
+    t = np.cos(np.pi * (np.arange(2000) + 0.5) / 2000)  # so many points average out the rounding in each
+    x = 4 * (1 + t) / (1 - t)
+    wanted, basis = (1 + 2 * x) * erfcx(x), np.polynomial.chebyshev
+    fitted = basis.chebfit(t, wanted, degree)
+    return list(basis.cheb2poly(fitted + basis.chebfit(t, wanted - basis.chebval(t, fitted), degree)))
+
+
+@_shared
+def erfc(x: Vector) -> Vector:
+    is_single, size = x.dtype.itemsize == 4, _at_most(x.intrinsic("fabs"), 30)
+    scaled = _polynomial((size - 4) / (size + 4), _scaled_erfc(11 if is_single else 23)) / (size + size + 1)
+    # The square of the leading half of the digits is exact, and exp of what is left takes few terms.
+    head = (_integers(size) & -(1 << (12 if is_single else 27))).bits_as(x.dtype)
+    rest = (head - size) * (head + size)
+    tail = exp(-(head * head)) * scaled
+    tail = (tail * rest).multiply_add(_polynomial(rest, [1, 1 / 2, 1 / 6, 1 / 24]), tail)
+    return (x < 0).choose(2 - tail, tail)
+
+
+@_shared
+def erf(x: Vector) -> Vector:
+    terms = range(11 if x.dtype.itemsize == 4 else 19)
+    taylor = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in terms]
+    size = x.intrinsic("fabs")
+    return (size < 1).choose(x * _polynomial(x * x, taylor), (1 - erfc(size)).intrinsic("copysign", x))
+
+
+@_shared
+def expm1(x: Vector) -> Vector:
+    n, q = _split_exp((x < -40).choose(-40, _at_most(x, 40)))
+    scale = _power_of_two(n, x)
+    near = x.equals(0).choose(x, scale.multiply_add(q, scale - 1))
+    return x.code.unless(x > 40, near, lambda: (x > 40).choose(exp(x), near))
 
 
 def from_c_library(name: str) -> Callable[..., Vector]:
