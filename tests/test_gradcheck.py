@@ -187,6 +187,9 @@ def test_second_order():
     assert ag.gradcheck(lambda tree: np.sin(tree["a"][0]) * tree["b"], {"a": [X], "b": 2.0}, order=2)
     w = ag.Value([2.0])
     assert ag.gradcheck(lambda: (w**3).sum(), w, order=2).rows[1].verdict == "pass"
+    first, second = ag.gradcheck(np.log, 1e-7, order=2).rows
+    assert (first.right, second.right) == pytest.approx((1e7, -1e14))
+    assert ag.gradcheck(ag.relu, 0.0, order=2).verdict == "inconclusive"
 
 
 def test_the_plot_shows_a_v_for_a_right_gradient_and_a_floor_for_a_wrong_one(tmp_path):

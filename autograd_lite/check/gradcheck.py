@@ -145,6 +145,7 @@ def _diagnose_by_hand(report: Report, subject: HandWritten, comparison: Comparis
 
 
 def _with_second_order(first: Report, subject: Subject) -> Report:
+    subject.settle()  # the variables are where the last step left them
     inputs = {variable.name: variable.value for variable in subject.variables}
     gradient = Subject(Call(gradient_function(subject), inputs), subject.call)
     gradient.single = subject.single

@@ -87,7 +87,8 @@ class Evidence:
         if not self._subject.is_fixed and self._subject.point.size <= 100:
             with suppress(ArithmeticError, ValueError, AssertionError):  # that point may be outside the domain
                 other = Evidence(Comparison(self._subject.elsewhere()), self._variable)
-                if other.telling.any():
+                is_remembered = np.array_equal(other.given, self.given) and not other.agrees(self.true)
+                if other.telling.any() and not is_remembered:
                     return other.agrees(other.claimed / factor)
         return is_round(factor, self.closeness)
 
@@ -182,7 +183,9 @@ def certain(evidence: Evidence, others: list[Evidence], sizes: dict[int, str]) -
     else:
         if (factor := evidence.factor) is not None and evidence.is_constant(factor):
             yield scaled(factor, sizes, evidence.sharpness)
-        yield from _rearranged(evidence)
+        # Of a sample with few wrong entries, a rearrangement may merely have moved those out of sight.
+        if len(evidence.entries) == evidence.point.size or wrong.mean() > 0.3:
+            yield from _rearranged(evidence)
     for other in others:
         if other is not evidence and other.given.any() and evidence.mended_by(other.given) and other.mended_by(given):
             yield Mistake("order", "the gradients are swapped. Return them in the order of the inputs.")

@@ -18,7 +18,7 @@ import numpy as np
 from ..engine.trees import map_leaves
 from ..engine.value import Value, constant
 from ..ops.functions import as_operand
-from .state import is_machinery, is_users, names_in
+from .state import is_installed, is_machinery, is_plain_class, names_in
 
 
 def _keeping(convert: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,8 +75,9 @@ class _Porter:
         if inspect.ismethod(item):
             return MethodType(port(item.__func__), port(item.__self__))
         if inspect.isfunction(item):
-            return _function(item, port)
-        if isinstance(item, (type, Value)) or not (is_users(type(item)) and hasattr(item, "__dict__")):
+            filename = item.__code__.co_filename
+            return item if is_installed(filename) and not is_machinery(filename) else _function(item, port)
+        if not (hasattr(item, "__dict__") and is_plain_class(type(item))):
             return item
         methods = {name: port(each) for name, each in vars(type(item)).items() if inspect.isfunction(each)}
         twin: Any = object.__new__(type(type(item).__name__, (type(item),), methods))

@@ -13,12 +13,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from ..engine.blocks import Block
 from ..engine.graph import Unreached
 from ..engine.randomness import RandomStream
 from ..engine.storage import same_bits
@@ -36,6 +37,19 @@ def is_machinery(filename: str) -> bool:
     path = Path(filename)
     standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
     return standard or any(map(path.is_relative_to, _MACHINERY))
+
+
+@cache
+def is_installed(filename: str) -> bool:
+    """Whether a source file is of some other library, whose insides are its own business."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts)
+
+
+def is_plain_class(kind: type) -> bool:
+    """Whether a class is the user's own Python, down to its bases."""
+    files = [getattr(sys.modules.get(base.__module__), "__file__", "") or "" for base in kind.__mro__[:-1]]
+    is_foreign = any(is_installed(file) or file.endswith((".so", ".pyd")) for file in files)
+    return not is_foreign and all(map(is_users, kind.__mro__[:-1]))
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -156,7 +170,7 @@ class State:
                     self._arrays.append((item, item.copy()))
             elif (rewind := _rewinder(item)) is not None:
                 self._generators.append((item, rewind))
-            elif not (inspect.ismodule(item) or isinstance(item, type)):
+            elif isinstance(item, (dict, Block, SimpleNamespace)) or (_attributes(item) and is_plain_class(type(item))):
                 holder = item if isinstance(item, dict) else _attributes(item)
                 self._bindings += [(holder, key, x) for key, x in holder.items() if isinstance(x, (Value, ndarray))]
         self._written: list[tuple[ndarray, ndarray]] = []

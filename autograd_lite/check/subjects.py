@@ -199,7 +199,7 @@ class Subject:
         return {id(self._leaves[place]): holder for place, holder in holders if type(self._leaves[place]) is ndarray}
 
     def settle(self) -> None:
-        """Call the function as the user would, so that any notes it leaves on objects are those of the true point."""
+        """Go back to the point, and call the function there, so that any notes it leaves on objects are true."""
         self._place(wide=False)
         self._output_arrays()
 
@@ -282,6 +282,7 @@ def _like(given: Any, data: Array) -> Array:
 def gradient_function(subject: Subject) -> Callable[..., Any]:
     """The gradient of the subject's weighted outputs, as a function whose own gradient can be checked."""
     values, weights = [variable.value for variable in subject.variables], subject.weights.sum(axis=0)
+    weights = weights if len(weights) > 1 else np.ones(1)  # so that the report shows the second derivative itself
 
     def gradient(*_: Any) -> Any:
         # The Values themselves stand in for the inner inputs, since a module or a closure may hold them.
