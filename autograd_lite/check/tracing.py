@@ -119,7 +119,8 @@ class Trace:
         code, _, number = self.sites[node][0]
         source = linecache.getline(code.co_filename, number).strip()
         shown = f" (`{source}`)" if 0 < len(source) <= 80 and "gradcheck" not in source else ""
-        return f" on line {number}{shown}" if source else ""
+        function = f" of {code.co_name}" if code.co_name.isidentifier() else ""
+        return f" on line {number}{function}{shown}" if source else ""
 
 
 def _depth_in(sites: dict[Node, Site]) -> Callable[[FrameType], int]:

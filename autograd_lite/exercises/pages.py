@@ -24,8 +24,8 @@ class Page:
 
     def _repr_html_(self) -> str:
         heading, *rest = self._paragraphs()
-        tags = ["pre" if isinstance(each, Code) else "p" for each in rest]
-        body = "".join(f"<{tag}>{html.escape(each)}</{tag}>" for tag, each in zip(tags, rest))
+        forms = ['<pre style="white-space: pre-wrap">{}</pre>' if isinstance(x, Code) else "<p>{}</p>" for x in rest]
+        body = "".join(form.format(html.escape(each)) for form, each in zip(forms, rest))
         return f"<p><b>{html.escape(heading)}</b></p>{body}"
 
 
