@@ -112,7 +112,7 @@ class Optimizer:
         if shrinkage is not None:
             descent = descent + shrinkage
         for parameter, place, shape in bundle.layout:
-            parameter.data -= descent[place] if len(shape) == 1 else descent[place].reshape(shape)
+            parameter.descend(descent[place] if len(shape) == 1 else descent[place].reshape(shape))
 
     @staticmethod
     def state_names(options: Options) -> Sequence[str]:

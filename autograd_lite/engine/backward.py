@@ -61,11 +61,11 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
         g = found.get(node)
         if g is None:
             continue
-        op, args = node.op, node.args
         if node.params is ON_FLOATS and type(g) is float and _scalar_step(found, node, g):
             if not keep_all:
                 del found[node]
             continue
+        op, args = node.op, node.args
         if masking and node.notes is not None and current_mode().runs_hooks:
             g = found[node] = _run_hooks(node, g)
         if not args:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .graph import Notes, next_order
+from .graph import next_order
 from .value import Value
 
 
@@ -23,18 +23,10 @@ class Block:
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Nodes are numbered as they are made, so one note on the result marks them all, at no cost for each op.
+        # Nodes are numbered as they are made, so one mark on the result marks them all, at no cost for each op.
         start = next_order()
         result = self.forward(*args, **kwargs)
-        if type(result) is Value:
-            node = result._node
-            if node is not None and node.order > start:
-                if node.notes is None:
-                    node.notes = Notes()
-                node.notes.calls += ((self, start, next_order()),)
-        elif type(result) is tuple or type(result) is list:
-            call = (self, start, next_order())
-            for part in result:
-                if type(part) is Value and part._node is not None and part._node.order > start:
-                    part._node.annotate().calls += (call,)
+        for part in result if type(result) is tuple or type(result) is list else (result,):
+            if type(part) is Value and (node := part._node) is not None and node.order > start:
+                node.call = self, start, next_order(), node.call
         return result

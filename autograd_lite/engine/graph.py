@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, filterfalse
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -40,7 +40,6 @@ class Notes:
     label: str | None = None
     constant_labels: tuple[tuple[int, str], ...] = ()  # by the position of the argument
     scopes: tuple[Scope, ...] = ()
-    calls: tuple[tuple[Any, int, int], ...] = ()  # the Blocks that returned it, and the orders that they span
     line: str | None = None
     hooks: tuple[Callable[[Array], Array], ...] = ()
     has_mask: bool = False  # one of its constants is boolean, so it may leave elements out
@@ -58,7 +57,7 @@ class Unreached(NamedTuple):
 class Node:
     """One application of an op. Each of `args` is a Node, or a constant as it was at the time."""
 
-    __slots__ = ("__weakref__", "args", "data", "grad", "notes", "op", "order", "params")
+    __slots__ = ("__weakref__", "args", "call", "data", "grad", "notes", "op", "order", "params")
 
     def __init__(
         self, op: Op, args: tuple[Any, ...], params: Params | None, data: Array, notes: Notes | None = None
@@ -69,12 +68,20 @@ class Node:
         self.data = data
         self.grad: Array = None
         self.notes = notes
+        self.call: Any = None  # the last Block to return it, the orders that its call spanned, and the call before
         self.order = next_order()  # a node is younger than its arguments, so this is a topological order
 
     def annotate(self) -> Notes:
         if self.notes is None:
             self.notes = Notes()
         return self.notes
+
+    def calls(self) -> Iterator[tuple[Any, int, int]]:
+        """The Blocks that returned it, the outermost first, each with the orders between which it ran."""
+        call = self.call
+        while call is not None:
+            yield call[:3]
+            call = call[3]
 
     def gradient(self) -> Array:
         """The gradient, or None if nothing has reached this node."""
@@ -85,7 +92,7 @@ class Node:
         return self.grad
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"grad": self.grad, "notes": self.notes and replace(self.notes, calls=())}  # a copy has new orders
+        state = {"grad": self.grad, "notes": self.notes}
         return Node, (self.op, self.args, self.params, self.data), (None, state)
 
 
@@ -93,9 +100,7 @@ def ancestry(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = Non
     """The roots and all that they were computed from, youngest first."""
     seen = set(roots)
     nodes = list(seen)
-    for node in nodes:
-        if stop_at is not None and stop_at(node):
-            continue
+    for node in nodes if stop_at is None else filterfalse(stop_at, nodes):
         for arg in node.args:
             if type(arg) is Node and arg not in seen:
                 seen.add(arg)
@@ -108,4 +113,4 @@ def release(nodes: Iterable[Node]) -> None:
     """Forget how these nodes were computed."""
     for node in nodes:
         if node.args and node.op is not VERSION:
-            node.op, node.args, node.params = RELEASED, (), None
+            node.op, node.args, node.params, node.call = RELEASED, (), None, None

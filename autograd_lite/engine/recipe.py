@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..ops.op import Array, Op, Params
 from .backward import cotangents
@@ -16,6 +16,7 @@ class _Step(NamedTuple):
     places: tuple[int, ...]  # of its arguments: inputs count down from -1, steps up from 0
     params: Params | None
     notes: Notes | None
+    call: Any
 
 
 class Recipe(NamedTuple):
@@ -25,14 +26,14 @@ class Recipe(NamedTuple):
     def rebuild(self, sources: Sequence[Array]) -> list[Node]:
         """The stretch's nodes, oldest first, on top of the given nodes and constants."""
         nodes: list[Node] = []
-        for op, places, params, notes in self.steps:
+        for op, places, params, notes, call in self.steps:
             args = tuple([nodes[place] if place >= 0 else sources[~place] for place in places])
             data = [arg.data if type(arg) is Node else arg for arg in args]
             if op is VERSION:  # its data was written from outside, and came as one more argument
                 nodes.append(Node(op, args[:1], None, data[1]))
             else:
                 nodes.append(Node(op, args, params, as_data(op(*data, **(params or {})))))
-            nodes[-1].notes = notes
+            nodes[-1].notes, nodes[-1].call = notes, call
         return nodes
 
     def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[Node, list[Array]]:
@@ -69,7 +70,7 @@ def condense(name: str, output: Node, is_source: Callable[[Node], bool]) -> tupl
     for node in reversed(ancestry([output], stop_at=is_source)):
         if not is_source(node):
             args = (*node.args, node.data) if node.op is VERSION else node.args
-            steps.append(_Step(node.op, tuple(map(place_of, args)), node.params, node.notes))
+            steps.append(_Step(node.op, tuple(map(place_of, args)), node.params, node.notes, node.call))
             places[id(node)] = len(steps) - 1
     recipe = Recipe(tuple(steps), tuple(type(each) is Node for each in inputs))
     return Op(name, recipe.forward, joint_rule=recipe.pull_back, composite=True), inputs

@@ -271,6 +271,15 @@ class Value(ArrayLike):
             new = private_copy(new, self.dtype)
         self._data, self._lent, self._node = new, False, None
 
+    def descend(self, step: Any) -> None:
+        """`v.data -= step`, without the copy that lending out `data` takes. Optimizers use it."""
+        data = self._data
+        is_usual = type(data) is type(step) is ndarray and data.dtype is step.dtype and data.shape == step.shape
+        if is_usual and not (self._lent or hasattr(self, "_view")) and current_mode() is DEFAULT:
+            self._data, self._node = data - step, None
+        else:
+            self.data -= step
+
     @property
     def grad(self) -> Any:
         """The gradient, with the shape and dtype of `data`; zero before a backward pass. None resets it."""

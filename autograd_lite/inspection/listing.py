@@ -137,8 +137,8 @@ class Listing:
 
     def _blocks(self) -> Iterator[Block]:
         for node in self.ancestry:
-            if node.notes is not None:
-                yield from (block for block, _, _ in reversed(node.notes.calls))
+            if node.call is not None:
+                yield from (block for block, _, _ in node.calls())
 
     def _add(self, node: Node | None, data: Array, name: str | None, operands: tuple[int | None, ...] = ()) -> int:
         inputs: Any = operands

@@ -28,7 +28,7 @@ def _add(node: Node, order: int, nodes: list[Node], copies: dict[Node, Node]) ->
         copies[node] = nodes[-1]
     elif args is not node.args or node.order != order:
         copies[node] = Node(node.op, args, node.params, node.data, node.notes)
-        copies[node].order = order
+        copies[node].order, copies[node].call = order, node.call
         nodes.append(copies[node])
     else:
         nodes.append(node)

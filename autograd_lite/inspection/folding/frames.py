@@ -28,16 +28,16 @@ def outermost_frames(listing: Listing, ops: list[int]) -> list[Frame]:
     calls = set()
     open_scopes: dict[Scope, tuple[Frame, int]] = {}
     for place, entry in enumerate(ops):
-        notes = listing.op_node(entry).notes
-        if notes is None:
+        node = listing.op_node(entry)
+        if node.notes is None and node.call is None:
             continue
-        for depth, scope in enumerate(notes.scopes):
+        for depth, scope in enumerate(node.notes.scopes if node.notes else ()):
             frame, last_place = open_scopes.get(scope, (None, None))
             if frame is None or last_place != place - 1:  # a generator may leave its scope and come back
                 frame = Frame(entry, entry, scope.name)
                 ranked.append(((entry, 0, depth), frame))
             frame.stop, open_scopes[scope] = entry + 1, (frame, place)
-        for block, start, stop in notes.calls:
+        for block, start, stop in node.calls():
             if start not in calls and start < orders[place] < stop:  # else it was computed again
                 calls.add(start)
                 first, last = ops[bisect_left(orders, start)], ops[bisect_left(orders, stop) - 1]
