@@ -1,11 +1,20 @@
 """Times autograd_lite beside its peers, and prints how many times as fast it is."""
 
 import argparse
+import math
 
-from .cases import arrays, gradients, scalars, training, transforms
+from .cases import arrays, fitting, gradients, scalars, training, transforms
+from .chart import chart
 from .harness import Bench
 
-SUITES = {"training": training, "arrays": arrays, "scalars": scalars, "gradients": gradients, "transforms": transforms}
+SUITES = {
+    "training": training,
+    "arrays": arrays,
+    "fitting": fitting,
+    "scalars": scalars,
+    "gradients": gradients,
+    "transforms": transforms,
+}
 
 
 def duration(seconds):
@@ -19,29 +28,38 @@ def main():
     parser.add_argument(
         "--skip", action="append", default=[], metavar="PEER", help="leave out a peer, as torch.compile"
     )
+    parser.add_argument("--chart", metavar="FILE", help="draw the cases that have a goal")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
 
+    rows = []
     for suite in options.suites or SUITES:
         print(f"\n| {suite} | ours | peers | times as fast |\n| --- | --- | --- | --- |")
         with Bench() as bench:
             for case in SUITES[suite].CASES:
                 if options.only in case.name:
                     peers = {name: forms for name, forms in case.peers.items() if name not in options.skip}
-                    report(case, bench.measure(case._replace(peers=peers)))
+                    rows += report(case, bench.measure(case._replace(peers=peers)))
+    if options.chart:
+        chart(sorted(rows, key=lambda row: row[0].startswith("plain"))).save(options.chart)
 
 
 def report(case, results):
-    def row(mine, label, theirs):
+    """Prints the case's rows, and yields those for the chart."""
+
+    def row(label, mine, theirs):
         listed = ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in theirs.items())
-        ratio = f"{min(theirs.values()) / mine:.2f}" if theirs else ""
-        print(f"| {case.name} | {label} {duration(mine)} | {listed} | {ratio} |", flush=True)
+        ratio = min(theirs.values(), default=math.nan) / mine
+        print(f"| {case.name} | {label} {duration(mine)} | {listed} | {ratio:.2f} |", flush=True)
+        return ratio
 
     for ours, *peers in case.ratios:
-        row(results[ours][0], ours, {peer: results[peer][0] for peer in peers if peer in results})
+        ratio = row(ours, results[ours][0], {peer: results[peer][0] for peer in peers if peer in results})
+        if ours in case.goals:
+            yield f"{ours}: {case.name}", ratio, case.goals[ours]
     if "compiled" in results:
-        row(results["compiled"][1], "first call", {peer: results[peer][1] for peer in results if "jax" in peer.lower()})
+        row("first call", results["compiled"][1], {peer: results[peer][1] for peer in results if "jax" in peer.lower()})
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class Case(NamedTuple):
     ratios: list[tuple[str, ...]]
     """One of ours, and the peers whose fastest it is set beside."""
     tolerance: float = 1e-9
+    goals: Mapping[str, float] = MappingProxyType({})
+    """For each of ours, the ratio that we aim at."""
 
 
 def _serve(connection):

@@ -86,6 +86,7 @@ def case(name, kind, f, *shapes):
             "torch.compile": forms(pytorch, kind, f, shapes, True, threads=[1, 2]),
         },
         [("compiled", "jax.jit", "PyTorch", "torch.compile")],
+        goals={"compiled": 2},
     )
 
 

@@ -144,17 +144,20 @@ CASES = [
         {"plain": partial(expression, "autograd_lite")},
         {"micrograd": [partial(expression, "micrograd.engine")]},
         [("plain", "micrograd")],
+        goals={"plain": 1.5},
     ),
     Case(
         "network 2-16-16-1 on 100 samples",
         {"plain": partial(network, "autograd_lite"), "compiled": partial(network, "autograd_lite", compiled=True)},
         {"micrograd": [partial(network, "micrograd.engine")], "CasADi": [network_in_casadi]},
         [("plain", "micrograd"), ("compiled", "CasADi")],
+        goals={"plain": 8, "compiled": 2},
     ),
     Case(
         "ODE, 1,000 Runge-Kutta steps",
         {"compiled": ode},
         {"CasADi": [ode_in_casadi], "JAX scan": forms(ode_in_jax, asynchronous=[True, False])},
         [("compiled", "CasADi", "JAX scan")],
+        goals={"compiled": 1},
     ),
 ]

@@ -37,17 +37,16 @@ def ours(problem, compiled):
     return Work(partial(ag.jit(step) if compiled else step, x, y))
 
 
-def pytorch(problem, compiled, threads):
+def pytorch_step(problem, compiled, threads):
+    """The step, and what turns an array into its argument."""
     import torch
 
     torch.set_num_threads(threads)
     torch.compiler.reset()
-    our_model, x, y = start(problem)
+    our_model = start(problem)[0]
     model = problem.module(torch.nn)
     model.load_state_dict({name: torch.tensor(p.data) for name, p in our_model.named_parameters()})
-    x, y = torch.tensor(x), torch.tensor(y)
-    if isinstance(problem, CNN):
-        model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
+    model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=True)
 
     def loss_of(x, y):
@@ -55,17 +54,20 @@ def pytorch(problem, compiled, threads):
 
     loss_of = torch.compile(loss_of) if compiled else loss_of
 
-    def step():
+    def step(x, y):
         optimizer.zero_grad()
         loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
         return loss
 
-    return Work(step, lambda loss: loss.item())
+    def convert(array):
+        return torch.tensor(array).to(memory_format=torch.channels_last if array.ndim == 4 else torch.preserve_format)
+
+    return step, convert
 
 
-def jax_jit(problem, asynchronous):
+def jax_step(problem, asynchronous):
     import jax
 
     jax.config.update("jax_cpu_enable_async_dispatch", asynchronous)
@@ -73,10 +75,10 @@ def jax_jit(problem, asynchronous):
 
     import nn
 
-    model, x, y = start(problem)
+    model = start(problem)[0]
     tables = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
     params = {name: (p.data if id(p) in tables else p.data.T).copy() for name, p in model.named_parameters()}
-    params, x, y = jax.device_put((params, x, y))
+    params = jax.device_put(params)
     optimizer = optax.adam(RATE)
     state = params, optimizer.init(params)
 
@@ -90,37 +92,43 @@ def jax_jit(problem, asynchronous):
         changes, moments = optimizer.update(gradients, moments)
         return (optax.apply_updates(params, changes), moments), loss
 
-    def step():
+    def step(x, y):
         nonlocal state
         state, loss = update(state, x, y)
         return loss
 
-    return Work(step)
+    return step, jax.device_put
 
 
-def case(name, problem):
+def peer(build, problem, **options):
+    step, convert = build(problem, **options)
+    return Work(partial(step, *map(convert, start(problem)[1:])), lambda loss: loss.item())
+
+
+def case(name, problem, **goals):
     return Case(
         f"{name}, batch {problem.batch}",
         {"compiled": partial(ours, problem, True), "plain": partial(ours, problem, False)},
         {
-            "jax.jit": forms(jax_jit, problem, asynchronous=[True, False]),
-            "PyTorch": forms(pytorch, problem, False, threads=[1, 2]),
-            "torch.compile": forms(pytorch, problem, True, threads=[1, 2]),
+            "jax.jit": forms(peer, jax_step, problem, asynchronous=[True, False]),
+            "PyTorch": forms(partial(peer, compiled=False), pytorch_step, problem, threads=[1, 2]),
+            "torch.compile": forms(partial(peer, compiled=True), pytorch_step, problem, threads=[1, 2]),
         },
         [("compiled", "jax.jit", "PyTorch", "torch.compile"), ("plain", "PyTorch")],
         tolerance=1e-3,
+        goals=goals,
     )
 
 
 CASES = [
-    case("MLP 2-16-16-2", MLP((2, 16, 16, 2), 100)),
-    case("MLP 64-64-10", MLP((64, 64, 10), 32)),
-    case("MLP 13-50-27-5", MLP((13, 50, 27, 5), 45)),
-    case("MLP 30-80-80-7", MLP((30, 80, 80, 7), 24)),
-    case("MLP, 12 hidden layers of 32", MLP((32,) * 13 + (10,), 64)),
-    case("MLP 784-256-128-10", MLP((784, 256, 128, 10), 128)),
-    case("MLP 1024-1024-1024-10", MLP((1024, 1024, 1024, 10), 512)),
-    case("LSTM of width 64, 32 steps", LSTM(65, 64, 32, 16)),
-    case("Transformer of width 64, 32 tokens", Transformer(65, 64, 32, 16)),
-    case("CNN 1-16-32 on 28×28", CNN((1, 16, 32), 28, 64)),
+    case("MLP 2-16-16-2", MLP((2, 16, 16, 2), 100), compiled=5, plain=2),
+    case("MLP 64-64-10", MLP((64, 64, 10), 32), compiled=5, plain=2),
+    case("MLP 13-50-27-5", MLP((13, 50, 27, 5), 45), compiled=5, plain=2),
+    case("MLP 30-80-80-7", MLP((30, 80, 80, 7), 24), compiled=5, plain=2),
+    case("MLP, 12 hidden layers of 32", MLP((32,) * 13 + (10,), 64), compiled=2.5, plain=2),
+    case("MLP 784-256-128-10", MLP((784, 256, 128, 10), 128), compiled=1.5, plain=0.7),
+    case("MLP 1024-1024-1024-10", MLP((1024, 1024, 1024, 10), 512), compiled=1.1, plain=0.7),
+    case("LSTM of width 64, 32 steps", LSTM(65, 64, 32, 16), compiled=2),
+    case("Transformer of width 64, 32 tokens", Transformer(65, 64, 32, 16), compiled=2),
+    case("CNN 1-16-32 on 28×28", CNN((1, 16, 32), 28, 64), compiled=1.5, plain=0.7),
 ]

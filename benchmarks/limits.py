@@ -1,0 +1,112 @@
+"""Import time, peak memory, a busy neighbour, and how near the machine's limits we come. It needs Linux."""
+
+import ctypes
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+
+from autograd_lite.compiler.emit.builder import Code, Module
+from autograd_lite.compiler.machine_code import MachineCode, host
+
+from .cases import arrays, training
+
+CORES = len(os.sched_getaffinity(0))
+STEPS = {case.name: case for case in training.CASES}
+WIDE = ["MLP 784-256-128-10, batch 128", "MLP 1024-1024-1024-10, batch 512", "CNN 1-16-32 on 28×28, batch 64"]
+
+
+def in_a_new_process(code):
+    return float(subprocess.check_output([sys.executable, "-c", code], stderr=subprocess.DEVNULL))
+
+
+def seconds_for(call, seconds=1.0):
+    """The mean, so that stalls count."""
+    call()
+    calls, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        call()
+        calls += 1
+    return elapsed / calls
+
+
+def import_times():
+    for modules in ("autograd_lite, nn", "numpy", "torch", "jax"):
+        code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
+        print(f"import {modules}: {statistics.median(in_a_new_process(code) for _ in range(7)) * 1e3:.0f} ms")
+
+
+def peak_memory():
+    for name in WIDE:
+        peaks = []
+        for engine in ("ours['compiled']", "ours['plain']", "peers['PyTorch'][1]", "peers['jax.jit'][0]"):
+            code = (
+                f"from benchmarks.cases.training import CASES; work = CASES[{list(STEPS).index(name)}].{engine}()\n"
+                "for _ in range(50): work.numbers(work.call())\n"
+                "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
+            )
+            peaks.append(in_a_new_process(code) / 1024)
+        print("peak memory of {}: compiled {:.0f} MB, plain {:.0f}, PyTorch {:.0f}, JAX {:.0f}".format(name, *peaks))
+
+
+def memory_over_a_million_calls():
+    def resident():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    step = training.CASES[0].ours["compiled"]().call
+    seconds_for(step, 0.5)
+    before = resident()
+    for _ in range(1_000_000):
+        step()
+    print(f"growth over a million compiled steps: {(resident() - before) / 1024:.0f} kB")
+
+
+def beside_a_busy_process():
+    for name, case in STEPS.items():
+        step = case.ours["compiled"]().call
+        alone = seconds_for(step)
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+            beside = seconds_for(step, 2.0)
+            neighbour.kill()
+        print(f"{name}: {beside / alone:.2f} times as long beside a busy process")
+
+
+def peak_flops():
+    """Of float32 multiply-adds that wait for nothing, on all cores."""
+    machine, rounds, chains = host().machine, 20_000_000, 12
+    module, single = Module(machine, "peak"), np.dtype(np.float32)
+    code, lanes = Code(module), machine.lanes(single)
+    starts = [code.constant(chain, single, lanes) for chain in range(chains)]
+    for total in code.loop(rounds, [], [], lambda _, sums: [each.multiply_add(0.5, 1.0) for each in sums], starts):
+        code.lines.append(f"store volatile {total}, ptr %out, align 1")
+    code.lines.append("ret void")
+    name = module.define(code, "void", ["ptr %out"])
+    compiled = MachineCode(host(), [(str(module), 2)])
+    run, outputs = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled.address(name)), np.empty((CORES, 64), single)
+    with ThreadPoolExecutor(CORES) as threads:
+        seconds = seconds_for(lambda: list(threads.map(run, [row.ctypes.data for row in outputs])))
+    return 2 * lanes * chains * rounds * CORES / seconds
+
+
+def shares_of_the_peak():
+    peak, (problem, _) = peak_flops(), STEPS[WIDE[1]].ours["compiled"].args
+    weights = [inputs * outputs for inputs, outputs in pairwise(problem.widths)]
+    flops = 2 * problem.batch * (3 * sum(weights) - weights[0]) / seconds_for(STEPS[WIDE[1]].ours["compiled"]().call)
+    print(f"{WIDE[1]}: {flops / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s, or {flops / peak:.0%}")
+
+    case = next(case for case in arrays.CASES if "100,000" in case.name)
+    call = case.ours["compiled"]().call
+    data = call.args[1].ravel()
+    rate, limit = 2 * data.nbytes / seconds_for(call), data.nbytes / seconds_for(lambda: data @ data)
+    print(f"{case.name}: reads {rate / 1e9:.0f} GB/s, where BLAS's dot reads {limit / 1e9:.0f}, or {rate / limit:.0%}")
+
+
+if __name__ == "__main__":
+    for measure in (import_times, peak_memory, memory_over_a_million_calls, beside_a_busy_process, shares_of_the_peak):
+        measure()
