@@ -76,6 +76,11 @@ class Builder:
         moved = [axis for axis in axes if x.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(x, shape)
+        if x.op is arithmetic.multiply and all(
+            arg.size < x.size for arg in x.args
+        ):  # an outer product has no order yet
+            padded = (self.reshape(arg, (1,) * (x.ndim - arg.ndim) + arg.shape) for arg in x.args)
+            return self.make(x.op, [self.transpose(arg, axes) for arg in padded], shape, x.dtype)
         return self.make(shapes.transpose, [x], shape, x.dtype, axes=axes)
 
     def slice(self, x: Variable, region: Region) -> Variable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ..ops import products
 from ..ops.op import Shape
@@ -17,8 +18,13 @@ _CROWDED_STRIDE = 1 << 10  # rows a multiple of this apart compete for the same 
 _WORTH_COPYING = 96  # uses of each element
 
 
-def add_product(placement: Placement, machine: Machine, a: View, b: View, shape: Shape, wanted: Shape | None) -> View:
-    """Add the kernels for a @ b, and return its view. `wanted` is the order that its user needs, if known."""
+def add_product(
+    placement: Placement, machine: Machine, a: View, b: View, shape: Shape, wanted: Shape | None, uses: Sequence[int]
+) -> View:
+    """Add the kernels for a @ b, and return its view.
+
+    `wanted` is the order that its user needs, if known. `uses` counts the products that share each operand.
+    """
     straight = tuple(range(len(shape)))
     # The transposed product has the vectors run down the columns.
     choices = {straight: (a, b), _swapped(straight): (b.mT, a.mT)}
@@ -27,7 +33,9 @@ def add_product(placement: Placement, machine: Machine, a: View, b: View, shape:
         left, right = choices[order]
         multiplying = math.prod(shape) // right.shape[-1] * left.shape[-1] * machine.vectors(right) / 2
         is_ready = _has_rows(right) or placement.has_copy(right, tuple(range(len(right.shape))))
-        transposed = (0 if is_ready else right.size) + (math.prod(shape) if wanted not in (None, order) else 0)
+        transposed = (0 if is_ready else right.size / uses[order == straight]) + (
+            math.prod(shape) if wanted not in (None, order) else 0
+        )
         return multiplying + _CYCLES_TO_TRANSPOSE * transposed
 
     order = min(choices, key=cycles)

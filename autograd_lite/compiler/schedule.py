@@ -40,6 +40,7 @@ class _Scheduler(Placement):
             outside = {arg for step in group.steps for arg in step.args}.difference(group.steps)
             self.last_read |= dict.fromkeys(map(base_of, outside), group)
         self.last_read |= dict.fromkeys(map(base_of, finals))
+        self.multiplied = Counter(arg for step in program.steps if step.op is products.matmul for arg in step.args)
         self.wanted_order = dict(filter(None, map(_order_wanted, finals)))
         for group in groups:
             {"loop": self._add_loop, "scalars": self._add_scalars, "call": self._add_call}[group.kind](group)
@@ -54,8 +55,9 @@ class _Scheduler(Placement):
             return
         args = [self.view(arg) for arg in step.args]
         if op is products.matmul:
+            uses = [self.multiplied[arg] for arg in step.args]
             self.views[step] = add_product(
-                self, self.machine, args[0], args[1], step.shape, self.wanted_order.get(step)
+                self, self.machine, args[0], args[1], step.shape, self.wanted_order.get(step), uses
             )
         elif op is OVERLAY:
             whole = self._zeroed(step)

@@ -74,9 +74,10 @@ def _at_most(x: Vector, limit: float) -> Vector:
 @_shared
 def exp(x: Vector) -> Vector:
     limit = 110 if x.dtype.itemsize == 4 else 750
-    n, q = _split_exp((x < -limit).choose(-limit, _at_most(x, limit)))
+    vanishes = x < -limit  # as for masked logits; a product that underflows is slow
+    n, q = _split_exp(vanishes.choose(0, _at_most(x, limit)))
     half = n >> 1  # two factors reach both the subnormal numbers and infinity
-    return (q + 1) * _power_of_two(half, x) * _power_of_two(n - half, x)
+    return vanishes.choose(0, (q + 1) * _power_of_two(half, x) * _power_of_two(n - half, x))
 
 
 @_shared
