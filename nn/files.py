@@ -32,9 +32,11 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[
     """Whenever this stops, `path` holds either what it held before or all of the new file."""
     from safetensors.numpy import save
 
-    path = path.resolve()  # a link goes on pointing to its file
+    path = path.expanduser().resolve()  # a link goes on pointing to its file
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Give the name of a file, such as model.safetensors.")
+    if path.exists() and not os.access(path, os.W_OK):  # renaming would replace it all the same
+        raise PermissionError(f"{path} is read-only. Save under another name, or make it writable.")
     contents = save(dict(tensors), metadata)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -63,7 +65,7 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
     """The arrays and the metadata. A ValueError's message goes on from the file's name."""
     from safetensors import SafetensorError, deserialize
 
-    with path.open("rb") as file:
+    with path.expanduser().open("rb") as file:
         start = file.read(_LENGTH_BYTES + 1)
         if start[_LENGTH_BYTES:] != b"{":
             raise ValueError(_what_it_is(start))

@@ -224,7 +224,13 @@ class Module(ag.Block):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and persistent buffers, as NumPy arrays under PyTorch's keys."""
-        return {key: entry.numbers() for key, entry in self._persistent().items()}
+        entries = self._persistent()
+        if not {id(entry.held) for entry in entries.values()}.issuperset(map(id, self.parameters())):
+            raise ValueError(
+                f"{type(self).__name__}.parameters() gives Values that have no name to be saved under. "
+                "Keep them as nn.Parameter in attributes, or in lists, tuples or dicts there."
+            )
+        return {key: entry.numbers() for key, entry in entries.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy arrays or PyTorch tensors in. If any does not fit, this raises and changes nothing.

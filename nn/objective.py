@@ -61,39 +61,63 @@ class Objective:
     ) -> None:
         self.model, self.loss, self.metrics, self.named_classes = model, loss, metrics, named_classes
         function = getattr(type(loss), "function", loss)
-        self.own_loss = function if getattr(function, "__module__", None) == losses.__name__ else None
+        self.library_loss = function if getattr(function, "__module__", None) == losses.__name__ else None
 
     def __call__(self, batch: Batch) -> tuple[Any, Any]:
-        """The loss, and the output if a metric needs it."""
+        """The loss, and the output if a metric or a check needs it."""
         args, keywords, target = batch
         output = run(self.model, args, keywords)
         if target is None:
             loss = output if self.loss is None else self.loss(output)
         else:
             target = self._aligned(output, target)
-            loss = (self._default_loss(output, target) if self.loss is None else self.loss)(output, target)
+            loss = self._default_loss(output, target) if self.loss is None else self.loss(output, target)
         if np.size(loss) != 1:
             advice = "Pass the targets, y." if target is None else "Take its mean."
             raise ValueError(f"The loss must be one number, but has shape {np.shape(loss)}. {advice}")
-        return loss, plain_numbers(output) if self._metrics_for(output, target) else None
+        needed = self._metrics_for(output, target) or self.may_broadcast(output, target)
+        return loss, plain_numbers(output) if needed else None
 
-    def _default_loss(self, output: Any, target: Any) -> Function:
+    def may_broadcast(self, output: Any, target: Any) -> bool:
+        """Whether a user's own loss gets a column and a vector."""
+        if self.loss is None or self.library_loss is not None or target is None:
+            return False
+        return {getattr(output, "shape", None), target.shape} == {(len(target),), (len(target), 1)}
+
+    def refuse_broadcast(self, output: Any, target: Any) -> None:
+        """`output - target` would compare all pairs of examples, and train the model to give the mean."""
+        try:
+            findings = ag.diagnose(self.loss(ag.Value(output, "output"), target)).findings  # type: ignore[misc]
+        except RuntimeError:  # the loss also uses a part of the step's graph, which is gone
+            return
+        for finding in findings:
+            if finding.kind == "broadcast":
+                raise ValueError(f"The loss compares each output with every target: {finding.message} {finding.remedy}")
+
+    def _default_loss(self, output: Any, target: Any) -> Any:
         if not hasattr(output, "shape"):
             raise TypeError(f"The model gives a {type(output).__name__}. Pass a loss that takes (output, target).")
         if output.shape != target.shape:
-            return losses.cross_entropy
+            try:
+                return losses.cross_entropy(output, target)
+            except ValueError as error:
+                error.add_note(
+                    f"With no loss given, fit took y for classes, since the output has shape {output.shape} and the "
+                    f"targets {target.shape}. Give the model one output for each class, or for each column of y."
+                )
+                raise
         if self.named_classes:
             raise ValueError(
                 f"y names {self.named_classes} classes, but the model gives one score. Give it one output for each "
                 "class, or for two classes pass loss=nn.binary_cross_entropy_with_logits."
             )
-        return losses.mse_loss
+        return losses.mse_loss(output, target)
 
     def _aligned(self, output: Any, target: Any) -> Any:
         """Adds or drops the axis of a single column. A user's own loss gets the targets as they were given."""
-        if (self.loss is not None and self.own_loss is None) or not hasattr(output, "shape"):
+        if (self.loss is not None and self.library_loss is None) or not hasattr(output, "shape"):
             return target
-        if self.own_loss not in _FOR_CLASSES and output.shape == (*target.shape, 1):
+        if self.library_loss not in _FOR_CLASSES and output.shape == (*target.shape, 1):
             return target[..., None]
         is_column = target.ndim == 2 and target.shape[1] == 1
         return target[:, 0] if is_column and output.ndim <= 2 and output.shape != target.shape else target
@@ -103,10 +127,10 @@ class Objective:
             return self.metrics or {}
         if self.loss is None:
             classifies = output.shape != target.shape
-        elif self.own_loss in _FOR_ONE_LOGIT:
+        elif self.library_loss in _FOR_ONE_LOGIT:
             classifies = output.size == len(output)
         else:
-            classifies = self.own_loss in _FOR_CLASSES and getattr(self.loss, "ignore_index", None) is None
+            classifies = self.library_loss in _FOR_CLASSES and getattr(self.loss, "ignore_index", None) is None
         return {"accuracy": accuracy} if classifies else {}
 
     def figures(self, loss: Any, output: Any, target: Any) -> dict[str, float]:

@@ -14,6 +14,7 @@ import autograd_lite as ag
 from .batches import Batch, Examples
 from .clipping import clip_grad_norm_
 from .dropouts import SHARED_STREAM
+from .interrupts import deferred_interrupt
 from .module import Module, clear_gradients
 from .objective import Objective
 from .optimizer import Optimizer
@@ -54,27 +55,33 @@ class ModelState:
     """All that a step may change in a model: trained parameters, buffers and random streams."""
 
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
-        self.trained = [each for each in optimizer.params if each.requires_grad]
+        self._model, self._optimizer = model, optimizer
         streams = [each for _, each in model.named_streams() if isinstance(each, ag.RandomStream)]
-        self._values = [*self.trained, *streams, SHARED_STREAM]
+        self._streams = [*streams, SHARED_STREAM]
         # A step may put a new object in a buffer's place, so buffers go by name.
         self._buffers = [
             (module, name) for module in model.modules() for name, _ in module.named_buffers(recurse=False)
         ]
 
-    def snapshot(self) -> Snapshot:
-        held = self._values + [getattr(module, name) for module, name in self._buffers]
+    def _trained(self) -> list[ag.Value]:
+        return [each for each in self._optimizer.params if each.requires_grad]
+
+    def snapshot(self, whole: bool = False) -> Snapshot:
+        """One that is kept for longer than a step must be `whole`, since a callback may thaw any parameter."""
+        parameters = dict.fromkeys([*self._model.parameters(), *self._optimizer.params]) if whole else self._trained()
+        held = [*(getattr(module, name) for module, name in self._buffers), *parameters, *self._streams]
         return [(each, copy(each.data if isinstance(each, ag.Value) else each)) for each in held]
 
     def restore(self, snapshot: Snapshot) -> None:
-        for target, numbers in snapshot:
-            if target is not None:
-                overwrite(target, numbers)
-        for (module, name), (held, _) in zip(self._buffers, snapshot[len(self._values) :]):
-            setattr(module, name, held)
+        with deferred_interrupt():  # a Ctrl-C may follow the one that led here
+            for target, numbers in snapshot:
+                if target is not None:
+                    overwrite(target, numbers)
+            for (module, name), (held, _) in zip(self._buffers, snapshot):
+                setattr(module, name, held)
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(each.data).all() for each in self.trained)
+        return all(np.isfinite(each.data).all() for each in self._trained())
 
 
 class Stepper:
@@ -97,7 +104,11 @@ class Stepper:
         """Take one step. If that raises, it is undone."""
         before = self.state.snapshot()
         try:
-            loss, output = self._step(batch) if self._last_good else self._first_step(batch, before)
+            if self._last_good:
+                loss, output = self._step(batch)
+            else:
+                loss, output = self._first_step(batch, before)
+                self._check_loss(output, batch[2])
         except BaseException:
             self.state.restore(before)
             raise
@@ -115,6 +126,12 @@ class Stepper:
         self.state.restore(before)
         self._step = self._plain
         return self._step(batch)
+
+    def _check_loss(self, output: Any, target: Any) -> None:
+        if self.objective.may_broadcast(output, target):
+            after = self.state.snapshot()  # the loss may have buffers or streams
+            self.objective.refuse_broadcast(output, target)
+            self.state.restore(after)
 
     def evaluate(self, batch: Batch) -> dict[str, float]:
         with ag.no_grad():

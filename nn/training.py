@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from .module import Module
 from .objective import Function, Objective, named_metrics, plain_numbers, run
 from .optimizer import Optimizer
 from .optimizers import Adam
+from .parameter import Parameter
 from .schedules import LRScheduler, ReduceLROnPlateau
 from .stepping import NotFinite, Snapshot, Stepper
 
@@ -71,7 +72,7 @@ def fit(
     check_choice("schedule_by", schedule_by or "epoch", "epoch", "batch")
     if loss is not None and (isinstance(loss, type) or not callable(loss)):
         raise TypeError(f"loss must be a function or a module, such as nn.mse_loss or nn.MSELoss(), not {loss!r}.")
-    parts = _holder(model, loss)
+    parts = _Parts(model, loss)
     optimizer = _chosen_optimizer(optimizer, scheduler, parts)
 
     precision = _precision([*parts.parameters(), *optimizer.params])
@@ -107,6 +108,8 @@ def fit(
         finally:
             parts.eval()
             history.compilation = stepper.report()
+        if pressed:  # in the last step, perhaps
+            history.stopped = "interrupt"
         if loop.best is not None:
             stepper.state.restore(loop.best)
         if history.stopped != "epochs":
@@ -142,7 +145,7 @@ class _Loop:
             elif self.scheduler is not None and not self.by_batch:
                 self.scheduler.step()
             if patience is not None and latest < lowest:
-                lowest, self.best = latest, self.stepper.state.snapshot()
+                lowest, self.best = latest, self.stepper.state.snapshot(whole=True)
             to_beat, waited = (latest - min_delta, 0) if latest < to_beat else (to_beat, waited + 1)
             if callback is not None and isinstance(stop := callback(history), (bool, np.bool_)) and stop:
                 return "callback"
@@ -187,13 +190,17 @@ class _Loop:
         return {name: total / len(examples) for name, total in totals.items()}
 
 
-def _holder(model: Any, loss: Any = None) -> Module:
-    """One module that finds the parameters and state of both. A plain function simply has none."""
-    if isinstance(model, type) or not callable(model):
-        raise TypeError(f"The first argument must be a module or a function, not a {type(model).__name__}.")
-    holder = Module()
-    holder.parts = model, loss
-    return holder
+class _Parts(Module):
+    """One module that finds the parameters and state of a model and its loss. A plain function simply has none."""
+
+    def __init__(self, model: Any, loss: Any = None) -> None:
+        if isinstance(model, type) or not callable(model):
+            raise TypeError(f"The first argument must be a module or a function, not a {type(model).__name__}.")
+        self.parts = model, loss
+
+    def parameters(self, recurse: bool = True) -> list[Parameter]:
+        """Each part is asked, because programs written for micrograd define `parameters` themselves."""
+        return list(dict.fromkeys(each for part in self.children() for each in part.parameters()))
 
 
 def _chosen_optimizer(optimizer: Any, scheduler: Any, parts: Module) -> Optimizer:
@@ -224,24 +231,35 @@ def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
     (2, 3)
     """
     check_counts(batch_size=batch_size)
-    parts = _holder(model)
+    parts = _Parts(model)
     examples = Examples.of(x, None, _precision(parts.parameters()))
     examples = examples.as_column() if _takes_one_feature(model) else examples
     modes = [(module, module.training) for module in parts.modules()]
     parts.eval()
     try:
         with ag.no_grad():
-            return _joined(
-                [plain_numbers(run(model, *examples.take(rows)[:2])) for rows in examples.batches(batch_size)]
-            )
+            batches = examples.batches(batch_size)
+            outputs = [plain_numbers(run(model, *examples.take(rows)[:2])) for rows in batches]
+            return _joined(outputs, list(map(len, batches)))
     finally:
         for module, training in modes:
             module.training = training
 
 
-def _joined(outputs: list[Any]) -> Any:
-    if isinstance(outputs[0], Mapping):
-        return {name: _joined([each[name] for each in outputs]) for name in outputs[0]}
-    if isinstance(outputs[0], tuple):
-        return tuple(_joined(list(parts)) for parts in zip(*outputs))
-    return None if outputs[0] is None else np.concatenate(outputs)
+def _joined(outputs: Sequence[Any], sizes: list[int]) -> Any:
+    first = outputs[0]
+    if first is None:
+        return None
+    if isinstance(first, Mapping):
+        return {name: _joined([each[name] for each in outputs], sizes) for name in first}
+    if isinstance(first, tuple):
+        return tuple(_joined(parts, sizes) for parts in zip(*outputs))
+    if len(outputs) == 1:
+        return np.array(first)
+    for output, size in zip(outputs, sizes):
+        if np.shape(output)[:1] != (size,):
+            raise ValueError(
+                f"For {size} examples the model gave shape {np.shape(output)}, so the batches cannot be joined. "
+                f"Return only what has a row for each example, or pass batch_size={sum(sizes)}."
+            )
+    return np.concatenate(outputs)

@@ -246,3 +246,19 @@ def test_bad_arguments_write_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
     nn.save(path, network())
     assert path.exists()
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    nn.save("~/model.safetensors", network(), extra=1)
+    assert (os.listdir(), nn.load("~/model.safetensors", network()).extra) == (["home"], 1)
+
+
+def test_a_read_only_file_is_kept(tmp_path, monkeypatch):
+    nn.save(path := tmp_path / "model.safetensors", network(), extra=1)
+    path.chmod(0o444)
+    monkeypatch.setattr(os, "access", lambda path, mode: bool(os.stat(path).st_mode & 0o200))  # as if not root
+    with pytest.raises(PermissionError, match="read-only"):
+        nn.save(path, network(), extra=2)
+    assert nn.load(path, network()).extra == 1

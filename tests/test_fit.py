@@ -253,6 +253,7 @@ def test_predict_leaves_the_mode_and_the_statistics():
         ({"y": ["a", "b"] * 20, "validation": (X, ["c"] * 40)}, "no class 'c'"),
         ({"y": LABELS + 1}, "2 is not a class label"),
         ({"y": ["a", "b"] * 20, "model": nn.Linear(3, 1)}, "2 classes.*one score"),
+        ({"y": HEIGHTS}, r"fit took y for classes.*\(32, 2\)"),
         ({"y": None}, "Pass the targets"),
         ({"validation": 5}, "between 0 and 1"),
         ({"epochs": 0}, "epochs"),
@@ -267,3 +268,91 @@ def test_predict_leaves_the_mode_and_the_statistics():
 def test_errors_name_the_cause(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(**{"model": network(), "x": X, "y": LABELS, "compile": True} | changes)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_the_best_weights_include_those_thawed_later(compile):
+    model, seen = nn.MLP(3, [4, 1], rng=0), []
+    model.layers[0].requires_grad_(False)
+
+    def thaw(history):
+        seen.append(state(model.requires_grad_()))
+
+    options = {"validation": (X, -HEIGHTS), "patience": 2, "callback": thaw, "compile": compile}
+    history = fit(model, X, HEIGHTS, optimizer=nn.SGD(model.parameters(), 0.1), **options)
+    assert history.best_epoch == 1
+    assert not np.array_equal(seen[0][0], seen[-1][0])
+    assert_close(state(model), seen[0], 0)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_loss_that_compares_all_pairs_is_refused(compile):
+    model, expected = nn.Linear(3, 1, rng=0), nn.Linear(3, 1, rng=0)
+    with pytest.raises(ValueError, match=r"every target.*\(32, 1\) against \(32,\)"):
+        fit(model, X, HEIGHTS, lambda output, y: np.mean((output - y) ** 2), compile=compile)
+    history = fit(model, X, HEIGHTS, lambda output, y: np.mean((output[:, 0] - y) ** 2), compile=compile)
+    fit(expected, X, HEIGHTS)
+    assert_close(state(model), state(expected))
+    assert ("is compiled" in history.compilation) == compile
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_loss_may_use_what_the_model_kept(compile):
+    class Penalised(nn.Linear):
+        def forward(self, x):
+            self.penalty = np.sum(np.tanh(self.weight) ** 2)
+            return super().forward(x)
+
+    model = Penalised(3, 1, rng=0)
+    history = fit(model, X, HEIGHTS, lambda output, y: nn.l1_loss(output[:, 0], y) + model.penalty, compile=compile)
+    assert history["loss"][-1] < history["loss"][0]
+
+
+def test_a_model_that_lists_its_own_parameters():
+    class Line(nn.scalar.Module):
+        def __init__(self):
+            self.w, self.constant = np.empty(3, object), ag.Value(1.0)
+            for place in range(3):
+                self.w[place] = ag.Value(0.0)
+
+        def __call__(self, x):
+            return self.constant * sum(w * each for w, each in zip(self.w, x))
+
+        def parameters(self):
+            return list(self.w)
+
+    model = Line()
+    fit(model, X, HEIGHTS, epochs=1)
+    assert (model.constant.data, [np.sign(w.data) for w in model.w[:2]]) == (1, [1, -1])
+    with pytest.raises(ValueError, match="no name to be saved under"):
+        model.state_dict()
+
+
+def test_ctrl_c_in_the_last_step_is_reported_and_one_more_does_not_tear_the_best_weights(monkeypatch):
+    model, seen = nn.Linear(3, 1, rng=0), []
+
+    def press(history):
+        seen.append(state(model))
+        if history.epochs == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    def overwrite(target, numbers):
+        target.data = numbers
+        if target is model.weight:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr("nn.stepping.overwrite", overwrite)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        history = fit(model, X, HEIGHTS, validation=(X, -HEIGHTS), epochs=2, patience=5, callback=press)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (history.stopped, history.best_epoch) == ("interrupt", 1)
+    assert_close(state(model), seen[0], 0)
+
+
+def test_predict_joins_only_outputs_with_a_row_for_each_example():
+    model, x = nn.GRU(3, 2, batch_first=True, rng=0), X[:, None]
+    with pytest.raises(ValueError, match=r"\(1, 20, 2\).*batch_size=40"):
+        nn.predict(model, x, batch_size=20)
+    assert_close(nn.predict(model, x, batch_size=40), model(x))
