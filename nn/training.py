@@ -104,14 +104,16 @@ def fit(
             history.stopped = "interrupt"
         except FloatingPointError as error:
             history.stopped, vars(error)["history"] = "error", history
+            if loop.best is not None:
+                error.add_note(f"Since patience was given, the weights of epoch {history.best_epoch} were put back.")
             raise
         finally:
+            if loop.best is not None:
+                stepper.state.restore(loop.best)
             parts.eval()
             history.compilation = stepper.report()
         if pressed:  # in the last step, perhaps
             history.stopped = "interrupt"
-        if loop.best is not None:
-            stepper.state.restore(loop.best)
         if history.stopped != "epochs":
             bar.set_description(f"stopped by {history.stopped} after epoch {history.epochs}", refresh=False)
     return history

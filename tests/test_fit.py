@@ -356,3 +356,11 @@ def test_predict_joins_only_outputs_with_a_row_for_each_example():
     with pytest.raises(ValueError, match=r"\(1, 20, 2\).*batch_size=40"):
         nn.predict(model, x, batch_size=20)
     assert_close(nn.predict(model, x, batch_size=40), model(x))
+
+
+def test_divergence_does_not_lose_the_best_weights():
+    model, seen = nn.Linear(3, 1, rng=0), []
+    schedule = nn.LambdaLR(nn.SGD(model.parameters(), 0.1), lambda epoch: 1e40 if epoch >= 2 else 1)
+    with pytest.raises(FloatingPointError, match="weights of epoch 2 were put back"):
+        fit(model, X, HEIGHTS, scheduler=schedule, patience=9, callback=lambda _: seen.append(state(model)))
+    assert_close(state(model), seen[1], 0)
