@@ -397,6 +397,13 @@ def test_modes_belong_to_their_thread_and_task():
     assert tracked == [True, False, True]
 
 
+def test_a_scalar_that_is_both_indexed_and_used_as_it_is():
+    x = Value(3.0)
+    h = x * x
+    (h[()] * 2 + h * 5).backward()
+    assert x.grad == 42
+
+
 def test_debug_names_the_line():
     with (
         ag.debug(),

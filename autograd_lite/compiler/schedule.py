@@ -86,11 +86,11 @@ class _Scheduler(Placement):
         shape, members = group.shape, set(group.steps)
         loads = {x: self.view(x).broadcast(shape) for step in group.steps for x in step.args if x not in members}
         targets = {step: self._target(step) for step in group.steps if step.op is PUT}
-        wanted = [view.order for view in targets.values()]
-        wanted += [self.wanted_order[step] for step in group.steps if step in self.wanted_order and step.shape == shape]
         # A result lies as its operands do, so that a transposition costs nothing until someone needs it.
-        given = Counter(view.order for view in loads.values() if view.is_dense)
-        order = wanted[0] if wanted else given.most_common(1)[0][0] if given else tuple(range(len(shape)))
+        wanted = [self.wanted_order[step] for step in group.steps if step in self.wanted_order and step.shape == shape]
+        votes = Counter([*wanted, *(view.order for view in loads.values() if view.is_dense)])
+        orders = [*(view.order for view in targets.values()), *(order for order, _ in votes.most_common(1))]
+        order = orders[0] if orders else tuple(range(len(shape)))
 
         steps = [step for step in group.steps if step.op is not PUT and step.op not in FOLDS]
         stores = [Store(step, self.new(step, order)) for step in steps if step in self.last_read]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -55,15 +56,16 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
     sparse: dict[Node, list[Sparse]] = {}
     owned: set[Node] = set()  # whose cotangent is an array that this pass made, and may add to
     at_leaves = []
-    for node in nodes:
+    remaining = iter(nodes)
+    for node in remaining:
+        if node.params is ON_FLOATS and not masking:
+            if (following := _scalar_steps(found, chain([node], remaining), keep_all)) is None:
+                break
+            node = following
         if sparse and node in sparse:
             _add_sparse(found, owned, node, sparse.pop(node))
         g = found.get(node)
         if g is None:
-            continue
-        if node.params is ON_FLOATS and type(g) is float and _scalar_step(found, node, g):
-            if not keep_all:
-                del found[node]
             continue
         op, args = node.op, node.args
         if masking and node.notes is not None and current_mode().runs_hooks:
@@ -99,6 +101,8 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
             if not (fits and share.dtype is primal.dtype):
                 if type(share) is Sparse:
                     sparse.setdefault(parent, []).append(share)
+                    if parent.params is ON_FLOATS:  # the loop for floats does not look there
+                        _add_sparse(found, owned, parent, sparse.pop(parent))
                     continue
                 share = fit(share, primal, op.name)
             if masking:
@@ -148,28 +152,34 @@ def _shares_in_place(node: Node, g: Array, may_overwrite: bool) -> Sequence[Arra
     return [share if type(arg) is Node else None for arg, share in zip(node.args, shares)]
 
 
-def _scalar_step(found: Cotangents, node: Node, g: float) -> bool:
-    """The rest of `_sweep`'s loop, for an op on Python floats. Gives False if it needs NumPy after all."""
-    rules: Any = node.op.rules
-    try:
-        if len(rules) == 1:
-            (left,), right = node.args, None
-            to_left = float(rules[0](g, node.data, left.data))
-        else:
-            left, right = node.args
-            if type(right) is float:
-                to_left, right = float(rules[0](g, node.data, left.data, right)), None
-            elif type(left) is float:
-                to_left, left, right = float(rules[1](g, node.data, left, right.data)), right, None
+def _scalar_steps(found: Cotangents, nodes: Iterable[Node], keep_all: bool) -> Node | None:
+    """`_sweep`'s loop for ops on Python floats. Returns the first node that needs more than that."""
+    for node in nodes:
+        g = found.get(node)
+        if node.params is not ON_FLOATS or type(g) is not float:
+            return node
+        rules: Any = node.op.rules
+        try:
+            if len(rules) == 1:
+                (left,), right = node.args, None
+                to_left = float(rules[0](g, node.data, left.data))
             else:
-                out, x, y = node.data, left.data, right.data
-                to_left, to_right = float(rules[0](g, out, x, y)), float(rules[1](g, out, x, y))
-    except (ArithmeticError, ValueError, TypeError):
-        return False
-    found[left] = found[left] + to_left if left in found else to_left
-    if right is not None:
-        found[right] = found[right] + to_right if right in found else to_right
-    return True
+                left, right = node.args
+                if type(right) is float:
+                    to_left, right = float(rules[0](g, node.data, left.data, right)), None
+                elif type(left) is float:
+                    to_left, left, right = float(rules[1](g, node.data, left, right.data)), right, None
+                else:
+                    out, x, y = node.data, left.data, right.data
+                    to_left, to_right = float(rules[0](g, out, x, y)), float(rules[1](g, out, x, y))
+        except (ArithmeticError, ValueError, TypeError):
+            return node
+        found[left] = found[left] + to_left if left in found else to_left
+        if right is not None:
+            found[right] = found[right] + to_right if right in found else to_right
+        if not keep_all:
+            del found[node]
+    return None
 
 
 def fit(g: Array, primal: Array, source: str) -> Array:

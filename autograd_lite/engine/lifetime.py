@@ -33,7 +33,12 @@ def remember_pass(output: Node, nodes: list[Node], leaves: list[Node]) -> None:
     if output.params is not ON_FLOATS and _reads_an_array(output):
         return
     for node in nodes[1:_NEAR]:  # in `(loss + penalty).backward()`, it is these that the user keeps
-        if node.params is not ON_FLOATS and not getattr(node.data, "shape", None) and _reads_an_array(node):
+        if (
+            node.params is not ON_FLOATS
+            and node.args
+            and not getattr(node.data, "shape", None)
+            and _reads_an_array(node)
+        ):
             _passes[ref(node, _forget)] = leaves, set()
 
 
