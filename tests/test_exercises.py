@@ -91,3 +91,11 @@ def test_pages_keep_code_as_text():
 def test_the_exercises_load_on_first_use():
     code = "import sys, autograd_lite as ag; assert 'autograd_lite.check' not in sys.modules; ag.exercises.worksheet"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_forgotten_dout_is_named():
+    forgot = exercises.relu.check(lambda x, dout: np.where(x > 0, 1, 0.1), seed=0)
+    used = exercises.relu.check(lambda x, dout: dout * (x > 0), seed=0)
+    assert not forgot and not used
+    assert "does not depend on dout" in str(forgot)
+    assert "does not depend on dout" not in str(used)

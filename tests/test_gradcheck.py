@@ -215,3 +215,23 @@ def test_a_failed_assert_shows_the_whole_report_under_pytest(capsys):
     with pytest.raises(AssertionError):
         assert report
     assert capsys.readouterr().err == f"{report}\n"
+
+
+@pytest.mark.parametrize("kink", [0.0, 1.0])
+@pytest.mark.parametrize("at_the_kink", [False, True])
+def test_many_kinks_hide_no_wrong_entry_of_a_large_input(kink, at_the_kink):
+    x = np.random.default_rng(1).normal(size=5000).round(1)
+    right = 1.0 * (x > kink)
+    wrong = right.copy()
+    wrong[np.flatnonzero(x == kink if at_the_kink else x > kink)[40]] -= 0.5
+
+    def f(x):
+        return np.maximum(x, kink).sum()
+
+    assert ag.gradcheck(f, x, grad=right)
+    assert ag.gradcheck(f, x, grad=wrong).verdict == "fail"
+
+
+def test_a_barely_wrong_entry_is_not_called_a_constant_factor():
+    report = ag.gradcheck(lambda x: np.log(x).sum(), np.array([1e-9, 1, 1e9]), grad=lambda x: [1, 1, 1.0001] / x)
+    assert report.mistakes[0].kind == "entries"

@@ -149,3 +149,38 @@ BAD = {
 def test_a_bad_call_names_its_cause(words):
     with pytest.raises((TypeError, ValueError), match=words):
         BAD[words]()
+
+
+RUNNING_TOTAL = np.zeros(2)
+
+
+def test_buffers_that_are_bound_anew_are_put_back():
+    class Layer:
+        def __init__(self):
+            self.steps, self.mean, self.states = 0, 0.0, [np.zeros(2)]
+
+    layer, last = Layer(), np.zeros(2)
+
+    def f(x):
+        global RUNNING_TOTAL
+        nonlocal last
+        RUNNING_TOTAL, last, layer.states[0] = RUNNING_TOTAL + x, last + x, layer.states[0] + x
+        layer.steps, layer.mean = layer.steps + 1, layer.mean + x.mean()
+        return np.sum(x**2)
+
+    assert ag.gradcheck(f, np.array([1.0, 2.0]), grad=lambda x: 2 * x)
+    assert not np.any([layer.steps, layer.mean, *layer.states[0], *last, *RUNNING_TOTAL])
+
+
+def test_a_remembered_result_stays_with_its_argument():
+    point = np.array([1.0, 2.0])
+    last, result = point.copy(), 5.0
+
+    def f(x):
+        nonlocal last, result
+        if not np.array_equal(x, last):
+            last, result = x.copy(), float(x @ x)
+        return result
+
+    assert ag.gradcheck(f, point, grad=lambda x: 2 * x)
+    assert f(point) == 5.0

@@ -49,6 +49,10 @@ class Evidence:
         self.claimed, self.true, self.wrong = comparison.claimed[places], self.slope.value, comparison.wrong[places]
         self.closeness = 1e-4 if subject.single else 1e-6
         self.allowed = 2 * comparison.allowed[places]
+        # A mended gradient gets more room, but never so much that a wrong entry would count as mended.
+        room = self.allowed + 1e-6 * self.closeness * largest(self.true)
+        cap = np.fmax(comparison.gap[places] / 2, comparison.allowed[places])
+        self._room = np.where(self.wrong & np.isfinite(self.claimed), np.minimum(room, cap), room)
         # How well the ratio of a claim to its slope can be known.
         self.sharpness = max(self.closeness, np.fmin.reduce(self.allowed / np.abs(self.true), None, initial=0.05) / 4)
         self.row_weights = subject.weights.diagonal() if subject.by_rows else None
@@ -59,8 +63,7 @@ class Evidence:
 
     def agrees(self, sampled: ndarray) -> bool:
         """Whether these would be right, at the entries that were measured."""
-        slack = self.allowed + 1e-6 * self.closeness * largest(self.true)
-        return bool(((gap_between(sampled, self.slope) <= slack) | ~np.isfinite(self.true)).all())
+        return bool(((gap_between(sampled, self.slope) <= self._room) | ~np.isfinite(self.true)).all())
 
     def mended_by(self, gradients: ndarray) -> bool:
         return gradients.shape == (self.true.shape[1], *self.shape) and self.agrees(self.sample(gradients))

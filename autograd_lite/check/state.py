@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import inspect
+import operator
 import pickle
 import random
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -135,6 +136,38 @@ def _position(rewind: partial[None] | None) -> bytes:
     return pickle.dumps(rewind and rewind.args[-1])
 
 
+def _rebinders(item: Any) -> Iterator[Callable[[], None]]:
+    """Functions that give each name in an item its array back, as after `mean = 0.9 * mean + ...`."""
+    # What stands beside an array goes back with it, or a remembered result would part from its argument.
+    kinds: tuple[type, ...] = (Value, ndarray, float, np.floating, bytes, tuple)
+    if isinstance(item, (list, dict)):
+        parts = item.values() if isinstance(item, dict) else item
+        if not any(isinstance(part, (Value, ndarray)) for part in parts):
+            return
+    holder: dict[Any, Any] = {}
+    if isinstance(item, list):
+        yield from (partial(_put_back, item, place, x) for place, x in enumerate(item) if isinstance(x, kinds))
+    elif isinstance(item, dict):
+        holder = item
+    elif inspect.isfunction(item):
+        if not (is_machinery(item.__code__.co_filename) or is_installed(item.__code__.co_filename)):
+            for name in names_in(item.__code__):
+                if isinstance(x := item.__globals__.get(name), kinds):
+                    yield partial(operator.setitem, item.__globals__, name, x)
+            for cell in item.__closure__ or ():
+                with suppress(ValueError):  # a cell may still be empty
+                    if isinstance(cell.cell_contents, kinds):
+                        yield partial(setattr, cell, "cell_contents", cell.cell_contents)
+    elif isinstance(item, (Block, SimpleNamespace)) or (_attributes(item) and is_plain_class(type(item))):
+        holder, kinds = _attributes(item), (*kinds, int, np.integer)  # a buffer may count steps
+    yield from (partial(holder.__setitem__, key, x) for key, x in holder.items() if isinstance(x, kinds))
+
+
+def _put_back(items: list[Any], place: int, item: Any) -> None:
+    if place < len(items):
+        items[place] = item
+
+
 class _SavedValue:
     def __init__(self, value: Value) -> None:
         self.value, self.home = value, value._homed()
@@ -160,7 +193,7 @@ class State:
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self._values: list[_SavedValue] = []
         self._arrays: list[tuple[ndarray, ndarray]] = []
-        self._bindings: list[tuple[Any, Any, Any]] = []
+        self._rebinders: list[Callable[[], None]] = []
         self._generators: list[tuple[Any, partial[None]]] = []
         for _, item in reachable({**roots, "np.random": np.random, "random": random}):
             if isinstance(item, Value) and not isinstance(item, RandomStream):
@@ -170,9 +203,8 @@ class State:
                     self._arrays.append((item, item.copy()))
             elif (rewind := _rewinder(item)) is not None:
                 self._generators.append((item, rewind))
-            elif isinstance(item, (dict, Block, SimpleNamespace)) or (_attributes(item) and is_plain_class(type(item))):
-                holder = item if isinstance(item, dict) else _attributes(item)
-                self._bindings += [(holder, key, x) for key, x in holder.items() if isinstance(x, (Value, ndarray))]
+            else:
+                self._rebinders += _rebinders(item)
         self._written: list[tuple[ndarray, ndarray]] = []
         self._drawn: list[partial[None]] = []
 
@@ -201,8 +233,8 @@ class State:
             saved.reset()
         for array, contents in self._written:
             array[...] = contents
-        for holder, key, bound in self._bindings:
-            holder[key] = bound
+        for rebind in self._rebinders:
+            rebind()
         if generators:
             self.rewind()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from .lines import Line
 from .subjects import Subject
 
 _SAMPLED_ENTRIES, _MOST_GROUPS = 32, 16
+_MOST_KINKS = 4  # values at which a group's entries are set aside, to see the others sharply
 _CONFIRMED = 4  # wrong entries of a group that are tried at every step; a quick measurement does for the rest
 
 
@@ -158,15 +160,37 @@ class Survey:
         own = own_sizes(point)
         equal = np.maximum(own, own_sizes(np.sqrt(np.mean(point**2, keepdims=True))))
         self.outcomes[group] = "blurred"
+        smooth = np.ones(point.size, bool)
         for sizes in (equal, own, equal):
             direction = random_direction(sizes, self._rng)
-            outcome = self._try_direction(group, direction)
-            if outcome in ("kinked", "blurred") and 0 < np.count_nonzero(point) < point.size:
-                outcome = self._try_direction(group, direction * (point != 0))  # kinks are at zero, as a rule
+            outcome = self._try_direction(group, direction * smooth)
+            # The range between a kink's two slopes would hide the errors of all the other entries.
+            while outcome in ("kinked", "blurred") and len(np.unique(point[~smooth])) < _MOST_KINKS:
+                kinked = smooth & (point == 0)  # kinks are at zero, as a rule
+                if not kinked.any() and outcome == "kinked":
+                    kinked = point == point[self._kinked_entry(group, direction * smooth)]
+                if not (kinked & smooth).any():
+                    break
+                if self._measure(group, self._extremes(group, kinked)):
+                    outcome = "narrowed"
+                if outcome == "narrowed" or not (smooth & ~kinked).any():
+                    break
+                smooth &= ~kinked
+                outcome = self._try_direction(group, direction * smooth)
             if outcome != "blurred":
                 self.outcomes[group] = outcome
             if outcome in ("wrong", "narrowed"):
                 return
+
+    def _extremes(self, group: Group, among: ndarray) -> ndarray:
+        """The entries with the least and the greatest claim, which are the likeliest to be outside a kink's range."""
+        claims = self._claims[_span(group)][among, 0]
+        return group.start + np.unique(np.flatnonzero(among)[[claims.argmin(), claims.argmax()]])
+
+    def _kinked_entry(self, group: Group, direction: ndarray) -> int:
+        line = Line(self.subject, self._noises[group], group.start, direction)
+        row = int(np.abs(line.search(lambda slope: np.asarray(slope.jump.any())).jump).argmax())
+        return self._halve(group, direction, line.rung, lambda _, slope: float(slope.jump[row]))
 
     def _try_direction(self, group: Group, direction: ndarray) -> Outcome:
         terms = self._claims[_span(group)] * direction[:, None]
@@ -189,13 +213,21 @@ class Survey:
         return "kinked" if slope.jump.any() else "right"
 
     def _narrow(self, group: Group, direction: ndarray, rung: int, row: int) -> bool:
-        """Halve a direction that disagrees until one entry is left. Says whether that entry is wrong."""
+        """Find the entry that makes a direction disagree. Says whether that entry is wrong."""
+        claims = self._claims[_span(group), row]
+        entry = self._halve(group, direction, rung, lambda part, slope: float(claims @ part - slope.value[row]))
+        if not self._measure(group, np.array([group.start + entry])):
+            return False
+        self._measure(group, group.start + np.arange(max(entry - 2, 0), min(entry + 3, direction.size)))
+        return True
+
+    def _halve(self, group: Group, direction: ndarray, rung: int, amount: Callable[[ndarray, Slope], float]) -> int:
+        """Keep the half of a direction that has more of some amount, until one entry is left."""
 
         def excess(low: int, high: int) -> float:
             part = np.zeros(direction.size)
             part[low:high] = direction[low:high]
-            slope = Line(self.subject, self._noises[group], group.start, part).at(rung)
-            return float(self._claims[_span(group), row][low:high] @ direction[low:high] - slope.value[row])
+            return amount(part, Line(self.subject, self._noises[group], group.start, part).at(rung))
 
         low, high = 0, direction.size
         total = excess(low, high)
@@ -206,7 +238,4 @@ class Survey:
                 high, total = middle, first
             else:
                 low, total = middle, total - first
-        if not self._measure(group, np.array([group.start + low])):
-            return False
-        self._measure(group, group.start + np.arange(max(low - 2, 0), min(low + 3, direction.size)))
-        return True
+        return low

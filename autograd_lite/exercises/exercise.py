@@ -6,6 +6,7 @@ import inspect
 import linecache
 import traceback
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from ..check.claims import meant_by
 from ..check.gradcheck import gradcheck
+from ..check.mistakes import Mistake
 from ..check.report import Report, truth
 from .pages import Code, Page, listing
 
@@ -21,6 +23,9 @@ Function = Callable[..., Any]
 
 TRIALS = 5
 _LENGTHS = range(3, 8)
+_NO_UPSTREAM = Mistake(
+    "other", "the result does not depend on dout. By the chain rule, each gradient is built from it."
+)
 
 
 def compiled(source: str, name: str) -> Function:
@@ -151,8 +156,16 @@ class Exercise(Page):
         # The gradient nearest to the output is the one to mend first, and those come last.
         wrong = [row.name for row in report.rows if row.wrong and row.name in self.hints]
         hints = [f"Hint: {self.hints[name]}" for name in wrong[-1:]]
+        if self._has_upstream and self._ignores_upstream(backward, inputs):
+            report.mistakes, hints = [_NO_UPSTREAM], []
         findings = Code(repr(report).partition("\n")[2])
         return Mark(self.title, False, [findings, *hints, setting], inputs, report)
+
+    def _ignores_upstream(self, backward: Function, inputs: dict[str, Any]) -> bool:
+        trials = (deepcopy(inputs) | {"dout": inputs["dout"] * factor} for factor in (1, -2))
+        with np.errstate(all="ignore"):
+            first, second = (self._by_name(backward(*trial.values())) for trial in trials)
+        return all(np.array_equal(first[name], second[name]) for name in self.hints)
 
     def _by_name(self, returned: Any) -> dict[str, Any]:
         if isinstance(returned, Mapping):
