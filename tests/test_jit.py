@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import queue
 import random
+import re
 import subprocess
 import sys
 import time
@@ -273,6 +274,55 @@ def test_arguments_that_are_written_to():
             yield f(a, b), a, b
 
     same_as_plain(scenario)
+
+
+def test_an_argument_that_is_written_to_may_be_seen_through_another_name():
+    def scenario(wrap):
+        outside = np.zeros(3)
+
+        @wrap
+        def f(a, b):
+            a += 1
+            return b * 2 + outside
+
+        x = X.copy()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ag.JitWarning)
+            for first, second in [(x, X), (x, X[::-1]), (outside, X), (x, x[::-1])]:
+                yield f(X.copy(), X), f(first, second), first
+                f = wrap(getattr(f, "__wrapped__", f))
+
+    same_as_plain(scenario)
+
+
+def test_the_copy_of_a_scalar_is_a_scalar():
+    def f(x):
+        total = before = x.sum().copy()
+        total += x
+        return before, total
+
+    assert_close(ag.jit(f)(X), f(X))
+
+
+@pytest.mark.parametrize(
+    ("grow", "passes"),
+    [
+        (lambda h, x: np.concatenate([h, x]), 600),
+        (lambda h, x: np.concatenate([h * 0.9, x]), 300),
+        (lambda h, x: np.concatenate([h + 1, h / 2]), 12),
+        (lambda h, x: h.reshape(4, 6).T.ravel(), 600),
+    ],
+)
+def test_a_compiled_program_grows_no_faster_than_its_recording(grow, passes):
+    def f(x):
+        h = x
+        for _ in range(passes):
+            h = grow(h, x)
+        return (h * 2).sum() + h[0]
+
+    compiled, x = ag.jit(f), np.linspace(0, 1, 24)
+    assert_close(compiled(x), f(x))
+    assert int(re.search(r"operations: (\d+)", compiled.report())[1]) < 50 * passes
 
 
 def test_values_as_arguments():
@@ -722,3 +772,8 @@ def test_memory_stays_flat():
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert used < 20_000
+
+
+def test_a_long_float32_product_keeps_its_digits():
+    a, b = np.full((2, 2, 300_001), 0.1, np.float32), np.ones((300_001, 2), np.float32)
+    assert_allclose(ag.jit(lambda a, b: [a @ b, a @ b[None]])(a, b), 30_000.1, 1e-4)

@@ -13,13 +13,14 @@ import numpy as np
 from ..ops import arithmetic, shapes
 from ..ops.op import Op, Shape
 from . import forms
-from .forms import ASSEMBLE, FOLDS, OVERLAY, REPLACE, SLICE, VIEWS, Region, is_elementwise
+from .forms import ASSEMBLE, FOLDS, OVERLAY, REPLACE, SLICE, VIEWS, Region, base_of, is_elementwise
 from .memory import View, contiguous
 from .program import Program, Variable, constant
 
 MOST_PIECES = 64  # that one loop is cut into
 _SHORTEST_PIECE = 8  # elements side by side; fewer would waste the vectors
-_MOST_WRITES_LOOKED_PAST = 1000
+_FARTHEST_LOOKED_BACK = 1000  # writes and joins, for where a slice came from
+_LONGEST_CHAIN_OF_VIEWS = 8
 _REORDERINGS = (shapes.reshape, shapes.transpose)
 
 
@@ -63,11 +64,11 @@ class Builder:
         x = x.args[0] if x.op is shapes.reshape else x
         if x.op is shapes.broadcast_to and not x.args[0].shape:
             return self.broadcast(x.args[0], shape)
-        return x if x.shape == shape else self.make(shapes.reshape, [x], shape, x.dtype, shape=shape)
+        return x if x.shape == shape else self._view(shapes.reshape, x, shape)
 
     def broadcast(self, x: Variable, shape: Shape) -> Variable:
         x = x.args[0] if x.op is shapes.broadcast_to else x
-        return x if x.shape == shape else self.make(shapes.broadcast_to, [x], shape, x.dtype, shape=shape)
+        return x if x.shape == shape else self._view(shapes.broadcast_to, x, shape)
 
     def transpose(self, x: Variable, axes: Shape) -> Variable:
         if x.op is shapes.transpose:
@@ -81,28 +82,30 @@ class Builder:
         ):  # an outer product has no order yet
             padded = (self.reshape(arg, (1,) * (x.ndim - arg.ndim) + arg.shape) for arg in x.args)
             return self.make(x.op, [self.transpose(arg, axes) for arg in padded], shape, x.dtype)
-        return self.make(shapes.transpose, [x], shape, x.dtype, axes=axes)
+        return self._view(shapes.transpose, x, shape, axes=axes)
 
     def slice(self, x: Variable, region: Region) -> Variable:
         if region == forms.whole(x.shape):
             return x
         if not forms.size_of(region):
             return self.zeros(forms.shape_of(region), x.dtype)
-        for _ in range(_MOST_WRITES_LOOKED_PAST):
-            if x.op is not REPLACE or not forms.are_apart(x.params["region"], region):
+        for _ in range(_FARTHEST_LOOKED_BACK):
+            if (source := _source_of(x, region)) is None:
                 break
-            x = x.args[0]
-        if x.op is REPLACE and (inner := forms.relative(x.params["region"], region)) is not None:
-            return self.slice(x.args[1], inner)
-        if x.op is SLICE:
-            return self.slice(x.args[0], forms.within(x.params["region"], region))
+            x, region = source
+        if region == forms.whole(x.shape):
+            return x
         if x.op is shapes.broadcast_to:
             return self.broadcast(self._slice_of_operand(x.args[0], region), forms.shape_of(region))
-        if x.op is ASSEMBLE and len(x.args) <= MOST_PIECES:
-            for part, place in zip(x.args, x.params["regions"]):
-                if (inner := forms.relative(place, region)) is not None:
-                    return self.slice(part, inner)
-        return self.make(SLICE, [x], forms.shape_of(region), x.dtype, region=region)
+        return self._view(SLICE, x, forms.shape_of(region), region=region)
+
+    def _view(self, op: Op, x: Variable, shape: Shape, /, **params: Any) -> Variable:
+        base = x
+        for _ in range(_LONGEST_CHAIN_OF_VIEWS):
+            base = base.args[0] if base.op in VIEWS else base
+        if base.op in VIEWS:  # a copy ends the chain, so that looking through it stays quick
+            x = self.make(arithmetic.astype, [x], x.shape, x.dtype)
+        return self.make(op, [x], shape, x.dtype, **params)
 
     def _slice_of_operand(self, x: Variable, region: Region) -> Variable:
         return self.slice(x, forms.of_operand(region, x.shape))
@@ -217,9 +220,26 @@ def _is_fusible(x: Variable) -> bool:
     return x.size > 1 and (is_elementwise(x) or _has_large_pieces(x))
 
 
+def _source_of(x: Variable, region: Region) -> tuple[Variable, Region] | None:
+    """The same elements in the array that `x` took them from, if there is one."""
+    if x.op is SLICE:
+        return x.args[0], forms.within(x.params["region"], region)
+    if x.op is REPLACE and forms.are_apart(x.params["region"], region):
+        return x.args[0], region
+    parts = [(x.args[1], x.params["region"])] if x.op is REPLACE else []
+    if x.op is ASSEMBLE and len(x.args) <= MOST_PIECES:
+        parts = list(zip(x.args, x.params["regions"]))
+    return next(((part, inner) for part, place in parts if (inner := forms.relative(place, region)) is not None), None)
+
+
 def _has_large_pieces(x: Variable) -> bool:
     if x.op is not ASSEMBLE or len(x.args) > MOST_PIECES or sum(part.size for part in x.args) != x.size:
         return False
+    pieces = [x]
+    for piece in pieces:  # which may be in pieces itself
+        pieces += piece.args if piece.op is ASSEMBLE else [base_of(piece)] * (piece.op in VIEWS)
+        if len(pieces) > 2 * MOST_PIECES:
+            return False
     last = [region[-1] for region in x.params["regions"]]
     return all(r.step == 1 for r in last) and sum(map(len, last)) >= _SHORTEST_PIECE * len(last)
 

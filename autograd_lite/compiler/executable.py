@@ -22,6 +22,7 @@ from .simplify import simplify
 from .slices import push_slices
 from .threads import pool
 
+Inputs = tuple[Any, ...]
 Workspace = list[np.ndarray]
 """An array for each allocation of the schedule, and then the scratch block."""
 
@@ -49,6 +50,12 @@ class Executable:
     def __init__(self, program: Program, arguments: set[Variable]) -> None:
         target = machine_code.host()
         self.schedule = schedule(push_slices(simplify(program, target.machine)), target.machine)
+        self._written = [slot for slot, each in enumerate(program.inputs) if each in program.updates]
+        self._only_read = [
+            slot
+            for slot, each in enumerate(program.inputs)
+            if each in arguments and each.shape and each not in program.updates
+        ]
         self.is_threaded = any(isinstance(kernel, Shared) for kernel in self.schedule.kernels)
         # A thread in a call holds one pair. The two take turns, since the last call's results are often still in use.
         self.spare_workspaces: list[list[Workspace]] = []
@@ -82,7 +89,7 @@ class Executable:
         ]
 
     @np.errstate(all="ignore")
-    def finish(self, inputs: tuple[Any, ...], workspace: Workspace) -> int:
+    def finish(self, inputs: Inputs, workspace: Workspace) -> int:
         objects = [*inputs, *workspace]
         for call, following in self._stages:
             if _call_numpy(call, objects, len(inputs)) or (following is not None and following(*objects)):
@@ -96,14 +103,23 @@ class Executable:
         scratch = _aligned((self.schedule.scratch_bytes,), BYTE)
         return [[*(_aligned(*each) for each in self.schedule.allocations), scratch] for _ in range(2)]
 
-    def start_again(self, status: int, inputs: tuple[Any, ...], workspace: Workspace) -> int:
-        """After `start` has stopped: if that was for an array that is still in use, go on with a new one."""
+    def start_again(self, status: int, inputs: Inputs, workspace: Workspace) -> Inputs | None:
+        """After `start` has stopped for an argument's strides, or for a result that is still in use, mend that.
+
+        Returns the inputs with which it then ran, or None.
+        """
+        strided = [slot for slot in self._only_read if not inputs[slot].flags.c_contiguous]
+        if strided:
+            if any(np.may_share_memory(inputs[slot], inputs[other]) for slot in strided for other in self._written):
+                return None
+            inputs = tuple([each.copy() if slot in strided else each for slot, each in enumerate(inputs)])
+            status = self.start(*inputs, *workspace)
         allocations = self.schedule.allocations
         for _ in allocations:
             if status >= IN_USE:
                 workspace[status - IN_USE] = np.empty(*allocations[status - IN_USE])
                 status = self.start(*inputs, *workspace)
-        return status
+        return None if status else inputs
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:

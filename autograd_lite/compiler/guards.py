@@ -80,6 +80,7 @@ class Guards:
         self.conditions: list[Condition] = []
         self.obstacle: str | None = None
         self.values: set[int] = set()
+        self.arrays: list[np.ndarray] = []  # those that could be written to
         self._code: list[CodeType] = []
         self._names: dict[str, None] = {}
         self._looks_up_by_string: set[type | None] = set()
@@ -250,6 +251,7 @@ class Guards:
         elif array.nbytes > MAX_ARRAY_BYTES:
             self._refuse(f"`{name}` is too large to check on each call; pass it as an argument", name)
         else:
+            self.arrays.append(array)
             self._require(f"{known(same_array)}({known(array)}, {known(array.copy())})", name)
 
     def _visit_entries(self, container: Any, name: str) -> None:

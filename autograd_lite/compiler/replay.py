@@ -7,6 +7,7 @@ than the arithmetic.
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -86,8 +87,6 @@ class Replay:
             self._inputs[leaf] = name
             if leaf.kind is np.ndarray:
                 self._require(f"{name}.shape == {leaf.shape}")
-                if leaf not in self._trace.program.updates:
-                    self._inputs[leaf] = f"{known(np.asarray)}({name}, None, 'C')"
         elif isinstance(leaf, Value) and id(leaf) in self._value_names:
             self._require(f"{place} is {self._value_names[id(leaf)]}")
         elif isinstance(leaf, Value):
@@ -103,6 +102,12 @@ class Replay:
         for leaf in self._trace.arguments:
             if isinstance(leaf, Value) and id(leaf) in guards.values:
                 self._require(f"{self._value_names.pop(id(leaf), self._known(leaf))} is {self._known(leaf)}")
+        written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
+        for state in self._trace.states.values():
+            if state.data in self._trace.program.updates and id(state.value) in self._value_names:
+                written.append(f"{self._name(state)}._data")
+        for name, array in product(written, guards.arrays):  # such an array is compiled in as a constant
+            self._require(f"not {self._known(np.may_share_memory)}({name}, {self._known(array)})")
         if self._value_names:
             given = f"{{{', '.join(f'id({name})' for name in self._value_names.values())}}}"
             self._require(f"len({given} - {self._known(guards.values)}) == {len(self._value_names)}")
@@ -214,7 +219,7 @@ class Replay:
 
         inputs = "".join(f"{self._inputs[each]}, " for each in plan.program.inputs)
         starts = f"(status := {known(executable.start)}(*inputs + tuple(workspace)))"
-        fails = f"{starts} and {known(executable)}.start_again(status, inputs, workspace)"
+        fails = f"{starts} and (inputs := {known(executable)}.start_again(status, inputs, workspace)) is None"
         if executable.numpy_calls:
             fails += f" or {known(executable)}.finish(inputs, workspace)"
         lines += [

@@ -107,7 +107,7 @@ class _Rewriter(Builder):
         def apply(name: str, *args: Variable) -> Variable:
             return self.elementwise(OPS[name], args, x.dtype)
 
-        if exponent in (0.5, -1):
+        if exponent == -1 or (exponent == 0.5 and x.shape):  # for a scalar, NumPy's is no square root at -inf
             return apply("sqrt" if exponent > 0 else "reciprocal", x)
         if exponent not in range(1, _HIGHEST_MULTIPLIED_POWER + 1):
             return None
@@ -144,20 +144,22 @@ class _Rewriter(Builder):
     def _product(self, a: Variable, b: Variable, shape: Shape) -> Variable:
         """A long sum is cut into a stack of shorter ones, which also gives threads something to share."""
         inner = a.shape[-1]
-        if inner <= _LONGEST_SUM_OF_PRODUCTS or len(shape) > 2:
+        if inner <= _LONGEST_SUM_OF_PRODUCTS:
             return self.make(products.matmul, [a, b], shape, a.dtype)
         fewest = -(-inner // _LONGEST_SUM_OF_PRODUCTS)
         count = next((count for count in range(fewest, 2 * fewest + 1) if inner % count == 0), fewest)
-        (rows, columns), length = shape, inner // count
+        length, axis = inner // count, len(shape) - 2
 
         def between(start: int, stop: int) -> tuple[Variable, Variable]:
-            terms = range(start, stop)
-            return self.slice(a, (range(rows), terms)), self.slice(b, (terms, range(columns)))
+            terms, (*rows, _), (*stack, _, columns) = range(start, stop), forms.whole(a.shape), forms.whole(b.shape)
+            return self.slice(a, (*rows, terms)), self.slice(b, (*stack, terms, columns))
 
         left, right = between(0, count * length)
-        left = self.transpose(self.reshape(left, (rows, count, length)), (1, 0, 2))
-        stack = self._product(left, self.reshape(right, (count, length, columns)), (count, *shape))
-        total = self.reshape(self.fold(reductions.total, stack, (0,)), shape)
+        left, last = self.reshape(left, (*a.shape[:-1], count, length)), a.ndim
+        left = self.transpose(left, (*range(last - 2), last - 1, last - 2, last))
+        right = self.reshape(right, (*b.shape[:-2], count, length, shape[-1]))
+        sums = self._product(left, right, (*shape[:axis], count, *shape[axis:]))
+        total = self.reshape(self.fold(reductions.total, sums, (axis,)), shape)
         if count * length == inner:
             return total
         return self.elementwise(arithmetic.add, [total, self._product(*between(count * length, inner), shape)], a.dtype)

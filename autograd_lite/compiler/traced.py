@@ -325,8 +325,12 @@ class Traced(ArrayLike):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return concrete, (self._leave(),)
 
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        """Unlike np.copy, it leaves a scalar a scalar."""
+        return np.copy(self, *args, **kwargs) if type(self._data) is np.ndarray else self
+
     def __copy__(self, memo: Any = None) -> Any:
-        return self.copy() if type(self._data) is np.ndarray else self
+        return self.copy()
 
     __deepcopy__ = __copy__
 
