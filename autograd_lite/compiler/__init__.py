@@ -8,7 +8,7 @@ slices.py       computes only the slices that are used
 fuse.py         groups steps into loops
 schedule.py     makes kernels.py's kernels of them, with placement.py, memory.py and products.py
 delivery.py     puts results where they belong
-sharing.py      cuts large kernels into pieces for threads.py
+sharing.py      cuts large kernels into pieces for threads.py, which pacing.py turns on and off
 reroll.py       rolls long scalar programs back into loops
 emit/           writes LLVM's language, which machine_code.py compiles
 executable.py   runs the stages from simplify.py on, and then the code

@@ -16,11 +16,12 @@ from .emit.objects import IN_USE, python_function
 from .forms import NumPyCall
 from .kernels import Call, Kernel, Shared
 from .memory import ALIGNMENT, View
+from .pacing import Pacer
 from .program import Program, Variable
 from .schedule import schedule
 from .simplify import simplify
 from .slices import push_slices
-from .threads import pool
+from .threads import pool, thread_count
 
 Inputs = tuple[Any, ...]
 Workspace = list[np.ndarray]
@@ -56,7 +57,8 @@ class Executable:
             for slot, each in enumerate(program.inputs)
             if each in arguments and each.shape and each not in program.updates
         ]
-        self.is_threaded = any(isinstance(kernel, Shared) for kernel in self.schedule.kernels)
+        self.is_threaded = any(isinstance(kernel, Shared) for kernel in self.schedule.kernels) and thread_count() > 1
+        self.pacer = Pacer()
         # A thread in a call holds one pair. The two take turns, since the last call's results are often still in use.
         self.spare_workspaces: list[list[Workspace]] = []
 
@@ -68,7 +70,7 @@ class Executable:
                 stretches.append([])
             else:
                 stretches[-1].append(kernel)
-        driver = Driver(self.schedule, target.machine, lambda: pool().share)
+        driver = Driver(self.schedule, target.machine, lambda: pool().share, self.pacer.wants_help)
         for number, kernels in enumerate(stretches):
             if kernels or not number:
                 driver.stretch(f"entry{number}", kernels, None if number else arguments)

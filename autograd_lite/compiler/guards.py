@@ -106,19 +106,15 @@ class Guards:
         if not self._can_watch:
             yield
             return
-        ran = self._ran
-
-        def on_call(frame: FrameType, event: str, argument: Any) -> None:
-            if id(frame.f_code) not in ran:
-                self._on_first_call(frame)
-
-        sys.settrace(on_call)
+        sys.settrace(self.on_call)
         try:
             yield
         finally:
             sys.settrace(None)
 
-    def _on_first_call(self, frame: FrameType) -> None:
+    def on_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        if id(frame.f_code) in self._ran:
+            return
         code = self._ran[id(frame.f_code)] = frame.f_code
         if not in_library(code):
             functions = self._functions.pop(id(code), [])

@@ -140,7 +140,7 @@ class Compiled:
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Any:
         function = self.__wrapped__
         guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
-        trace = Trace()
+        trace = Trace(guards.on_call)
         try:
             with guards.watching():
                 result = trace.run(function, args, kwargs)

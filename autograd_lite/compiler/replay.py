@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import product
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,10 @@ class Replay:
             else:
                 self._require(f"type({name} := {place}) is {known(structure.kind)}")
             keys = structure.keys
-            self._require(f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {len(structure.children)}")
+            count = len(structure.children)
+            self._require(
+                f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {count}" if count else f"not {name}"
+            )
             for index, child in enumerate(structure.children):
                 self._unpack(child, f"{name}[{known(keys[index]) if keys else index}]", leaves)
         elif type(leaf := next(leaves)) is Variable:
@@ -227,7 +231,9 @@ class Replay:
             f"try: workspaces = {spare}.pop()",
             f"except IndexError: workspaces = {known(executable)}.new_workspaces()",
             "workspace = workspaces[0]",
+            *[f"began = {known(perf_counter)}()"] * executable.is_threaded,
             f"if {fails}: {spare}.append(workspaces); return {known(DETOUR)}",
+            *[f"{known(executable.pacer)}.note({known(perf_counter)}() - began)"] * executable.is_threaded,
             f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace",
         ]
         outputs = list(zip(self._trace.program.outputs, plan.places))

@@ -26,7 +26,7 @@ _SHORTEST_WORTH_TRANSPOSING = 8
 def schedule(program: Program, machine: Machine) -> Schedule:
     scheduler = _Scheduler(program, machine)
     plan = deliver(program, scheduler)
-    plan.kernels = [part for kernel in scheduler.kernels for part in share_out(kernel, machine)]
+    plan.kernels = list(share_out(scheduler.kernels, machine))
     plan.scratch_bytes = pack_temporaries([[view.buffer for view in kernel.views()] for kernel in plan.kernels])
     return plan
 

@@ -6,26 +6,36 @@ The cuts depend only on the shapes, so results do not depend on how many threads
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from ..ops import products
 from .emit.builder import Machine
 from .emit.elementwise import cost_of
 from .kernels import Call, Kernel, Loop, Shared, Store
-from .memory import View, contiguous
+from .memory import Buffer, View, contiguous
 from .program import Variable
 
 _FEWEST_CYCLES = 16_000  # in a kernel that is worth sharing
 _CYCLES_IN_A_PIECE = 12_000
+_MANY_BYTES = 48 << 10
 _MOST_PIECES = 32
 _CYCLES_TO_MOVE_A_VECTOR = 2
 
 
-def share_out(kernel: Kernel, machine: Machine) -> list[Kernel]:
-    if isinstance(kernel, Loop) and kernel.shape:
-        return _share_loop(kernel, machine)
-    if isinstance(kernel, Call) and kernel.op is products.matmul:
-        return [_share_product(kernel, machine)]
-    return [kernel]
+def share_out(kernels: list[Kernel], machine: Machine) -> Iterator[Kernel]:
+    spread: set[Buffer] = set()  # written by several threads, and so lying in several caches
+    for kernel in kernels:
+        parts = [kernel]
+        # Fetching numbers from another core's cache costs more than a small kernel does.
+        follows = sum(view.nbytes for view in kernel.views() if view.buffer in spread and view.is_dense) >= _MANY_BYTES
+        if isinstance(kernel, Loop) and kernel.shape:
+            parts = _share_loop(kernel, machine, _FEWEST_CYCLES * follows)
+        elif isinstance(kernel, Call) and kernel.op is products.matmul:
+            parts = [_share_product(kernel, machine, _FEWEST_CYCLES * follows)]
+        if isinstance(parts[0], Shared):
+            written = [store.view for store in kernel.stores] if isinstance(kernel, Loop) else kernel.views()[-1:]
+            spread.update(view.buffer for view in written)
+        yield from parts
 
 
 def _piece_length(length: int, unit: int, cycles: float) -> int:
@@ -43,7 +53,7 @@ def _cut(view: View, axis: int, length: int) -> View:
     return view._replace(shape=(*view.shape[:axis], length, *view.shape[axis + 1 :]))
 
 
-def _share_loop(loop: Loop, machine: Machine) -> list[Kernel]:
+def _share_loop(loop: Loop, machine: Machine, fetching: int) -> list[Kernel]:
     views = loop.views()
     lanes = min(machine.lanes(view.dtype) for view in views)
     moves = sum(any(view.strides) * (1 if view.strides[-1] in (0, view.dtype.itemsize) else 2) for view in views)
@@ -51,7 +61,7 @@ def _share_loop(loop: Loop, machine: Machine) -> list[Kernel]:
     axis = next((axis for axis, length in enumerate(loop.shape) if length >= 8), loop.shape.index(max(loop.shape)))
     length = loop.shape[axis]
     has_vectors = any(abs(view.strides[axis]) == view.dtype.itemsize for view in views if view.is_dense)
-    piece = _piece_length(length, 4 * lanes if has_vectors else 1, cycles)
+    piece = _piece_length(length, 2 * lanes if has_vectors else 1, max(cycles, fetching))
     if piece == length:
         return [loop]
 
@@ -74,7 +84,7 @@ def _share_loop(loop: Loop, machine: Machine) -> list[Kernel]:
     return [Shared(part(piece), count, steps, part(length % piece) if length % piece else None, reach), *finishing]
 
 
-def _share_product(call: Call, machine: Machine) -> Kernel:
+def _share_product(call: Call, machine: Machine, fetching: int) -> Kernel:
     result = call.result
     left, right = (view.broadcast(result.shape[:-2] + view.shape[-2:]) for view in call.args)
     *stack, rows, columns = result.shape
@@ -88,7 +98,7 @@ def _share_product(call: Call, machine: Machine) -> Kernel:
     else:
         axis, unit, moving = len(stack), machine.tile_rows(rows, columns, result.dtype), (True, False, True)
     length = result.shape[axis]
-    piece = _piece_length(length, unit, cycles)
+    piece = _piece_length(length, unit, max(cycles, fetching))
     if piece == length:
         return call
 

@@ -104,13 +104,15 @@ again:
   br label %again
 }
 
-define void @share(ptr %task, ptr %arguments, i64 %count) {
+define void @share(ptr %task, ptr %arguments, i64 %count, i1 %wants_help) {
 start:
+  br i1 %wants_help, label %ask, label %alone
+ask:
   %was_on = atomicrmw xchg ptr inttoptr (i64 $is_on to ptr), i64 1 acquire
   %is_free = icmp eq i64 %was_on, 0
   br i1 %is_free, label %post, label %alone
 alone:
-  %piece = phi i64 [0, %start], [%next_piece, %alone]
+  %piece = phi i64 [0, %start], [0, %ask], [%next_piece, %alone]
   call void %task(ptr %arguments, i64 %piece)
   %next_piece = add i64 %piece, 1
   %is_last = icmp eq i64 %next_piece, %count
@@ -186,7 +188,7 @@ def _held_lock() -> int:
 
 
 class Pool:
-    """`share` is the address of share(task, arguments, count), which calls task(arguments, piece) for each piece."""
+    """`share` is the address of share(task, arguments, count, wants_help): task(arguments, piece) for each piece."""
 
     def __init__(self) -> None:
         self._threads, self._has_started = thread_count(), False

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..engine.graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Unreached, ancestry, next_order
+from ..engine.graph import CONSTANT, LEAF, RELEASED, VERSION, Marker, Node, Unreached, ancestry, next_order
 from ..engine.modes import changed_mode, new_level
 from ..engine.randomness import RandomStream
 from ..engine.recipe import condense
@@ -72,8 +74,9 @@ class Tracked(NamedTuple):
 class Trace(Recorder):
     """Also the engine's Watcher: it slips a Traced into each Value just before the call uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, watch: object) -> None:
         super().__init__()
+        self._watch = watch  # the guards' trace function
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
         self.results: list[Any] = []
@@ -126,6 +129,21 @@ class Trace(Recorder):
                 state.grad = home.grad.variable
             elif reading:
                 home.grad = None
+
+    @contextmanager
+    def sweeps(self, nodes: Sequence[Node]) -> Iterator[None]:
+        """Built-in rules run none of the user's code, and watching for that would triple their time."""
+        watch = sys.gettrace()
+        is_safe = watch == self._watch and all(
+            op.is_builtin or type(op) is Marker for op in {node.op for node in nodes}
+        )
+        if is_safe:
+            sys.settrace(None)
+        try:
+            yield
+        finally:
+            if is_safe:
+                sys.settrace(watch)
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""

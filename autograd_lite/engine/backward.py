@@ -27,7 +27,8 @@ Cotangents = dict[Node, Array]
 def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cotangents:
     """The cotangents of the leaves among `nodes`, or of all of them. Changes nothing in the graph."""
     masked_seed = nested = selects = False
-    masking = current_mode().debug
+    mode = current_mode()
+    masking = mode.debug
     for root, seed in seeds.items():
         masked_seed |= type(seed) is Masked
         selects |= type(seed) not in (float, np.float32) or not seed
@@ -43,7 +44,11 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
     # needed at once when that NaN would appear in an enclosing derivative, or a hook must not run twice.
     if not (masking or masked_seed or (selects and nested)):
         found = dict(seeds)
-        at_leaves = _sweep(nodes, found, keep_all, masking=False)
+        if mode.watcher is None:
+            at_leaves = _sweep(nodes, found, keep_all, masking=False)
+        else:
+            with mode.watcher.sweeps(nodes):
+                at_leaves = _sweep(nodes, found, keep_all, masking=False)
         if not (selects and has_nan(at_leaves)):
             return found
     found = {root: mask_zeros(seed) for root, seed in seeds.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -19,11 +19,12 @@ new_level = count(1).__next__
 
 
 class Watcher(Protocol):
-    """Is told of each Value that is made, read or written, before it happens."""
+    """Is told of each Value that is made, read or written, and of each backward pass, before it happens."""
 
     def made(self, value: Value) -> None: ...
     def touches(self, value: Value) -> None: ...
     def touches_grad(self, home: Node, reading: bool) -> None: ...
+    def sweeps(self, nodes: Sequence[Node]) -> AbstractContextManager[None]: ...
 
 
 class Scope(NamedTuple):

@@ -74,7 +74,8 @@ def _first_max_rule(g: Array, out: Array, x: Array, axis: Shape) -> Array:
     # The earlier an element comes, the higher its rank, so one of those that tie has the highest.
     ranks = np.arange(count, 0, -1, dtype=np.min_scalar_type(count))
     ranks = ranks.reshape([length if each in axis else 1 for each, length in enumerate(x.shape)])
-    scores = ((x == unreduce(out, x, axis)) | np.isnan(x)) * ranks
+    winners = x == unreduce(out, x, axis)
+    scores = (winners if type(out) is np.ndarray and not np.isnan(out).any() else winners | np.isnan(x)) * ranks
     return unreduce(g, x, axis) * (scores == largest(scores, axis=axis, keepdims=True))
 
 

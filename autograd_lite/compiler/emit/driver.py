@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...ops import indexing, products
+from ...ops.op import BOOL
 from ..kernels import Call, Kernel, Loop, Scalars, Schedule, Shared
 from ..memory import View
 from ..program import EXPECT, Variable
@@ -39,8 +40,8 @@ def _emit(code: Code, kernel: Loop | Call, pointer_to: Callable[[View], str]) ->
 class Driver:
     """Loops go to one module, where equal ones are written once. Straight code goes to the other."""
 
-    def __init__(self, schedule: Schedule, machine: Machine, share: Callable[[], int]) -> None:
-        self.schedule, self.share = schedule, share
+    def __init__(self, schedule: Schedule, machine: Machine, share: Callable[[], int], wants_help: np.ndarray) -> None:
+        self.schedule, self.share, self.wants_help = schedule, share, wants_help
         self.kernels, self.entries = Module(machine, "kernel"), Module(machine, "part")
         self._functions: dict[Any, tuple[str, list[int]]] = {}
         self._bases: dict[int, str] = {}
@@ -114,7 +115,10 @@ class Driver:
         for place, view in enumerate(views):
             code.lines.append(f"store ptr {self._pointer(code, view)}, ptr {code.offset(arguments, 8 * place)}")
         count = shared.count + (shared.rest is not None)
-        code.lines.append(f"call void {code.address(self.share())}(ptr @{name}, ptr {arguments}, i64 {count})")
+        wants_help = code.load(code.table(self.wants_help), BOOL)
+        code.lines.append(
+            f"call void {code.address(self.share())}(ptr @{name}, ptr {arguments}, i64 {count}, {wants_help})"
+        )
 
     def _add_scalars(self, code: Code, kernel: Scalars) -> None:
         (segments, offsets), tape = reroll(kernel), self._pointer(code, kernel.tape)

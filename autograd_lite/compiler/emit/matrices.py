@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..kernels import Call
 from ..memory import View
-from .builder import Axis, Code, Dtype, Vector, merged_axes
+from .builder import INT64, Axis, Code, Dtype, Vector, merged_axes
 
 
 def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
@@ -55,20 +55,37 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
 
 def emit_transpose(code: Code, pointers: list[str], rows: Axis, columns: Axis, dtype: Dtype) -> None:
     """A copy whose source is contiguous along `columns`, and whose target is along `rows`."""
-    size = min(8, code.machine.lanes(dtype))
+    lanes, shorter = code.machine.lanes(dtype), min(rows.length, columns.length)
+    size = lanes if shorter >= 4 * lanes else min(8, lanes)
+    height, width = min(size, rows.length), min(size, columns.length)
+    # LLVM is slow over shuffles, so all copies share one function for a tile.
+    key = ("transpose", dtype, size, height, width)
+    if key not in code.module.helpers:
+        parameters = ["ptr %source", "ptr %target", "i64 %down", "i64 %across"]
+        tile = _transposed_tile(Code(code.module), dtype, size, height, width)
+        code.module.helpers[key] = code.module.define(tile, "internal void", parameters)
+
+    def copy_tile(at: list[str]) -> None:
+        arguments = f"ptr {at[0]}, ptr {at[1]}, i64 {rows.strides[0]}, i64 {columns.strides[1]}"
+        code.lines.append(f"call void @{code.module.helpers[key]}({arguments})")
+
+    def tiles(axis: Axis, length: int, start: list[str], body: Callable[[list[str]], None]) -> None:
+        """The last one steps back, and so copies some elements twice."""
+        code.blocks(axis, length, start, lambda at, count: body(code.advance(at, axis, count - length)))
+
+    tiles(rows, height, pointers, lambda at: tiles(columns, width, at, copy_tile))
+
+
+def _transposed_tile(code: Code, dtype: Dtype, size: int, height: int, width: int) -> Code:
     low = [lane // 2 + lane % 2 * size for lane in range(size)]
     high = [pick + size // 2 for pick in low]
-
-    def tile(at: list[str], tile_rows: int, tile_columns: int) -> None:
-        loaded = [code.load(code.offset(at[0], row * rows.strides[0]), dtype, tile_columns) for row in range(tile_rows)]
-        vectors = [each.resize(size) for each in loaded] + [code.constant(0, dtype, size)] * (size - tile_rows)
-        for _ in range(size.bit_length() - 1):  # interleaving the two halves log2(size) times transposes
-            pairs = zip(vectors[: size // 2], vectors[size // 2 :])
-            vectors = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
-        for column in range(tile_columns):
-            code.store(code.offset(at[1], column * columns.strides[1]), vectors[column].resize(tile_rows))
-
-    def strip(at: list[str], tile_rows: int) -> None:
-        code.blocks(columns, size, at, lambda corner, tile_columns: tile(corner, tile_rows, tile_columns))
-
-    code.blocks(rows, size, pointers, strip)
+    down, across = (Vector(code, name, INT64, 1) for name in ("%down", "%across"))
+    vectors = [code.load(code.offset("%source", row, down), dtype, width).resize(size) for row in range(height)]
+    vectors += [code.constant(0, dtype, size)] * (size - height)
+    for _ in range(size.bit_length() - 1):  # interleaving the two halves log2(size) times transposes
+        pairs = zip(vectors[: size // 2], vectors[size // 2 :])
+        vectors = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
+    for column in range(width):
+        code.store(code.offset("%target", column, across), vectors[column].resize(height))
+    code.lines.append("ret void")
+    return code
