@@ -22,7 +22,8 @@ WIDE = ["MLP 784-256-128-10, batch 128", "MLP 1024-1024-1024-10, batch 512", "CN
 
 
 def in_a_new_process(code):
-    return float(subprocess.check_output([sys.executable, "-c", code], stderr=subprocess.DEVNULL))
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    return float(subprocess.check_output([sys.executable, "-c", code], stderr=subprocess.DEVNULL, env=environment))
 
 
 def seconds_for(call, seconds=1.0):

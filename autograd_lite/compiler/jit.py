@@ -169,11 +169,12 @@ class Compiled:
             self._obstacle, self._replays = obstacle, []
             self._warn(obstacle)
             return result
-        replay = Replay(trace, guards)
-        self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
         trace.undo()
+        del result
+        replay = Replay(trace, guards)
+        self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
         result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
         return function(*args, **kwargs) if result is MISS or result is DETOUR else result
 

@@ -22,13 +22,16 @@ _VIEWS = ("reshape", "transpose", "broadcast_to", "subscript", "windows")
 _ON_ANY_FLOAT64 = {
     OPS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "tanh", "exp", "maximum")
 }
+_LARGEST_PRODUCT_BESIDE_LAPACK = 1 << 22
 _HIGHEST_MULTIPLIED_POWER = 8
 _MOST_LANE_BY_LANE = 512  # elements; on more, NumPy's own vector code wins
 _LONGEST_SUM_OF_PRODUCTS = 2048  # so that a panel of the right operand stays in cache
 
 
 def simplify(program: Program, machine: Machine) -> Program:
-    rewriter = _Rewriter(machine)
+    # After a call of LAPACK, BLAS's own threads hold the cores for a while, so large products are quicker there.
+    factorises = any(step.op is not None and step.op.core_ndim == 2 for step in program.steps)
+    rewriter = _Rewriter(_LARGEST_PRODUCT_BESIDE_LAPACK if factorises else machine.largest_product)
     for step in program.steps:
         rewriter.renamed[step] = rewriter.rewrite(step)
     return rewriter.program(program, rewriter.find)
@@ -37,9 +40,9 @@ def simplify(program: Program, machine: Machine) -> Program:
 class _Rewriter(Builder):
     """The method `_name` rewrites the op of that name. It gives None where there is no kernel."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, largest_product: int) -> None:
         super().__init__()
-        self.machine = machine
+        self.largest_product = largest_product
         self.renamed: dict[Variable, Variable] = {}
 
     def find(self, variable: Variable) -> Variable:
@@ -137,7 +140,7 @@ class _Rewriter(Builder):
             a, b = self.reshape(a, (*a.shape, 1)), self.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
             terms = self.elementwise(arithmetic.multiply, [a, b], step.dtype)
             return self.reshape(self.fold(reductions.total, terms, (terms.ndim - 2,)), step.shape)
-        if a.shape[-2] * a.shape[-1] * b.shape[-1] > self.machine.largest_product:
+        if a.shape[-2] * a.shape[-1] * b.shape[-1] > self.largest_product:
             return self.reshape(self.make(BLAS_PRODUCT, [a, b], shape, step.dtype), step.shape)
         return self.reshape(self._product(a, b, shape), step.shape)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Trace(Recorder):
         self._inputs: dict[Variable, Traced] = {}
         self._at_start: dict[Variable, tuple[Any, Any]] = {}  # each input, and a copy of what it held
         self._met: dict[int, Value] = {}
-        self._made: WeakValueDictionary[int, Value] = WeakValueDictionary()
+        self._made: dict[int, ref[Value]] = {}  # a WeakValueDictionary would take a third of a scalar op's time
 
     def new_input(self, concrete: Any) -> Traced:
         traced = super().new_input(concrete)
@@ -98,7 +98,7 @@ class Trace(Recorder):
         return type(x) is Traced and x.recorder is self
 
     def made(self, value: Value) -> None:
-        self._made[id(value)] = value
+        self._made[id(value)] = ref(value)
         if isinstance(value, RandomStream):
             self.give_up("it seeds a new stream of random numbers; make an ag.RandomStream outside, and use that")
         if not isinstance(value._data, Box) and not value._level and self.obstacle is None:
@@ -107,7 +107,7 @@ class Trace(Recorder):
     def touches(self, value: Value) -> None:
         if id(value) in self._met or self._is_mine(value._data) or value._level > self._first_level:
             return
-        if id(value) in self._made or self.obstacle is not None:
+        if (id(value) in self._made and self._made[id(value)]() is value) or self.obstacle is not None:
             return
         self._met[id(value)] = value
         if value._level or isinstance(value._data, Box) or value._homed() in self.states:
@@ -163,7 +163,7 @@ class Trace(Recorder):
                 self.objection = "it changes a list or dict that it was given; return the new one"
                 _write_back(pairs)
             result = _settle(result, {id(copy): original for original, copy in pairs})
-            self._settle_values([*self._met.values(), *self._made.values()])
+            self._settle_values([*self._met.values(), *self._still_there()])
         return result
 
     def _note_outcome(self, result: Any) -> None:
@@ -259,13 +259,18 @@ class Trace(Recorder):
                 value._data, value._lent, value._node = self._at_start[state.data][0], bool(state.data.shape), None
             if state.grad_read:
                 home.grad = state.grad and self._at_start[state.grad][0]
+        self._at_start.clear()
 
     def has_leaked(self, result: Any) -> bool:
         """Whether the call stored something that it computed where a replay would not."""
         returned = {id(leaf) for leaf in take_apart(result)[0]}
-        if self.alive or set(self._made) - returned:
+        if self.alive or set(map(id, self._still_there())) - returned:
             gc.collect()
-        return bool(self.alive or set(self._made) - returned)
+        return bool(self.alive or set(map(id, self._still_there())) - returned)
+
+    def _still_there(self) -> list[Value]:
+        """Of the Values that the call made."""
+        return [value for weak in self._made.values() if (value := weak()) is not None]
 
 
 def hooks_of(home: Node) -> tuple[Any, ...]:
