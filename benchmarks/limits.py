@@ -95,6 +95,17 @@ def peak_flops():
     return 2 * lanes * chains * rounds * CORES / seconds
 
 
+def copying_rate(array):
+    """The bytes read and written in a second, when each core copies its part over and over."""
+
+    def rate(part):
+        target = part.copy()
+        return 2 * part.nbytes / seconds_for(lambda: np.copyto(target, part))
+
+    with ThreadPoolExecutor(CORES) as threads:
+        return sum(threads.map(rate, np.array_split(array, CORES)))
+
+
 def shares_of_the_peak():
     peak, (problem, _) = peak_flops(), STEPS[WIDE[1]].ours["compiled"].args
     weights = [inputs * outputs for inputs, outputs in pairwise(problem.widths)]
@@ -106,6 +117,11 @@ def shares_of_the_peak():
     data = call.args[1].ravel()
     rate, limit = 2 * data.nbytes / seconds_for(call), data.nbytes / seconds_for(lambda: data @ data)
     print(f"{case.name}: reads {rate / 1e9:.0f} GB/s, where BLAS's dot reads {limit / 1e9:.0f}, or {rate / limit:.0%}")
+
+    case = next(case for case in arrays.CASES if "Rosenbrock" in case.name)
+    call = case.ours["compiled"]().call
+    rate, limit = 2 * call.args[0].nbytes / seconds_for(call), copying_rate(call.args[0])
+    print(f"{case.name}: moves {rate / 1e9:.0f} GB/s, where a copy moves {limit / 1e9:.0f}, or {rate / limit:.0%}")
 
 
 if __name__ == "__main__":

@@ -11,14 +11,13 @@ from numpy import ndarray
 
 from ..ops.arithmetic import astype, copy
 from ..ops.op import FLOAT32, FLOAT64, Array, Box, dtype_of
+from .heap import keep_freed_memory
 
 _ALWAYS_COPY_BYTES = 1 << 14
 _snapshots: WeakValueDictionary[tuple[Any, ...], ndarray] = WeakValueDictionary()
 _originals: WeakValueDictionary[int, ndarray] = WeakValueDictionary()
 
-# glibc hands freed memory back to the system as soon as it is twice the largest block freed so far, and each training
-# step then spends up to half its time on page faults. Freeing one large, untouched block raises that limit to 62 MiB.
-np.empty(31 << 20, np.uint8)
+keep_freed_memory()
 
 
 def as_data(x: Array) -> Array:
