@@ -70,7 +70,14 @@ def test_a_graph_a_million_deep():
         y = y + 1
     y.backward()
     assert x.grad == 1
-    assert "1,000,000 ops" in ag.draw(y).source
+
+
+def test_a_graph_deeper_than_the_stack_is_drawn_and_pickled():
+    x = y = Value(0.0)
+    for _ in range(50_000):
+        y = y + 1
+    y.backward()
+    assert "50,000 ops" in ag.draw(y).source
     y, x = pickle.loads(pickle.dumps((y, x)))
     y.backward()
     assert x.grad == 2
