@@ -47,7 +47,7 @@ def case(name, problem):
         {"fit": partial(ours, problem)},
         {
             "jax.jit": forms(partial(in_a_loop, training.jax_step), problem, asynchronous=[True, False]),
-            "PyTorch": forms(partial(in_a_loop, training.pytorch_step, compiled=False), problem, threads=[1]),
+            "PyTorch": forms(partial(in_a_loop, training.pytorch_step, compiled=False), problem, threads=[1, 2]),
         },
         [("fit", "jax.jit", "PyTorch")],
         tolerance=1e-2,
