@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import inspect
 import os
 import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import update_wrapper
 from operator import attrgetter
 from types import MethodType
 from typing import Any
 
+from ..engine.heap import without_collecting
 from ..engine.modes import current_mode
 from ..engine.trees import take_apart
 from ..engine.value import Value
@@ -41,18 +41,6 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Finalizers are not part of the function, and a long recording would be searched for cycles many times."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class JitWarning(UserWarning):
@@ -133,7 +121,7 @@ class Compiled:
                 if result is not MISS and result is not DETOUR:
                     return result
             if self._obstacle is None:
-                with _without_collecting():
+                with without_collecting():  # finalizers are no part of the function
                     return self._record(args, kwargs, leaves)
         return self.__wrapped__(*args, **kwargs)
 

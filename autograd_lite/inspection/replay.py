@@ -10,6 +10,7 @@ import numpy as np
 
 from ..engine.backward import Cotangents, cotangents, fit, shares_of
 from ..engine.graph import RELEASED, Node
+from ..engine.heap import without_collecting
 from ..engine.masked import mask, unmask
 from ..engine.modes import changed_mode
 from ..engine.storage import as_data
@@ -20,7 +21,7 @@ from .listing import Listing
 @contextmanager
 def looking() -> Iterator[None]:
     """NaN and inf are what the tools report, so they neither warn nor stop `ag.debug()`. No hook is called."""
-    with np.errstate(all="ignore"), changed_mode(debug=False, runs_hooks=False):
+    with np.errstate(all="ignore"), changed_mode(debug=False, runs_hooks=False), without_collecting():
         yield
 
 
