@@ -7,14 +7,16 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
+import autograd_lite as ag
 from autograd_lite.compiler.emit.builder import Code, Module
 from autograd_lite.compiler.machine_code import MachineCode, host
 
-from .cases import arrays, training
+from .cases import arrays, gradients, training
 
 CORES = len(os.sched_getaffinity(0))
 STEPS = {case.name: case for case in training.CASES}
@@ -78,6 +80,26 @@ def beside_a_busy_process():
         print(f"{name}: {beside / alone:.2f} times as long beside a busy process")
 
 
+def once_settled(call):
+    time.sleep(0.2)  # BLAS's threads spin for a while before they sleep
+    return seconds_for(call, 0.05)
+
+
+def compiled_beside_plain():
+    """For the gradients of every family of ops that take over 20 µs."""
+    ratios = {}
+    for case in gradients.CASES:
+        plain = case.ours["plain"]().call
+        compiled = partial(ag.jit(plain.func), *plain.args)
+        before, after = np.median([[once_settled(plain), once_settled(compiled)] for _ in range(3)], 0)
+        if before > 20e-6:
+            ratios[case.name] = before / after
+    least = ", ".join(f"{name}: {ratios[name]:.2f}" for name in sorted(ratios, key=ratios.get)[:6])
+    print(
+        f"compiled is {np.median([*ratios.values()]):.1f} times as fast in the median of {len(ratios)}; least {least}"
+    )
+
+
 def peak_flops():
     """Of float32 multiply-adds that wait for nothing, on all cores."""
     machine, rounds, chains = host().machine, 20_000_000, 12
@@ -125,5 +147,9 @@ def shares_of_the_peak():
 
 
 if __name__ == "__main__":
-    for measure in (import_times, peak_memory, memory_over_a_million_calls, beside_a_busy_process, shares_of_the_peak):
-        measure()
+    import_times()
+    peak_memory()
+    memory_over_a_million_calls()
+    beside_a_busy_process()
+    compiled_beside_plain()
+    shares_of_the_peak()
