@@ -80,7 +80,7 @@ def step(tables, batch, rate):
 
 tables, sample = new_tables(len(vocabulary)), sampler(training, counts)
 one_pass = len(training) / BATCH  # a long text gets at least 5 passes, and a short one at most 120
-steps = 3000 if options.quick else int(np.clip(20_000, 5 * one_pass, 120 * one_pass))
+steps = 5000 if options.quick else int(np.clip(20_000, 5 * one_pass, 120 * one_pass))
 for done in trange(steps, desc="training", unit="step"):
     step(tables, sample(BATCH), RATE * (1 - done / steps))
 

@@ -443,7 +443,8 @@ def test_a_result_that_is_kept_in_any_way_is_left_alone():
     f = ag.jit(lambda x: x * 2)
     kept = [f(X), f(X + 1)[1:], memoryview(f(X + 2)), f(X + 3).base, f(X + 4).view()]
     copies = [np.copy(each) for each in kept]
-    f(X).shape, f(X).flags.writeable = (3, 1), False
+    f(X).resize((3, 1), refcheck=False)
+    f(X).flags.writeable = False
     for k in range(5):
         assert_array_equal(f(X - k), 2 * (X - k))
     for each, before in zip(kept, copies):
