@@ -94,6 +94,13 @@ def test_a_rule_cannot_get_by_with_a_special_gradient():
     assert "the rule of clipping" in str(ag.gradcheck(lambda v: np.sum(10 * clipping(v)), V))
 
 
+def test_a_wrong_rule_is_named_in_a_function_that_takes_a_gradient_itself():
+    faulty = ag.primitive(np.sin, lambda g, out, x: -g * np.cos(x), name="faulty")
+    (mistake,) = ag.gradcheck(lambda v: np.sum(faulty(v) * ag.grad(lambda u: np.sum(u**3))(v)), V).mistakes
+    assert mistake.where[0].startswith("the rule of faulty")
+    assert mistake.kind == "sign"
+
+
 def test_a_wrong_built_in_rule_is_named(monkeypatch):
     monkeypatch.setattr(ag.ops.op.OPS["sin"], "rules", (lambda g, out, x: -g * np.cos(x),))
     assert "the rule of sin" in str(ag.gradcheck(lambda v: np.sum(np.exp(np.sin(v))), V))

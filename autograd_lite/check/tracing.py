@@ -14,7 +14,7 @@ import numpy as np
 
 from ..engine.backward import cotangents
 from ..engine.graph import LEAF, VERSION, Node, ancestry
-from ..engine.modes import changed_mode
+from ..engine.modes import Watcher, changed_mode
 from ..engine.trees import paths, take_apart
 from ..engine.value import Value
 from ..ops.op import Array
@@ -41,7 +41,7 @@ def operands_of(node: Node) -> list[Array]:
     return [arg.data if type(arg) is Node else arg for arg in node.args]
 
 
-class Trace:
+class Trace(Watcher):
     """The graph of one call. If `lenient`, the function may turn its result into a plain number at the end."""
 
     def __init__(self, subject: Subject, lenient: bool = False) -> None:
@@ -74,12 +74,6 @@ class Trace:
         self.sites[value._node] = tuple(site)
         if self._lenient:
             value._node.annotate().differentiated = True
-
-    def touches(self, value: Value) -> None:
-        """Only new results matter here."""
-
-    def touches_grad(self, home: Node, reading: bool) -> None:
-        """Only new results matter here."""
 
     def _names(self, result: Any) -> dict[str, Node]:
         """The results by label, by the variable or attribute that held them, and by their key in a returned dict."""

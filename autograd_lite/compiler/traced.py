@@ -14,7 +14,7 @@ import numpy as np
 
 from ..engine.debugging import users_line
 from ..engine.dispatch import ArrayLike
-from ..engine.modes import current_mode
+from ..engine.modes import Watcher, current_mode
 from ..engine.storage import owner_of, snapshot
 from ..engine.trees import map_leaves, put_together, take_apart
 from ..ops import indexing
@@ -30,7 +30,7 @@ _PYTHON_NUMBERS = (float, int, bool)
 _ARGSORT = OPS["argsort"]
 
 
-class Recorder:
+class Recorder(Watcher):
     """The program so far, or the reason why there will be none."""
 
     def __init__(self) -> None:

@@ -72,7 +72,7 @@ class Tracked(NamedTuple):
 
 
 class Trace(Recorder):
-    """Also the engine's Watcher: it slips a Traced into each Value just before the call uses it."""
+    """As the engine's Watcher, it slips a Traced into each Value just before the call uses it."""
 
     def __init__(self, watch: object) -> None:
         super().__init__()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .graph import Node
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 new_level = count(1).__next__
 
 
-class Watcher(Protocol):
-    """Is told of each Value that is made, read or written, and of each backward pass, before it happens."""
+class Watcher:
+    """Is told of each Value that is made, read or written, and of each backward pass. By default it ignores them."""
 
     def made(self, value: Value) -> None: ...
     def touches(self, value: Value) -> None: ...
     def touches_grad(self, home: Node, reading: bool) -> None: ...
-    def sweeps(self, nodes: Sequence[Node]) -> AbstractContextManager[None]: ...
+
+    def sweeps(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 class Scope(NamedTuple):
