@@ -7,7 +7,7 @@ import numpy as np
 import autograd_lite as ag
 
 
-def peak(f, *args):
+def peak_bytes(f, *args):
     tracemalloc.start()
     f(*args)
     _, most = tracemalloc.get_traced_memory()
@@ -36,9 +36,11 @@ def blocks(x, block=block):
 
 
 if __name__ == "__main__":
-    peak(scalar_chain, 100_000)
+    peak_bytes(scalar_chain, 100_000)
     x = np.ones(100_000)
     print("400 ops on 100,000 elements, at the peak:")
-    print(f"  grad: {peak(ag.grad(blocks), x) / 1e6:.0f} MB")
-    print(f"  grad, with a checkpoint every 20 ops: {peak(ag.grad(blocks), x, ag.checkpoint(block)) / 1e6:.0f} MB")
-    print(f"  jvp: {peak(ag.jvp, blocks, x, x) / 1e6:.0f} MB")
+    print(f"  grad: {peak_bytes(ag.grad(blocks), x) / 1e6:.0f} MB")
+    print(
+        f"  grad, with a checkpoint every 20 ops: {peak_bytes(ag.grad(blocks), x, ag.checkpoint(block)) / 1e6:.0f} MB"
+    )
+    print(f"  jvp: {peak_bytes(ag.jvp, blocks, x, x) / 1e6:.0f} MB")

@@ -1,5 +1,4 @@
 import itertools
-import tracemalloc
 from collections import namedtuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
 from autograd_lite import Value
+from benchmarks.memory import peak_bytes
 
 from .oracles import assert_close, numeric_gradients
 
@@ -30,14 +30,6 @@ DERIVATIVES = {
     "jacobian": lambda f: ag.jacobian(f, mode="forward"),
     "checkpoint": lambda f: ag.grad(ag.checkpoint(f)),
 }
-
-
-def peak_bytes(f, *args):
-    tracemalloc.start()
-    f(*args)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak
 
 
 @pytest.mark.parametrize("names", list(itertools.product(DERIVATIVES, repeat=3)), ids="-".join)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graph import VERSION, Node
+from ..engine.graph import VERSION, Node, operands_of
 from ..engine.recipe import Recipe
 from ..engine.value import Value
 from ..ops.op import Array, Op, shape_of
@@ -20,7 +20,7 @@ from .comparison import Comparison
 from .diagnosis import confirmed_trace, in_numbers
 from .mistakes import Mistake
 from .subjects import Subject
-from .tracing import Trace, operands_of, shares_of
+from .tracing import Trace, shares_of
 
 _MOST_USES = 30  # of one op, whose rule is checked at each
 _MOST_ENTRIES = 200

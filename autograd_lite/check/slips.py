@@ -14,13 +14,13 @@ from operator import itemgetter
 import numpy as np
 from numpy import ndarray
 
-from ..engine.graph import VERSION, Node
+from ..engine.graph import VERSION, Node, operands_of
 from ..engine.recipe import condense
 from ..ops.op import Array, shape_of
 from ..ops.reductions import sum_to
 from .mistakes import Kind, Mistake, is_round, scaled
 from .survey import largest
-from .tracing import Trace, operands_of, shares_of
+from .tracing import Trace, shares_of
 
 _BUDGET = 150_000  # applications of a rule to small arrays, for one diagnosis
 _LONGEST_STRETCH = 12  # of ops that may make up one activation

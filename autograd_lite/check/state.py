@@ -11,7 +11,6 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import CodeType, SimpleNamespace
@@ -21,6 +20,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..engine.blocks import Block
+from ..engine.closures import closure
 from ..engine.graph import Unreached
 from ..engine.randomness import RandomStream
 from ..engine.storage import same_bits
@@ -59,10 +59,7 @@ def names_in(code: CodeType) -> set[str]:
 
 def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
     """The outside variables that a function names, with the attributes of Python modules among them."""
-    code, found = function.__code__, {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # a cell may still be empty
-            found[name] = cell.cell_contents
+    code, found = function.__code__, {name: contents for name, _, contents in closure(function)}
     if not is_machinery(code.co_filename):
         names = sorted(names_in(code))
         found |= {name: function.__globals__[name] for name in names if name in function.__globals__}
@@ -154,10 +151,9 @@ def _rebinders(item: Any) -> Iterator[Callable[[], None]]:
             for name in names_in(item.__code__):
                 if isinstance(x := item.__globals__.get(name), kinds):
                     yield partial(operator.setitem, item.__globals__, name, x)
-            for cell in item.__closure__ or ():
-                with suppress(ValueError):  # a cell may still be empty
-                    if isinstance(cell.cell_contents, kinds):
-                        yield partial(setattr, cell, "cell_contents", cell.cell_contents)
+            for _, cell, x in closure(item):
+                if isinstance(x, kinds):
+                    yield partial(setattr, cell, "cell_contents", x)
     elif isinstance(item, (Block, SimpleNamespace)) or (_attributes(item) and is_plain_class(type(item))):
         holder, kinds = _attributes(item), (*kinds, int, np.integer)  # a buffer may count steps
     yield from (partial(holder.__setitem__, key, x) for key, x in holder.items() if isinstance(x, kinds))

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graph import Node
+from ..engine.graph import Node, operands_of
 from ..engine.recipe import condense
 from .by_hand import HandWritten
 from .calls import Call
 from .claims import meant_by
-from .tracing import Trace, operands_of
+from .tracing import Trace
 
 
 def subjects_of_steps(subject: HandWritten, trace: Trace | None) -> list[tuple[Node, HandWritten]]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import cotangents
-from ..engine.graph import LEAF, VERSION, Node, ancestry
+from ..engine.graph import LEAF, VERSION, Node, ancestry, operands_of
 from ..engine.modes import Watcher, changed_mode
 from ..engine.trees import paths, take_apart
 from ..engine.value import Value
@@ -35,10 +35,6 @@ def shares_of(node: Node, g: Array, operands: Sequence[Array] | None = None) -> 
     alone = Node(node.op, tuple(args), node.params, node.data)
     found = cotangents(ancestry([alone]), {alone: g}, keep_all=False)
     return [found.get(arg) if type(arg) is Node else None for arg in args]
-
-
-def operands_of(node: Node) -> list[Array]:
-    return [arg.data if type(arg) is Node else arg for arg in node.args]
 
 
 class Trace(Watcher):

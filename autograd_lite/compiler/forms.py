@@ -110,5 +110,9 @@ def long_axes(shape: Shape) -> Shape:
     return tuple([length for length in shape if length != 1])
 
 
+def only_renumbers(step: Variable) -> bool:
+    return step.op is shapes.reshape and long_axes(step.shape) == long_axes(step.args[0].shape)
+
+
 def inverse(axes: Shape) -> Shape:
     return tuple(map(axes.index, range(len(axes))))

@@ -9,9 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..ops import shapes
 from ..ops.op import Op, Shape
-from .forms import ASSEMBLE, FOLDS, VIEWS, base_of, is_elementwise, long_axes
+from .forms import ASSEMBLE, FOLDS, VIEWS, base_of, is_elementwise, only_renumbers
 from .program import EXPECT, Variable
 
 # Writes its argument into params["whole"], as the part numbered params["place"].
@@ -27,6 +26,10 @@ class Group:
     kind: Literal["loop", "scalars", "call"]
     steps: list[Variable]
     shape: Shape = ()
+
+    def operands(self) -> set[Variable]:
+        """What its steps read from outside it."""
+        return {arg for step in self.steps for arg in step.args}.difference(self.steps)
 
 
 def fuse(steps: list[Variable]) -> list[Group]:
@@ -54,7 +57,7 @@ def _with_puts(steps: list[Variable]) -> list[Variable]:
         if step.op is ASSEMBLE:
             new = []
             for place, part in enumerate(step.args):
-                while part.op is shapes.reshape and long_axes(part.shape) == long_axes(part.args[0].shape):
+                while only_renumbers(part):
                     part = part.args[0]
                 new.append(Variable(part.shape, part.dtype, PUT, (part,), {"whole": step, "place": place}))
                 puts[part if part.shape and is_elementwise(part) else step].append(new[-1])
@@ -80,7 +83,7 @@ def _into_their_users(steps: list[Variable]) -> list[Group]:
         stretch = list(run)
         if is_scalar and len(stretch) >= _LONG_SCALAR_STRETCH:
             groups.append(Group("scalars", stretch))
-            for arg in {arg for step in stretch for arg in step.args}.difference(stretch):
+            for arg in groups[-1].operands():
                 use(base_of(arg), len(groups) - 1, in_step=False)
             continue
         for step in stretch:
@@ -108,7 +111,7 @@ def _merge_loops(groups: list[Group]) -> list[Group]:
     for group in groups:
         place = len(merged)
         if group.kind == "loop" and group.shape:
-            needs = _operands(group)
+            needs = group.operands()
             earliest = max([barrier, *(made_in.get(base_of(arg), 0) for arg in needs)])
             sharing = (
                 places.get(arg, -1) for arg in needs if arg.shape == group.shape for places in (made_in, read_in)
@@ -126,17 +129,13 @@ def _merge_loops(groups: list[Group]) -> list[Group]:
     return merged
 
 
-def _operands(group: Group) -> set[Variable]:
-    return {arg for step in group.steps for arg in step.args}.difference(group.steps)
-
-
 def _can_follow(group: Group, earlier: Group) -> bool:
     both = Group("loop", earlier.steps + group.steps)
     if earlier.kind != "loop" or earlier.shape != group.shape or len(both.steps) > _MOST_FUSED:
         return False
     if len({step.params["axis"] for step in both.steps if step.op in FOLDS}) > 1:
         return False
-    if sum(arg.size > 1 for arg in _operands(both)) > _MOST_STREAMS:
+    if sum(arg.size > 1 for arg in both.operands()) > _MOST_STREAMS:
         return False
     members = set(earlier.steps)
-    return all(arg in members and arg.op not in FOLDS for arg in _operands(group) if base_of(arg) in members)
+    return all(arg in members and arg.op not in FOLDS for arg in group.operands() if base_of(arg) in members)

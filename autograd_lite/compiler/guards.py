@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.blocks import Block
+from ..engine.closures import closure
 from ..engine.storage import is_immutable, owner_of
 from ..engine.value import Value
 from ..ops.op import Op
@@ -29,7 +30,6 @@ from .outside import (
     GENERATORS,
     IMMUTABLE,
     attributes,
-    closure,
     computes_entries,
     has_hidden_state,
     holds_parts,

@@ -11,9 +11,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cache, partial
-from types import CellType, CodeType, EllipsisType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, EllipsisType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -120,12 +119,6 @@ def is_c_descriptor(item: Any) -> bool:
 def attributes(item: Any) -> Mapping[str, Any]:
     found = getattr(item, "__dict__", None)
     return found if isinstance(found, Mapping) else {}
-
-
-def closure(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # a cell may still be empty
-            yield name, cell, cell.cell_contents
 
 
 def is_harmless(item: Any) -> bool:

@@ -21,13 +21,13 @@ from .executable import Executable
 from .guards import Guards
 from .outside import same_value
 from .program import Variable
+from .traced import PYTHON_NUMBERS
 from .tracing import GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 
 MISS, DETOUR = object(), object()
 """What a replay returns, having changed nothing, if the recording does not fit the call: at once, or after work."""
 
 _CONDITIONS_IN_A_LINE = 200
-_PYTHON_NUMBERS = (float, int, bool)
 
 
 def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, notes: Notes | None) -> Value:
@@ -237,11 +237,11 @@ class Replay:
             f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace",
         ]
         outputs = list(zip(self._trace.program.outputs, plan.places))
-        as_lists = {place for output, (place, _) in outputs if output.kind in _PYTHON_NUMBERS}
+        as_lists = {place for output, (place, _) in outputs if output.kind in PYTHON_NUMBERS}
         lines += [f"numbers{place} = o{place}.tolist()" for place in sorted(as_lists)]
         for number, (output, (place, index)) in enumerate(outputs):
             read = f"o{place}" if index is None else f"o{place}[{index}]"
-            if output.kind in _PYTHON_NUMBERS:
+            if output.kind in PYTHON_NUMBERS:
                 read = f"numbers{place}[{index}]"
             elif index is not None and output.kind is np.ndarray:
                 read = f"{known(np.array)}({read})"

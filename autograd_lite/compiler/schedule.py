@@ -37,8 +37,7 @@ class _Scheduler(Placement):
         self.machine, groups, finals = machine, fuse(program.steps), [*program.outputs, *program.updates.values()]
         self.last_read: dict[Variable, Group | None] = {}
         for group in groups:
-            outside = {arg for step in group.steps for arg in step.args}.difference(group.steps)
-            self.last_read |= dict.fromkeys(map(base_of, outside), group)
+            self.last_read |= dict.fromkeys(map(base_of, group.operands()), group)
         self.last_read |= dict.fromkeys(map(base_of, finals))
         self.multiplied = Counter(arg for step in program.steps if step.op is products.matmul for arg in step.args)
         self.wanted_order = dict(filter(None, map(_order_wanted, finals)))

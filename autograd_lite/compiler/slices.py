@@ -40,12 +40,8 @@ def push_slices(program: Program) -> Program:
     return builder.program(program, lambda final: find(final, forms.whole(final.shape)))
 
 
-def _only_renumbers(step: Variable) -> bool:
-    return step.op is shapes.reshape and forms.long_axes(step.shape) == forms.long_axes(step.args[0].shape)
-
-
 def _is_worth_slicing(step: Variable, regions: dict[Region, None]) -> bool:
-    if step.op in (SLICE, shapes.transpose) or _only_renumbers(step):
+    if step.op in (SLICE, shapes.transpose) or forms.only_renumbers(step):
         return True
     if not is_elementwise(step) or forms.whole(step.shape) in regions or len(regions) > 4 * MOST_PIECES:
         return False
@@ -58,7 +54,7 @@ def _regions_read(step: Variable, region: Region) -> list[Region]:
         return [forms.within(step.params["region"], region)]
     if step.op is shapes.transpose:
         return [tuple(region[axis] for axis in forms.inverse(step.params["axes"]))]
-    if _only_renumbers(step):
+    if forms.only_renumbers(step):
         ranges = (each for each, length in zip(region, step.shape) if length != 1)
         return [tuple(range(1) if length == 1 else next(ranges) for length in step.args[0].shape)]
     return [forms.of_operand(region, x.shape) if is_elementwise(step) else forms.whole(x.shape) for x in step.args]

@@ -26,7 +26,7 @@ from ..ops.special import scipy_ufunc
 from .program import EXPECT, Program, Variable, constant
 
 MAX_STEPS = 2_000_000
-_PYTHON_NUMBERS = (float, int, bool)
+PYTHON_NUMBERS = (float, int, bool)
 _ARGSORT = OPS["argsort"]
 
 
@@ -153,7 +153,7 @@ class Traced(ArrayLike):
         if recorder is not None and op.composite:
             return op.forward(*args, **params)
         inputs = [concrete(arg) for arg in args]
-        if op.elementwise and op is not astype and all(type(each) in _PYTHON_NUMBERS for each in inputs):
+        if op.elementwise and op is not astype and all(type(each) in PYTHON_NUMBERS for each in inputs):
             with np.errstate(all="ignore"):
                 result = op.forward(*inputs, **params)
             result = result if dtype_of(result).kind == "b" else np.asarray(result).item()

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..ops.hazards import advice
 from ..ops.op import Array, Op, innermost, shape_of
-from .graph import Node
+from .graph import Node, operands_of
 from .modes import current_mode
 
 _PACKAGE = Path(__file__).parents[1]
@@ -96,5 +96,5 @@ def check_forward(op: Op, inputs: Sequence[Array], result: Array) -> None:
 
 def check_backward(node: Node, g: Array, share: Array) -> None:
     if current_mode().debug:
-        inputs = [arg.data if type(arg) is Node else arg for arg in node.args]
+        inputs = operands_of(node)
         _stop_at_origin(node.op, inputs, share, g, (node.notes and node.notes.line) or "a line outside ag.debug()")

@@ -96,6 +96,15 @@ class Node:
         return Node, (self.op, self.args, self.params, self.data), (None, state)
 
 
+def data_of(arg: Node | Array) -> Array:
+    """The numbers of one of a node's arguments, which is a node or a constant."""
+    return arg.data if type(arg) is Node else arg
+
+
+def operands_of(node: Node) -> list[Array]:
+    return list(map(data_of, node.args))
+
+
 def ancestry(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and all that they were computed from, youngest first."""
     seen = set(roots)

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..engine.assignment import is_hollow
 from ..engine.graph import RELEASED, Node
 from ..ops import indexing
 from ..ops.op import Array
@@ -116,7 +117,7 @@ class Boxes:
     def _value_lines(self, entry: int) -> tuple[str, ...]:
         x, node = numbers(self.listing.data[entry]), self.listing.nodes[entry]
         text = value_text(x)
-        if not text.startswith("shape") or not x.size or (node and node.notes and node.notes.hollow):
+        if not text.startswith("shape") or not x.size or is_hollow(node):
             return (text,)
         if math.isfinite(self._data_sizes[entry]):
             return text, f"{float(x.min()) + 0:.3g} to {float(x.max()) + 0:.3g}"

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..engine.assignment import is_hollow
 from ..engine.backward import Cotangents, shares_of
 from ..engine.debugging import Origin, origin_at
-from ..engine.graph import RELEASED, VERSION, Node
+from ..engine.graph import RELEASED, VERSION, Node, data_of, operands_of
 from ..engine.masked import mask
 from ..engine.value import Value
 from ..ops.op import Array, Sparse, shape_of
@@ -69,7 +70,7 @@ def diagnose(loss: Value) -> Diagnosis:
 
 
 def _inputs(node: Node) -> list[Array]:
-    return [numbers(arg.data if type(arg) is Node else arg) for arg in node.args]
+    return list(map(numbers, operands_of(node)))
 
 
 def _not_finite(x: Array) -> Array:
@@ -78,10 +79,6 @@ def _not_finite(x: Array) -> Array:
 
 def _any(flags: Array) -> bool:
     return flags if type(flags) is bool else bool(flags.any())
-
-
-def _is_hollow(node: Node) -> bool:
-    return node.notes is not None and node.notes.hollow
 
 
 class _Search:
@@ -114,14 +111,14 @@ class _Search:
                 new = new & np.logical_not(inherited)
                 if type(arg) is Node:
                     culprits = inherited if np.shape(inherited) == np.shape(x) != () else culprits
-                    suspects[arg] = suspects.get(arg, False) | (True if _is_hollow(arg) else culprits)
+                    suspects[arg] = suspects.get(arg, False) | (True if is_hollow(arg) else culprits)
                     if math.isnan(size(node.data)) and not math.isnan(size(x)):
                         turned_nan[arg] = node
                     elif node in turned_nan:
                         turned_nan[arg] = turned_nan[node]
                 else:
                     origins.append((node, position, _not_finite(x)))
-            if _any(new) and not _is_hollow(node):
+            if _any(new) and not is_hollow(node):
                 origins.append((node, None, new))
         return [
             self._forward_fault(node, position, bad, others, turned_nan.get(node))
@@ -175,7 +172,7 @@ class _Search:
         for node in reversed(self.listing.ancestry):
             shape = shape_of(node.data)
             if node.op.elementwise and len(shape) == 2 and shape[0] == shape[1] > 1:
-                sides = {shape_of(arg.data if type(arg) is Node else arg): arg for arg in node.args}
+                sides = {shape_of(data_of(arg)): arg for arg in node.args}
                 column, vector = sides.get((shape[0], 1)), sides.get(shape[:1])
                 if column is None or vector is None or shape in sides:
                     continue
@@ -191,7 +188,7 @@ class _Search:
             yield Fault("broadcast", message + self._whereabouts(node, others), remedy, node.op.name, line=_line(node))
 
     def _bad_and_used(self, node: Node) -> Array:
-        if _is_hollow(node):  # its numbers were not kept, so look behind it
+        if is_hollow(node):  # its numbers were not kept, so look behind it
             return True
         bad = _not_finite(numbers(node.data))
         g = self.found.get(home_of(node))

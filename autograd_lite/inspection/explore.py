@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.graph import Node
+from ..engine.assignment import is_hollow
+from ..engine.graph import Node, data_of, operands_of
 from ..engine.value import Value
 from ..ops.op import Array, shape_of
 from ..render import formula
@@ -86,8 +87,7 @@ class _Export:
     def _entry(self, entry: int) -> list[Any]:
         listing, node = self.listing, self.listing.nodes[entry]
         name = listing.names[entry]
-        is_hollow = node is not None and node.notes is not None and node.notes.hollow
-        value = None if is_hollow and not np.any(listing.data[entry]) else self._numbers(listing.data[entry])
+        value = None if is_hollow(node) and not np.any(listing.data[entry]) else self._numbers(listing.data[entry])
         fields = [name and visible(name), value, self._numbers(self.boxes.gradients[entry])]
         if node is None or not node.args:
             return fields
@@ -123,15 +123,11 @@ class _Export:
         return self._formula_places[key]
 
 
-def _data(arg: Array) -> Array:
-    return arg.data if type(arg) is Node else arg
-
-
 def _is_special_case(node: Node) -> bool:
     """A rule's formula leaves out its guards for ties and zeros, unless they apply."""
     if not node.op.elementwise or len(node.args) != 2 or not (node.op.selects or node.op.name == "power"):
         return False
-    x, y = (numbers(_data(arg)) for arg in node.args)
+    x, y = map(numbers, operands_of(node))
     return bool(np.any(x == y if node.op.selects else (x == 0) | (y == 0)))
 
 
@@ -144,7 +140,7 @@ def _likeness(node: Node, arg: Array) -> Hashable:
 
 def _has_slopes(node: Node) -> bool:
     """Whether its rules multiply the upstream gradient by something, element by element."""
-    return node.op.elementwise or not any(shape_of(_data(x)) for x in (node, *node.args))
+    return node.op.elementwise or not any(shape_of(data_of(x)) for x in (node, *node.args))
 
 
 def _pattern(node: Node, position: int | None) -> str:

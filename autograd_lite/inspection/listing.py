@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from ..engine.assignment import is_hollow
 from ..engine.blocks import Block
 from ..engine.graph import RELEASED, VERSION, Node, ancestry
 from ..engine.value import Value
@@ -155,7 +156,7 @@ class Listing:
         places, notes = self.places, node.notes
         if node.op is VERSION:
             home = node.args[0]
-            if not home.args or (home.notes is not None and home.notes.hollow):
+            if not home.args or is_hollow(home):
                 self.data[places[home]] = innermost(node.data)
             return
         operands = [

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.backward import fit
 from ..engine.dispatch import ArrayLike
-from ..engine.graph import Node
+from ..engine.graph import Node, data_of, operands_of
 from ..ops.op import FLOAT32, Array, Op, Params, Sparse, dtype_of, shape_of
 from ..render import formula
 from ..render.formula import Binding, Formula, bracketed, number
@@ -160,7 +160,7 @@ def placeholders(node: Node) -> list[Formula]:
     """Names for the result, and then for each argument: "{-1}", "{0}", "{1}" and so on. Some numbers stay."""
     names = []
     for position, arg in enumerate((node, *node.args), -1):
-        shape = shape_of(arg.data if type(arg) is Node else arg)
+        shape = shape_of(data_of(arg))
         name = formula.name(f"{{{position}}}", shape)._replace(mentions=(position,))
         names.append(name if type(arg) is Node or shape or node.op.name not in SHOW_THEIR_NUMBERS else constant(arg))
     return names
@@ -168,7 +168,7 @@ def placeholders(node: Node) -> list[Formula]:
 
 def rule_formula(node: Node, position: int, g: Formula, out: Formula, parts: Sequence[Formula]) -> Formula:
     """What the node's rule gives to one argument, where the upstream gradient, result and arguments are so written."""
-    op, data = node.op, [arg.data if type(arg) is Node else arg for arg in node.args]
+    op, data = node.op, operands_of(node)
     try:
         operands = [
             x if type(arg) is not Node and part.is_number else Symbol(x, part)

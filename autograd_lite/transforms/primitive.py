@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dis
 import inspect
-from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
 
+from ..engine.closures import closure
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to, broadcasts_to
@@ -104,11 +104,9 @@ def _changeable_state(function: Any) -> set[Any]:
             each.argval for each in dis.get_instructions(function) if each.opname in ("STORE_DEREF", "STORE_GLOBAL")
         }
         tokens |= rebound
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # a cell may still be empty
-                tokens.add(id(cell.cell_contents) if _is_container(cell.cell_contents) else None)
+        tokens |= {id(x) for _, _, x in closure(function) if _is_container(x)}
         tokens |= {id(x) for name in function.__code__.co_names if _is_container(x := function.__globals__.get(name))}
-    return tokens - {None}
+    return tokens
 
 
 def _is_container(x: Any) -> bool:
