@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .engine.blocks import Block
-from .engine.lifetime import release_earlier_graphs
+from .engine.internal.blocks import Block
+from .engine.internal.lifetime import release_earlier_graphs
+from .engine.internal.randomness import RandomStream
 from .engine.modes import debug, is_grad_enabled, no_grad, scope
-from .engine.randomness import RandomStream
 from .engine.value import Value
 from .functions import (
     affine,

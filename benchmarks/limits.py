@@ -13,8 +13,8 @@ from itertools import pairwise
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite.compiler.emit.builder import Code, Module
-from autograd_lite.compiler.machine_code import MachineCode, host
+from autograd_lite.compiler.cpu.emit.builder import Code, Module
+from autograd_lite.compiler.cpu.llvm import MachineCode, host
 
 from .cases import arrays, gradients, training
 

@@ -1,7 +1,22 @@
 """Neural networks on autograd_lite, with PyTorch's names, defaults and weight layouts."""
 
 from . import init, scalar
-from .activations import (
+from .criteria import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HingeEmbeddingLoss,
+    HingeLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    MultiMarginLoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
+from .io.checkpoints import load, save
+from .layers.activations import (
     ELU,
     GELU,
     GLU,
@@ -42,28 +57,43 @@ from .activations import (
     softsign,
     tanh,
 )
-from .attention import MultiheadAttention, scaled_dot_product_attention
-from .checkpoints import load, save
-from .clipping import clip_grad_norm_, clip_grad_value_
-from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from .convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d
-from .criteria import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    HingeEmbeddingLoss,
-    HingeLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    MSELoss,
-    MultiMarginLoss,
-    NLLLoss,
-    SmoothL1Loss,
+from .layers.attention import MultiheadAttention, scaled_dot_product_attention
+from .layers.basic import MLP, Embedding, Flatten, Identity, Linear, Unflatten, embedding, linear, one_hot
+from .layers.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from .layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d
+from .layers.dropouts import Dropout, Dropout1d, Dropout2d, dropout
+from .layers.normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    LayerNorm,
+    RMSNorm,
+    layer_norm,
+    normalize,
 )
-from .dropouts import Dropout, Dropout1d, Dropout2d, dropout
-from .history import History
-from .layers import MLP, Embedding, Flatten, Identity, Linear, Unflatten, embedding, linear, one_hot
+from .layers.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    MaxPool1d,
+    MaxPool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+)
+from .layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from .layers.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -78,28 +108,11 @@ from .losses import (
     nll_loss,
     smooth_l1_loss,
 )
-from .metrics import accuracy
 from .module import Module
-from .normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm, layer_norm, normalize
-from .optimizer import Optimizer
-from .optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
-from .parameter import Buffer, Parameter
-from .pooling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AvgPool1d,
-    AvgPool2d,
-    MaxPool1d,
-    MaxPool2d,
-    avg_pool1d,
-    avg_pool2d,
-    max_pool1d,
-    max_pool2d,
-)
-from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from .schedules import (
+from .optim.clipping import clip_grad_norm_, clip_grad_value_
+from .optim.optimizer import Optimizer
+from .optim.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from .optim.schedules import (
     ConstantLR,
     CosineAnnealingLR,
     CosineAnnealingWarmRestarts,
@@ -114,14 +127,10 @@ from .schedules import (
     SequentialLR,
     StepLR,
 )
-from .training import fit, predict
-from .transformer import (
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
+from .parameter import Buffer, Parameter
+from .train.history import History
+from .train.metrics import accuracy
+from .train.training import fit, predict
 
 __all__ = [
     "ELU",

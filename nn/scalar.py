@@ -20,9 +20,9 @@ import numpy as np
 import autograd_lite as ag
 
 from . import module
-from .activations import as_function
 from .arguments import check_counts
-from .layers import layer_widths
+from .layers.activations import as_function
+from .layers.basic import layer_widths
 
 __all__ = ["MLP", "Layer", "Module", "Neuron"]
 

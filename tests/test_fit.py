@@ -341,7 +341,7 @@ def test_ctrl_c_in_the_last_step_is_reported_and_one_more_does_not_tear_the_best
         if target is model.weight:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr("nn.stepping.overwrite", overwrite)
+    monkeypatch.setattr("nn.train.stepping.overwrite", overwrite)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         history = fit(model, X, HEIGHTS, validation=(X, -HEIGHTS), epochs=2, patience=5, callback=press)

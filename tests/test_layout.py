@@ -13,13 +13,13 @@ import nn
 ROOT = Path(__file__).parents[1]
 BELOW = {
     "ops": set(),
-    "repeats": set(),
+    "support": set(),
     "engine": {"ops"},
     "functions": {"engine", "ops"},
     "transforms": {"engine", "ops"},
-    "compiler": {"engine", "ops", "repeats"},
+    "compiler": {"engine", "ops"},
     "render": set(),
-    "inspection": {"repeats", "render", "transforms", "compiler", "engine", "ops"},
+    "inspection": {"render", "transforms", "compiler", "engine", "ops"},
     "check": {"render", "transforms", "compiler", "engine", "ops"},
     "exercises": {"check", "inspection", "render"},
 }
@@ -44,7 +44,7 @@ def sources(package):
 def test_a_floor_imports_only_from_below(path):
     floor = path.relative_to(ROOT).parts[1].removesuffix(".py")
     used = [[*name.split("."), ""] for name in imports(path)]
-    assert {parts[1] for parts in used if parts[0] == "autograd_lite"} <= BELOW[floor] | {floor}
+    assert {parts[1] for parts in used if parts[0] == "autograd_lite"} <= BELOW[floor] | {floor, "support"}
     assert "nn" not in {parts[0] for parts in used}
 
 

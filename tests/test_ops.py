@@ -10,7 +10,7 @@ from autograd_lite import Value
 from autograd_lite.engine.backward import shares_of
 from autograd_lite.engine.dispatch import ArrayLike
 from autograd_lite.engine.graph import VERSION, ancestry
-from autograd_lite.engine.masked import Masked
+from autograd_lite.engine.internal.masked import Masked
 from autograd_lite.ops.functions import FUNCTIONS
 from autograd_lite.ops.op import OPS, UFUNCS, Sparse
 from autograd_lite.transforms import pruning, reverse

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autograd_lite.compiler.pacing import Pacer
+from autograd_lite.compiler.cpu.pacing import Pacer
 
 
 def mean_time(pacer, alone, helped, calls=6000):

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autograd_lite as ag
-from autograd_lite.compiler import fuse, machine_code, products, reroll, sharing, simplify
+from autograd_lite.compiler.cpu import llvm
+from autograd_lite.compiler.passes import fuse, lower, partition, products, reroll
 
 from .oracles import assert_close, slopes, weighted_sum
 from .records import assigned
@@ -62,9 +63,9 @@ STEPS = {
 }
 TARGETS = {"host": None, "avx2": ("haswell", "+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
 LOW_LIMITS = {
-    sharing: {"_FEWEST_CYCLES": 20, "_CYCLES_IN_A_PIECE": 30},
+    partition: {"_FEWEST_CYCLES": 20, "_CYCLES_IN_A_PIECE": 30},
     products: {"_LARGE": 0, "_WORTH_COPYING": 1, "_CROWDED_STRIDE": 4},
-    simplify: {"_LONGEST_SUM_OF_PRODUCTS": 7, "_MOST_LANE_BY_LANE": 20},
+    lower: {"_LONGEST_SUM_OF_PRODUCTS": 7, "_MOST_LANE_BY_LANE": 20},
     fuse: {"_LONG_SCALAR_STRETCH": 3},
     reroll: {"_SHORTEST_LOOP": 3, "_LONGEST_STRAIGHT": 5},
 }
@@ -106,12 +107,12 @@ def test_the_modes_agree(program, shapes):
 @contextmanager
 def compiling_for(target, as_if_large):
     """With `as_if_large`, small programs get the threads, copies and loops that only large ones do."""
-    host = machine_code.host()
+    host = llvm.host()
     with pytest.MonkeyPatch.context() as patch:
         if TARGETS[target]:
             if not set(TARGETS[target][1].split(",")) <= set(host.features.split(",")):
                 pytest.skip(f"this processor has no {target}")
-            patch.setattr(machine_code, "host", lambda: machine_code.Target(*TARGETS[target]))
+            patch.setattr(llvm, "host", lambda: llvm.Target(*TARGETS[target]))
         for module, limits in LOW_LIMITS.items() if as_if_large else ():
             for name, limit in limits.items():
                 patch.setattr(module, name, limit)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..ops.op import Shape
-from .comparison import Comparison
+from .inputs.flat_function import Subject, Variable
+from .numeric.comparison import Comparison
+from .numeric.sampling import Group, largest
 from .report import Curve, Report, Row, Verdict
-from .subjects import Subject, Variable
-from .survey import Group, largest
 
 
 def _index(flat: int, shape: Shape) -> str:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .by_hand import HandWritten
-from .calls import Call, as_call
-from .comparison import Comparison
-from .diagnosis import confirmed_trace, doubt, excuse, in_numbers, outside_rules, sizes_around
+from .diagnose.diagnosis import confirmed_trace, doubt, excuse, in_numbers, outside_rules, sizes_around
+from .diagnose.rules import wrong_rules
+from .diagnose.steps import subjects_of_steps
+from .diagnose.tracing import Trace, traces_of
 from .findings import curve_of, report_on
+from .inputs.by_hand import HandWritten
+from .inputs.calls import Call, as_call
+from .inputs.flat_function import RuleError, Subject, gradient_function
+from .numeric.comparison import Comparison
 from .report import Report
-from .rules import wrong_rules
-from .steps import subjects_of_steps
-from .subjects import RuleError, Subject, gradient_function
-from .tracing import Trace, traces_of
 
 _RANDOM = (
     "The function is random: two calls gave different results. Pass same_draws=True to give each call the same "

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
-from .mistakes import Mistake
+from .diagnose.mistakes import Mistake
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 

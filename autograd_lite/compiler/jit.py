@@ -15,16 +15,16 @@ from operator import attrgetter
 from types import MethodType
 from typing import Any
 
-from ..engine.heap import without_collecting
 from ..engine.modes import current_mode
-from ..engine.trees import take_apart
 from ..engine.value import Value
 from ..ops.op import Box
-from .guards import Guards
-from .kernels import Shared
-from .replay import DETOUR, MISS, Replay
-from .traced import is_real, replace_escaped
-from .tracing import Trace
+from ..support.cpython import without_collecting
+from ..support.trees import take_apart
+from .frontend.guards import Guards
+from .frontend.recording import Trace
+from .frontend.tracer import is_real, replace_escaped
+from .frontend.wrapper import DETOUR, MISS, Replay
+from .passes.kernels import Shared
 
 MAX_RECORDINGS = 32
 # Once the cache is full, a call that fits no recording runs plain, and only one in this many records.

@@ -14,11 +14,11 @@ from ..ops.functions import as_operand
 from ..ops.op import PLAIN, Array, Sparse, dtype_of, is_differentiated, shape_of
 from ..ops.reductions import sum_to
 from ..ops.shapes import broadcasts_to
-from . import debugging
 from .graph import ON_FLOATS, RELEASED, VERSION, Node
-from .masked import Masked, has_nan, mask, mask_zeros, unmask
+from .internal import debugging
+from .internal.masked import Masked, has_nan, mask, mask_zeros, unmask
+from .internal.storage import as_data, as_numpy, private_copy
 from .modes import current_mode
-from .storage import as_data, as_numpy, private_copy
 
 Cotangents = dict[Node, Array]
 

@@ -16,14 +16,14 @@ from ..ops.arithmetic import stop_gradient
 from ..ops.functions import as_operand
 from ..ops.op import FLOAT32, FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
-from . import assignment, debugging
 from .backward import cotangents
 from .dispatch import ArrayLike
 from .graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Notes, Unreached, ancestry, release
-from .lifetime import remember_pass
+from .internal import assignment, debugging
+from .internal.fast_paths import add_shortcuts
+from .internal.lifetime import remember_pass
+from .internal.storage import ONE_HOLDER, as_data, float_dtype, lend, private_copy, snapshot, taken_back
 from .modes import DEFAULT, Mode, current_mode
-from .shortcuts import add_shortcuts
-from .storage import ONE_HOLDER, as_data, float_dtype, lend, private_copy, snapshot, taken_back
 
 _allocate = object.__new__
 _ONE = np.float32(1)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..check.claims import meant_by
+from ..check.diagnose.mistakes import Mistake
 from ..check.gradcheck import gradcheck
-from ..check.mistakes import Mistake
+from ..check.inputs.user_gradients import meant_by
 from ..check.report import Report, truth
 from .pages import Code, Page, listing
 

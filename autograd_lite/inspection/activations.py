@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ops.op import Array
+from .gradients import local_derivatives, numbers
 from .listing import Listing
-from .replay import local_derivatives, numbers
 
 _STEEPEST = {"tanh": 1.0, "sigmoid": 0.25}
 _OF_NORMALISING = {"square", "sqrt", "power", "divide", "reciprocal"}

@@ -10,15 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ..engine.assignment import is_hollow
 from ..engine.graph import RELEASED, Node
+from ..engine.internal.assignment import is_hollow
 from ..ops import indexing
 from ..ops.op import Array
 from ..render.diagram import Box
 from ..render.text import counted
 from .folding.parts import Fold, Part, entries_of
 from .folding.tree import Tree
-from .replay import joint_size, numbers, size
+from .gradients import joint_size, numbers, size
 from .symbols import Writer, key_text
 
 _MOST_NUMBERS_SHOWN = 4

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine.assignment import is_hollow
 from ..engine.backward import Cotangents, shares_of
-from ..engine.debugging import Origin, origin_at
 from ..engine.graph import RELEASED, VERSION, Node, data_of, operands_of
-from ..engine.masked import mask
+from ..engine.internal.assignment import is_hollow
+from ..engine.internal.debugging import Origin, origin_at
+from ..engine.internal.masked import mask
 from ..engine.value import Value
 from ..ops.op import Array, Sparse, shape_of
 from ..render.text import counted, visible
 from .findings import Finding, findings_html, findings_text
+from .gradients import looking, numbers, replay, size
 from .listing import Listing, home_of
-from .replay import looking, numbers, replay, size
 from .symbols import Writer
 
 _MOST_OF_A_KIND = 5

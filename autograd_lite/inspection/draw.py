@@ -16,8 +16,8 @@ from .boxes import Boxes, number_text
 from .folding.parts import Fold, Wiring, entries_of
 from .folding.tree import Tree, room_for
 from .folding.view import View
+from .gradients import contributions, joint_size, local_derivatives, looking, size
 from .listing import Listing
-from .replay import contributions, joint_size, local_derivatives, looking, size
 from .symbols import Writer
 
 FEWEST_BOXES, MOST_BOXES = 4, 2000

@@ -15,8 +15,8 @@ from ..render import formula
 from ..render.formula import Binding, Formula, bracketed, fill, join
 from ..render.table import text_table
 from ..render.text import counted
+from .gradients import looking, numbers, replay, size
 from .listing import Listing
-from .replay import looking, numbers, replay, size
 from .routes import Routes, Step
 from .symbols import Writer, filled
 

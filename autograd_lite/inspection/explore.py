@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.assignment import is_hollow
 from ..engine.graph import Node, data_of, operands_of
+from ..engine.internal.assignment import is_hollow
 from ..engine.value import Value
 from ..ops.op import Array, shape_of
 from ..render import formula
@@ -19,8 +19,8 @@ from .boxes import Boxes
 from .draw import choose_view
 from .folding.parts import Fold
 from .folding.view import View
+from .gradients import contributions, local_derivatives, looking, numbers, replay, size
 from .listing import Listing
-from .replay import contributions, local_derivatives, looking, numbers, replay, size
 from .symbols import MOST_ARGUMENTS, SHOW_THEIR_NUMBERS, applied, placeholders, rule_formula, shown_params
 
 MOST_NODES = 500_000

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import Cotangents
-from ..engine.trees import take_apart
 from ..engine.value import Value
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
 from ..render.text import counted, visible
+from ..support.trees import take_apart
 from .activations import FLAT
 from .findings import Finding, findings_html, findings_text
 from .flow_plots import plot_layers, plot_run
+from .gradients import looking, replay, size
 from .layers import Layer, measure_layers
 from .listing import Listing
-from .replay import looking, replay, size
 
 VANISHING, EXPLODING = 1e-4, 1e3  # times the gradient of the last layer
 _MOST_ROWS = 40

@@ -14,8 +14,8 @@ import numpy as np
 from ..engine.backward import Cotangents
 from ..ops.op import Array
 from .activations import Activation, find_activations
+from .gradients import contributions, joint_size, numbers, size
 from .listing import Listing
-from .replay import contributions, joint_size, numbers, size
 
 _FAR_BELOW = 4  # times the typical input of the units that are on
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from ..engine.assignment import is_hollow
-from ..engine.blocks import Block
 from ..engine.graph import RELEASED, VERSION, Node, ancestry
+from ..engine.internal.assignment import is_hollow
+from ..engine.internal.blocks import Block
 from ..engine.value import Value
 from ..ops import indexing
 from ..ops.op import Array, innermost, shape_of

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.blocks import Block
-from ..engine.debugging import users_frame
 from ..engine.graph import Node
+from ..engine.internal.blocks import Block
+from ..engine.internal.debugging import users_frame
 from ..engine.value import Value
 
 _MOST_OBJECTS = 100_000

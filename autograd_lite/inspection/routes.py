@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..render import formula
 from ..render.formula import Formula
+from .gradients import local_derivatives
 from .listing import Listing
-from .replay import local_derivatives
 from .symbols import Writer
 
 _ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "negative", "positive", "power", "square"})

@@ -15,8 +15,8 @@ from ..engine.graph import Node, data_of, operands_of
 from ..ops.op import FLOAT32, Array, Op, Params, Sparse, dtype_of, shape_of
 from ..render import formula
 from ..render.formula import Binding, Formula, bracketed, number
+from .gradients import numbers
 from .listing import Listing
-from .replay import numbers
 
 _LONGEST_RULE = 120
 SHOW_THEIR_NUMBERS = ("power", "where")  # since those decide the form of the rule

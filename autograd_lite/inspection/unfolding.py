@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..engine.graph import Node
-from ..engine.recipe import recipe_of
+from ..engine.internal.subgraph import recipe_of
 
 
 def unfolded(ancestry: list[Node]) -> tuple[list[Node], dict[Node, Node]]:

@@ -6,8 +6,8 @@ from ..engine.value import Value
 from ..render.diagram import Picture, diagram
 from .boxes import Boxes, number_text
 from .draw import arrows, caption, choose_view
+from .gradients import looking, numbers, replay
 from .listing import Listing
-from .replay import looking, numbers, replay
 from .symbols import Writer
 
 MOST_NODES = 300

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.internal.storage import snapshot
 from ..engine.modes import new_level
-from ..engine.storage import snapshot
-from ..engine.trees import put_together, take_apart
 from ..ops.indexing import numbers
 from ..ops.joining import stack
 from ..ops.op import Array, Op, Params, Shape, shape_of
 from ..ops.shapes import broadcast_to, moveaxis, ndim_of, pad_rank
+from ..support.trees import put_together, take_apart
 from .boundary import Function, exported, leaves_like, settled
 from .stand_in import StandIn
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..engine.storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
-from ..engine.trees import put_together, take_apart
+from ..engine.internal.storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
 from ..ops.functions import as_operand
 from ..ops.op import FLOAT64, Array, Box, dtype_of, shape_of
+from ..support.trees import put_together, take_apart
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

@@ -6,10 +6,10 @@ from functools import wraps
 from typing import Any
 
 from ..engine.graph import VERSION, Node, next_order
+from ..engine.internal.subgraph import condense
 from ..engine.modes import changed_mode, current_mode
-from ..engine.recipe import condense
-from ..engine.trees import put_together, take_apart
 from ..engine.value import Value, from_node
+from ..support.trees import put_together, take_apart
 from .boundary import Function
 from .flatten import flatten
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.storage import as_data, float_dtype
-from ..engine.trees import put_together, take_apart
+from ..engine.internal.storage import as_data, float_dtype
 from ..ops.arithmetic import cast
 from ..ops.functions import as_operand
 from ..ops.op import shape_of
 from ..ops.shapes import size_of
+from ..support.trees import put_together, take_apart
 
 
 def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.masked import Masked, has_nan, mask, mask_zeros, unmask
+from ..engine.internal.masked import Masked, has_nan, mask, mask_zeros, unmask
+from ..engine.internal.storage import as_data, as_numpy
 from ..engine.modes import current_mode, new_level
-from ..engine.storage import as_data, as_numpy
-from ..engine.trees import put_together, take_apart
 from ..engine.value import compute_quietly
 from ..ops.arithmetic import astype
 from ..ops.op import PLAIN, Array, Op, Params, dtype_of, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to
+from ..support.trees import put_together, take_apart
 from .boundary import Function, as_primal, call_on_leaves, exported, leaves_like, like, settled, zeros_like
 from .reverse import Tape
 from .stand_in import StandIn

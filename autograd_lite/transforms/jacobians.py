@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.storage import as_data, float_dtype
-from ..engine.trees import put_together, take_apart
+from ..engine.internal.storage import as_data, float_dtype
 from ..engine.value import as_seed
 from ..ops.op import Array, innermost, shape_of
 from ..ops.shapes import moveaxis, reshape, size_of
+from ..support.trees import put_together, take_apart
 from .batching import over_rows
 from .boundary import Argnums, Function, as_primal, exported, of_chosen
 from .forward import jvp, push

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.closures import closure
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to, broadcasts_to
+from ..support.closures import closure
 from .boundary import Function, settled, zeros_like
 
 

@@ -10,7 +10,7 @@ from sys import getrefcount
 import numpy as np
 
 from ..engine.graph import VERSION, Node
-from ..engine.storage import ONE_HOLDER
+from ..engine.internal.storage import ONE_HOLDER
 from ..ops.op import Op
 
 WORTH_PRUNING = 1 << 15  # elements

@@ -11,9 +11,9 @@ import numpy as np
 from ..engine.backward import Cotangents, cotangents
 from ..engine.graph import INPUT, Node, ancestry, release
 from ..engine.modes import new_level
-from ..engine.trees import put_together, take_apart
 from ..engine.value import Value, as_seed, from_node
 from ..ops.op import Array, shape_of
+from ..support.trees import put_together, take_apart
 from .boundary import (
     Argnums,
     Function,

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...repeats import FEWEST_REPEATS, find_runs
+from ...support.repeats import FEWEST_REPEATS, find_runs
 from ..listing import Listing
 from .parts import Fold, Part, Wiring, signature
 

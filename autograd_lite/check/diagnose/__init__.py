@@ -1,0 +1,1 @@
+"""After a failure, finds which mistake was made, and where."""

@@ -1,0 +1,130 @@
+"""Runs the function under test on Values, to learn its steps, their lines and the names of their results."""
+
+from __future__ import annotations
+
+import copy
+import linecache
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from ...engine.backward import cotangents
+from ...engine.graph import LEAF, VERSION, Node, ancestry, operands_of
+from ...engine.modes import Watcher, changed_mode
+from ...engine.value import Value
+from ...ops.op import Array
+from ...support.trees import paths, take_apart
+from ..inputs.flat_function import Subject, as_vector
+from ..inputs.porting import ported
+from ..inputs.state import is_machinery
+
+Site = tuple[tuple[CodeType, int, int], ...]
+"""The user's calls that led to an op, innermost first: the code, the instruction and the line."""
+
+
+def shares_of(node: Node, g: Array, operands: Sequence[Array] | None = None) -> list[Array]:
+    """What a node's rules give each argument, or None, at its own operands or at others."""
+    if node.op is VERSION:
+        return [g]
+    operands = operands_of(node) if operands is None else operands
+    args = [Node(LEAF, (), None, x) if type(arg) is Node else x for arg, x in zip(node.args, operands)]
+    alone = Node(node.op, tuple(args), node.params, node.data)
+    found = cotangents(ancestry([alone]), {alone: g}, keep_all=False)
+    return [found.get(arg) if type(arg) is Node else None for arg in args]
+
+
+class Trace(Watcher):
+    """The graph of one call. If `lenient`, the function may turn its result into a plain number at the end."""
+
+    def __init__(self, subject: Subject, lenient: bool = False) -> None:
+        self.sites: dict[Node, Site] = {}
+        self._frames: dict[FrameType, None] = {}
+        self._lenient, self._caller = lenient, sys._getframe()
+        with changed_mode(watcher=self):
+            result = subject.on_values()
+        output = as_vector(subject.output_in(result))
+        self.root = output._node if isinstance(output, Value) else None
+        if self.root is None and lenient:
+            alike = [node for node in self.sites if np.array_equal(np.ravel(node.data), np.ravel(output))]
+            self.root = alike[-1] if alike else None
+        self.nodes = ancestry([self.root] if self.root else [])
+        self.named = self._names(result)
+        self._labels = {self.named[name]: name for name in sorted(self.named, key=lambda name: -name.count("["))}
+        self._labels |= {variable.value._homed(): variable.name for variable in subject.variables}
+        self._weights = subject.weights.sum(axis=0)
+        del self._frames, self._caller
+
+    def made(self, value: Value) -> None:
+        if value._node is None:
+            return
+        site, frame = [], sys._getframe(1)
+        while frame.f_back is not None and frame is not self._caller:
+            if not is_machinery(frame.f_code.co_filename):
+                site.append((frame.f_code, frame.f_lasti, frame.f_lineno))
+                self._frames[frame] = None  # its variables outlive the call for as long as it is held
+            frame = frame.f_back
+        self.sites[value._node] = tuple(site)
+        if self._lenient:
+            value._node.annotate().differentiated = True
+
+    def _names(self, result: Any) -> dict[str, Node]:
+        """The results by label, by the variable or attribute that held them, and by their key in a returned dict."""
+        named = {node.notes.label: node for node in self.nodes if node.notes and node.notes.label}
+        scopes = []
+        for frame in sorted(self._frames, key=_depth_in(self.sites), reverse=True):
+            variables = frame.f_locals
+            scopes += [getattr(variables.get("self"), "__dict__", {}), variables]
+        scopes += [part for part in result if isinstance(part, dict)] if isinstance(result, (tuple, list)) else []
+        used = set(self.nodes)
+        for scope in scopes:
+            # What a dict holds also goes by its key alone, unless a variable has that name.
+            keyed = [pair for tree in scope.values() if isinstance(tree, dict) for pair in tree.items()]
+            for name, tree in [*keyed, *scope.items()]:
+                leaves, structure = take_apart(tree)
+                for path, leaf in zip(paths(structure, str(name)), leaves):
+                    if isinstance(leaf, Value) and (node := leaf._node or leaf._home) in used:
+                        named[path] = node
+        return named
+
+    @property
+    def seed(self) -> Array:
+        """The sum of the rows of the subject's weights, as the root's cotangent."""
+        data = np.asarray(self.root and self.root.data)
+        return self._weights.reshape(data.shape).astype(data.dtype)[()]
+
+    def cotangents(self) -> dict[Node, Array]:
+        return cotangents(self.nodes, {self.nodes[0]: self.seed}, keep_all=True) if self.nodes else {}
+
+    def name(self, node: Node) -> str | None:
+        return self._labels.get(node.args[0] if node.op is VERSION else node)
+
+    def line(self, node: Node) -> str:
+        """A phrase for where in the user's code a node was made, or "" if that is not known."""
+        if not self.sites.get(node):
+            return ""
+        code, _, number = self.sites[node][0]
+        source = linecache.getline(code.co_filename, number).strip()
+        shown = f" (`{source}`)" if 0 < len(source) <= 80 and "gradcheck" not in source else ""
+        function = f" of {code.co_name}" if code.co_name.isidentifier() else ""
+        return f" on line {number}{function}{shown}" if source else ""
+
+
+def _depth_in(sites: dict[Node, Site]) -> Callable[[FrameType], int]:
+    depths = {code: len(site) - place for site in set(sites.values()) for place, (code, _, _) in enumerate(site)}
+    return lambda frame: depths.get(frame.f_code, 0)
+
+
+def traces_of(subject: Subject) -> Iterator[Trace]:
+    """The graphs of a function that was written for plain NumPy, from ever bolder tries to run it on Values."""
+    for port, lenient in ((False, False), (True, False), (True, True)):
+        other, trace = copy.copy(subject), None
+        with suppress(Exception):  # any library may refuse a Value, in any way
+            if port:
+                other.call = subject.call._replace(f=ported(subject.call.f, subject.read_in_place))
+            trace = Trace(other, lenient)
+        if trace is not None and trace.nodes:
+            yield trace

@@ -1,0 +1,1 @@
+"""What was passed to gradcheck, brought to one form."""

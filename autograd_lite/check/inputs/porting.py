@@ -1,0 +1,96 @@
+"""A copy of a plain function that also runs on Values, though it calls math, np.asarray, np.zeros or X.dot.
+
+It serves only to find a mistake, and only after its gradient has been seen to match the measured slopes.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...engine.value import Value, constant
+from ...ops.functions import as_operand
+from ...support.trees import map_leaves
+from .state import is_installed, is_machinery, is_plain_class, names_in
+
+
+def _keeping(convert: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        if isinstance(operand := as_operand(x), Value):
+            return operand.copy() if convert is np.array else operand
+    return convert(x, *args, **kwargs)
+
+
+def _assignable(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    array = make(*args, **kwargs)
+    return constant(array) if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.ndim else array
+
+
+_NUMPY = {name: partial(_keeping, getattr(np, name)) for name in ("asarray", "asanyarray", "array")} | {
+    name: partial(_assignable, getattr(np, name)) for name in ("zeros", "empty", "zeros_like", "empty_like")
+}
+_MATH = {name: getattr(np, name) for name in vars(math) if isinstance(getattr(np, name, None), np.ufunc)}
+_STAND_INS = {
+    id(np): SimpleNamespace(**vars(np) | _NUMPY),
+    id(math): SimpleNamespace(**vars(math) | _MATH),
+    **{id(getattr(math, name)): ufunc for name, ufunc in _MATH.items()},
+}
+
+
+def ported(f: Callable[..., Any], holders: dict[int, Value]) -> Callable[..., Any]:
+    """`holders` has the Values that stand for the arrays with these ids, wherever `f` finds them."""
+
+    def on_values(*args: Any) -> Any:
+        port = _Porter(_STAND_INS | holders)
+        return port(f)(*map(port, args))
+
+    return on_values
+
+
+class _Porter:
+    """Gives what stands in for an item, and does the same to what the item holds or names."""
+
+    def __init__(self, stand_ins: dict[int, Any]) -> None:
+        self._stand_ins = stand_ins
+        self._originals: list[Any] = []  # held, so that no other object takes one of their ids
+
+    def __call__(self, item: Any, depth: int = 6) -> Any:
+        if id(item) not in self._stand_ins and depth:
+            self._originals.append(item)
+            self._stand_ins[id(item)] = self._copy(item, partial(self, depth=depth - 1))
+        return self._stand_ins.get(id(item), item)
+
+    def _copy(self, item: Any, port: Callable[[Any], Any]) -> Any:
+        if type(item) is np.ndarray:  # as an untracked Value, since no Value can take part in a plain X.dot(w)
+            return constant(item.copy()) if item.dtype in (np.float32, np.float64) and item.ndim else item
+        if type(item) in (list, tuple, dict):
+            return map_leaves(port, item)
+        if inspect.ismethod(item):
+            return MethodType(port(item.__func__), port(item.__self__))
+        if inspect.isfunction(item):
+            filename = item.__code__.co_filename
+            return item if is_installed(filename) and not is_machinery(filename) else _function(item, port)
+        if not (hasattr(item, "__dict__") and is_plain_class(type(item))):
+            return item
+        methods = {name: port(each) for name, each in vars(type(item)).items() if inspect.isfunction(each)}
+        twin: Any = object.__new__(type(type(item).__name__, (type(item),), methods))
+        vars(twin).update({name: port(each) for name, each in vars(item).items()})
+        return twin
+
+
+def _function(item: Any, port: Callable[[Any], Any]) -> Any:
+    names = item.__globals__
+    if not is_machinery(item.__code__.co_filename):
+        used = {name: port(names[name]) for name in names_in(item.__code__) if name in names}
+        names = {"float": partial(_keeping, float), **names, **used}
+    cells = tuple(CellType(port(cell.cell_contents)) for cell in item.__closure__ or ())
+    copy = FunctionType(item.__code__, names, item.__name__, port(item.__defaults__), cells)
+    copy.__kwdefaults__ = item.__kwdefaults__
+    return copy

@@ -1,0 +1,1 @@
+"""Measures slopes by finite differences, and compares the given gradient with them."""

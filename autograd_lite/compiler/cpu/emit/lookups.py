@@ -1,0 +1,51 @@
+"""Kernels that may stop a replay: indexing by arrays, and the check of a recorded decision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ....ops import indexing
+from ...passes.buffers import View
+from ...passes.kernels import Call
+from .builder import INT64, Axis, Code, merged_axes
+
+
+def emit_expect(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
+    (view,) = call.args
+    code.fail_unless(code.load(pointer_to(view), view.dtype))
+
+
+def emit_lookup(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
+    """gather copies rows out of a table, and scatter adds rows into one. Each index is checked before it is used."""
+    gathering = call.op is indexing.gather
+    table, rows = (call.args[0], call.result) if gathering else (call.result, call.args[0])
+    depth = len(call.args) - 1
+    shape = np.broadcast_shapes(*(view.shape for view in call.args[1:]))
+    indices = [view.broadcast(shape) for view in call.args[1:]]
+    rows = rows.broadcast(shape + table.shape[depth:])
+    *outer, across = merged_axes(table.shape[depth:], [table.strides[depth:], rows.strides[len(shape) :]]) or [
+        Axis(1, (0, 0))
+    ]
+
+    def move(at: list[str], lanes: int) -> None:
+        entry = code.load(at[0], table.dtype, lanes, across.strides[0])
+        if gathering:
+            code.store(at[1], entry, across.strides[1])
+        else:
+            code.store(at[0], entry + code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0])
+
+    def row(pointers: list[str]) -> None:
+        entry = table_pointer
+        for pointer, length, stride in zip(pointers[1:], table.shape, table.strides):
+            index = code.load(pointer, INT64)
+            index = (index < 0).choose(index + length, index)
+            code.fail_unless((index >= 0) & (index < length))
+            entry = code.offset(entry, stride, index)
+        width = code.machine.lanes(table.dtype)
+        code.each(outer, [entry, pointers[0]], lambda at: code.blocks(across, width, at, move))
+
+    table_pointer = pointer_to(table)
+    axes = merged_axes(shape, [view.strides[: len(shape)] for view in (rows, *indices)])
+    code.each(axes, [pointer_to(view) for view in (rows, *indices)], row)

@@ -1,0 +1,91 @@
+"""Kernels that keep a tile of a matrix in registers: the product and the transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...passes.buffers import View
+from ...passes.kernels import Call
+from .builder import INT64, Axis, Code, Dtype, Vector, merged_axes
+
+
+def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
+    """Each step of the inner loop adds one column of the left operand times one row of the right to the tile."""
+    c = call.result
+    a, b = (view.broadcast(c.shape[:-2] + view.shape[-2:]) for view in call.args)
+    dtype, width = c.dtype, code.machine.lanes(c.dtype)
+    rows = Axis(c.shape[-2], (a.strides[-2], 0, c.strides[-2]))
+    columns = Axis(c.shape[-1], (0, b.strides[-1], dtype.itemsize))
+    inner = Axis(a.shape[-1], (a.strides[-1], b.strides[-2], 0))
+
+    height = code.machine.tile_rows(rows.length, columns.length, dtype)
+
+    def tile(pointers: list[str], tile_rows: int, tile_columns: int) -> None:
+        pieces = [(start, min(width, tile_columns - start)) for start in range(0, tile_columns, width)]
+        lanes = 1 << (pieces[0][1] - 1).bit_length()
+
+        def step(at: list[str], sums: list[Vector]) -> list[Vector]:
+            right = [
+                code.load(code.offset(at[1], start * b.strides[-1]), dtype, count, b.strides[-1]).resize(lanes)
+                for start, count in pieces
+            ]
+            updated: list[Vector] = []
+            for row in range(tile_rows):
+                left = code.load(code.offset(at[0], row * a.strides[-2]), dtype, lanes, stride=0)
+                updated += [left.multiply_add(each, sums[len(updated) + i]) for i, each in enumerate(right)]
+            return updated
+
+        sums = iter(code.nest([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
+        for row in range(tile_rows):
+            for start, count in pieces:
+                code.store(
+                    code.offset(pointers[2], row * c.strides[-2] + start * dtype.itemsize), next(sums).resize(count)
+                )
+
+    def panel(pointers: list[str], tile_columns: int) -> None:
+        code.blocks(rows, height, pointers, lambda at, tile_rows: tile(at, tile_rows, tile_columns))
+
+    batch = merged_axes(c.shape[:-2], [view.strides[:-2] for view in (a, b, c)])
+    code.each(
+        batch,
+        [pointer_to(view) for view in (a, b, c)],
+        lambda at: code.blocks(columns, code.machine.panel(dtype), at, panel),
+    )
+
+
+def emit_transpose(code: Code, pointers: list[str], rows: Axis, columns: Axis, dtype: Dtype) -> None:
+    """A copy whose source is contiguous along `columns`, and whose target is along `rows`."""
+    lanes, shorter = code.machine.lanes(dtype), min(rows.length, columns.length)
+    size = lanes if shorter >= 4 * lanes else min(8, lanes)
+    height, width = min(size, rows.length), min(size, columns.length)
+    # LLVM is slow over shuffles, so all copies share one function for a tile.
+    key = ("transpose", dtype, size, height, width)
+    if key not in code.module.helpers:
+        parameters = ["ptr %source", "ptr %target", "i64 %down", "i64 %across"]
+        tile = _transposed_tile(Code(code.module), dtype, size, height, width)
+        code.module.helpers[key] = code.module.define(tile, "internal void", parameters)
+
+    def copy_tile(at: list[str]) -> None:
+        arguments = f"ptr {at[0]}, ptr {at[1]}, i64 {rows.strides[0]}, i64 {columns.strides[1]}"
+        code.lines.append(f"call void @{code.module.helpers[key]}({arguments})")
+
+    def tiles(axis: Axis, length: int, start: list[str], body: Callable[[list[str]], None]) -> None:
+        """The last one steps back, and so copies some elements twice."""
+        code.blocks(axis, length, start, lambda at, count: body(code.advance(at, axis, count - length)))
+
+    tiles(rows, height, pointers, lambda at: tiles(columns, width, at, copy_tile))
+
+
+def _transposed_tile(code: Code, dtype: Dtype, size: int, height: int, width: int) -> Code:
+    low = [lane // 2 + lane % 2 * size for lane in range(size)]
+    high = [pick + size // 2 for pick in low]
+    down, across = (Vector(code, name, INT64, 1) for name in ("%down", "%across"))
+    vectors = [code.load(code.offset("%source", row, down), dtype, width).resize(size) for row in range(height)]
+    vectors += [code.constant(0, dtype, size)] * (size - height)
+    for _ in range(size.bit_length() - 1):  # interleaving the two halves log2(size) times transposes
+        pairs = zip(vectors[: size // 2], vectors[size // 2 :])
+        vectors = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
+    for column in range(width):
+        code.store(code.offset("%target", column, across), vectors[column].resize(height))
+    code.lines.append("ret void")
+    return code

@@ -1,0 +1,250 @@
+"""Writes the Python function that replays a recording: check, call the machine code, commit, return.
+
+It is generated, with no loops and no lookups, because for a small step it would otherwise cost more
+than the arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import product
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ...engine.graph import RELEASED, Node, Notes
+from ...engine.modes import is_grad_enabled
+from ...engine.value import Value, constant, from_node
+from ...ops.op import Op
+from ..cpu.executable import Executable
+from ..ir import Variable
+from .captures import same_value
+from .guards import Guards
+from .recording import GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
+from .tracer import PYTHON_NUMBERS
+
+MISS, DETOUR = object(), object()
+"""What a replay returns, having changed nothing, if the recording does not fit the call: at once, or after work."""
+
+_CONDITIONS_IN_A_LINE = 200
+
+
+def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, notes: Notes | None) -> Value:
+    node = Node(op, args, None, data, notes)
+    node.grad = grad
+    return from_node(node, 0)
+
+
+class Replay:
+    """`call(args, kwargs, no_grad)` gives the function's result, or MISS or DETOUR."""
+
+    def __init__(self, trace: Trace, guards: Guards) -> None:
+        self._trace, self._known = trace, guards.namespace.name
+        self._conditions: list[str] = []
+        self._inputs: dict[Variable, str] = {}
+        self._value_names: dict[int, str] = {}
+        self._made: dict[int, str] = {}
+        self._before: list[str] = []
+        self._after: list[str] = []
+        self.guards = guards
+
+        self._require("not no_grad" if is_grad_enabled() else "no_grad")
+        self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments))
+        self._unpack(trace.argument_structure.children[1], "kwargs", arguments)
+        array_arguments = set(self._inputs)
+        self._conditions += dict.fromkeys(condition.source for condition in guards.conditions)
+        self._check_aliases(guards)
+        result = self._build(trace.result_structure, iter(trace.results))
+        commits = [line for state in trace.states.values() for line in self._follow(state)]
+
+        self.executable = Executable(trace.program, array_arguments)
+        self.work, self.saving = trace.program.estimate()
+        self.source = self._source(commits, result)
+        scope: dict[str, Any] = {}
+        exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace.objects, scope)
+        self.call: Callable[..., Any] = scope["replay"]
+        del self._trace, self._inputs
+
+    def _require(self, condition: str) -> None:
+        self._conditions.append(condition)
+
+    def _unpack(self, structure: Any, place: str, leaves: Any) -> None:
+        """Require that the expression `place` has this structure, and give its leaves names."""
+        known, name = self._known, f"a{len(self._conditions)}"
+        if structure is None:
+            self._require(f"{place} is None")
+        elif structure is not ...:
+            if place in ("args", "kwargs"):
+                name = place
+            else:
+                self._require(f"type({name} := {place}) is {known(structure.kind)}")
+            keys = structure.keys
+            count = len(structure.children)
+            self._require(
+                f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {count}" if count else f"not {name}"
+            )
+            for index, child in enumerate(structure.children):
+                self._unpack(child, f"{name}[{known(keys[index]) if keys else index}]", leaves)
+        elif type(leaf := next(leaves)) is Variable:
+            self._require(f"type({name} := {place}) is {known(leaf.kind)}")
+            self._inputs[leaf] = name
+            if leaf.kind is np.ndarray:
+                self._require(f"{name}.shape == {leaf.shape}")
+        elif isinstance(leaf, Value) and id(leaf) in self._value_names:
+            self._require(f"{place} is {self._value_names[id(leaf)]}")
+        elif isinstance(leaf, Value):
+            self._require(f"type({name} := {place}) is {known(type(leaf))} and not {name}._level")
+            self._value_names[id(leaf)] = name
+        elif isinstance(leaf, (int, str, bytes, complex, range, slice)):
+            self._require(f"({place} is {known(leaf)} or {known(same_value)}({place}, {known(leaf)}))")
+        else:
+            self._require(f"{place} is {known(leaf)}")
+
+    def _check_aliases(self, guards: Guards) -> None:
+        """Values that were distinct must be so again, and one that was both argument and outside value too."""
+        for leaf in self._trace.arguments:
+            if isinstance(leaf, Value) and id(leaf) in guards.values:
+                self._require(f"{self._value_names.pop(id(leaf), self._known(leaf))} is {self._known(leaf)}")
+        written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
+        for state in self._trace.states.values():
+            if state.data in self._trace.program.updates and id(state.value) in self._value_names:
+                written.append(f"{self._name(state)}._data")
+        for name, array in product(written, guards.arrays):  # such an array is compiled in as a constant
+            self._require(f"not {self._known(np.may_share_memory)}({name}, {self._known(array)})")
+        if self._value_names:
+            given = f"{{{', '.join(f'id({name})' for name in self._value_names.values())}}}"
+            self._require(f"len({given} - {self._known(guards.values)}) == {len(self._value_names)}")
+
+    def _name(self, state: State) -> str:
+        return self._value_names.get(id(state.value)) or self._known(state.value)
+
+    def _output(self, variable: Variable) -> str:
+        self._trace.program.outputs.append(variable)
+        return f"r{len(self._trace.program.outputs) - 1}"
+
+    def _follow(self, state: State) -> list[str]:
+        """Feed a Value to the program. Returns the lines that store what became of it."""
+        known, value = self._known, self._name(state)
+        home = f"{value}._home"
+        if id(state.value) in self._value_names:
+            is_leaf = state.value.is_leaf
+            self._require(f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad")
+            self._require(f"{value}.is_leaf is {is_leaf} and {value}.shape == {state.data.shape}")
+        else:
+            self._require(f"{home} is {known(state.home)} and {known(state.home)}.op is {known(state.op)}")
+            home = known(state.home)
+        if state.hooks:
+            self._require(f"{known(hooks_of)}({home}) is {known(state.hooks)}")
+        elif state.value.requires_grad:
+            self._require(f"({home}.notes is None or not {home}.notes.hooks)")
+
+        lent = f"({value}._data if {value}._lent else {value}.data)"
+        self._inputs.setdefault(state.data, lent if state.data.shape else f"{value}._data")
+        if state.grad_read:
+            self._require(f"{home}.gradient() is {'None' if state.grad is None else 'not None'}")
+        if state.grad is not None:
+            self._inputs[state.grad] = f"{value}.grad"
+
+        commits = []
+        if state.new_data is not None:
+            commits.append(f"{value}._data = {self._output(state.new_data)}; {value}._node = None")
+        if state.grad_written:
+            commits.append(f"{home}.grad = {state.new_grad and self._output(state.new_grad)}")
+        return commits
+
+    def _build(self, structure: Any, leaves: Any) -> str:
+        """The expression for the function's result."""
+        if structure is None:
+            return "None"
+        if structure is ...:
+            return self._result(next(leaves))
+        items, known = [self._build(child, leaves) for child in structure.children], self._known
+        if structure.keys is not None:
+            return (
+                f"{known(structure.kind)}({{{', '.join(f'{known(k)}: {v}' for k, v in zip(structure.keys, items))}}})"
+            )
+        listed = "".join(f"{item}, " for item in items)
+        return (
+            f"[{listed}]"
+            if structure.kind is list
+            else f"{'' if structure.kind is tuple else known(structure.kind)}({listed})"
+        )
+
+    def _result(self, leaf: Any) -> str:
+        """The expression for one result. What was one object in the plain call is one here too."""
+        known = self._known
+        if type(leaf) is Variable:
+            return self._output(leaf)
+        if type(leaf) is State:
+            return self._name(leaf)
+        if type(leaf) is GradOf:
+            return f"{self._name(leaf.state)}.grad"
+        if type(leaf) not in (Plain, Untracked, Spent, Tracked):
+            return known(leaf)
+        if id(leaf) not in self._made:
+            made, label = self._output(leaf.data), getattr(leaf, "label", None)
+            notes = None if label is None else f"{known(Notes)}({known(label)})"
+            if type(leaf) is Untracked:
+                made = f"{known(constant)}({made})"
+            elif type(leaf) is Spent:
+                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {notes})"
+            elif type(leaf) is Tracked:
+                args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
+                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {notes})"
+            self._made[id(leaf)] = f"v{len(self._made)}"
+            self._after.append(f"{self._made[id(leaf)]} = {made}")
+        return self._made[id(leaf)]
+
+    def _gradient(self, grad: Variable | None) -> str:
+        if grad is None or grad.constant is None or grad.shape:
+            return "None" if grad is None else self._output(grad)
+        return self._known(grad.kind(grad.constant))  # a loss's own gradient is always 1
+
+    def _source_of(self, arg: Any) -> str:
+        """What the node of a tracked result points to."""
+        if type(arg) is not State:
+            return self._result(arg) + "._node" * (type(arg) in (Spent, Tracked))
+        value, node = self._name(arg), f"n{len(self._before)}"
+        self._before.append(f"{node} = {value}._node or {value}._new_version()")
+        data = f"{node}.data"
+        self._inputs[arg.data] = f"{self._known(np.asarray)}({data}, None, 'C')" if arg.data.shape else data
+        return node
+
+    def _source(self, commits: list[str], result: str) -> str:
+        known, executable, conditions = self._known, self.executable, self._conditions
+        plan, miss, spare = executable.schedule, known(MISS), known(executable.spare_workspaces)
+        lines = ["try:"]
+        for start in range(0, len(conditions), _CONDITIONS_IN_A_LINE):
+            lines.append(
+                f"    if not ({' and '.join(conditions[start : start + _CONDITIONS_IN_A_LINE])}): return {miss}"
+            )
+        lines += [f"except (LookupError, AttributeError, ValueError): return {miss}", *self._before]
+
+        inputs = "".join(f"{self._inputs[each]}, " for each in plan.program.inputs)
+        starts = f"(status := {known(executable.start)}(*inputs + tuple(workspace)))"
+        fails = f"{starts} and (inputs := {known(executable)}.start_again(status, inputs, workspace)) is None"
+        if executable.numpy_calls:
+            fails += f" or {known(executable)}.finish(inputs, workspace)"
+        lines += [
+            f"inputs = ({inputs})",
+            f"try: workspaces = {spare}.pop()",
+            f"except IndexError: workspaces = {known(executable)}.new_workspaces()",
+            "workspace = workspaces[0]",
+            *[f"began = {known(perf_counter)}()"] * executable.is_threaded,
+            f"if {fails}: {spare}.append(workspaces); return {known(DETOUR)}",
+            *[f"{known(executable.pacer)}.note({known(perf_counter)}() - began)"] * executable.is_threaded,
+            f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace",
+        ]
+        outputs = list(zip(self._trace.program.outputs, plan.places))
+        as_lists = {place for output, (place, _) in outputs if output.kind in PYTHON_NUMBERS}
+        lines += [f"numbers{place} = o{place}.tolist()" for place in sorted(as_lists)]
+        for number, (output, (place, index)) in enumerate(outputs):
+            read = f"o{place}" if index is None else f"o{place}[{index}]"
+            if output.kind in PYTHON_NUMBERS:
+                read = f"numbers{place}[{index}]"
+            elif index is not None and output.kind is np.ndarray:
+                read = f"{known(np.array)}({read})"
+            lines.append(f"r{number} = {read}")
+        lines += ["workspaces.reverse()", f"{spare}.append(workspaces)", *commits, *self._after, f"return {result}"]
+        return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join(lines)

@@ -1,0 +1,148 @@
+"""Where arrays live: buffers, strided views of them, and the packing of temporaries into one block."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ops import shapes
+from ...ops.op import Shape
+from ..ir import Variable
+from .forms import SLICE, Region, long_axes, shape_of
+
+ALIGNMENT = 64
+
+
+@dataclass(slots=True, eq=False)
+class Buffer:
+    """Memory: a constant, item `slot` of the tuple that a call is given, or else part of the scratch block."""
+
+    nbytes: int
+    slot: int | None = None
+    start: int = 0
+    constant: np.ndarray | None = None
+
+
+class View(NamedTuple):
+    """An array inside a buffer. Offset and strides count bytes."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether no element is repeated by broadcasting."""
+        return all(stride or length == 1 for length, stride in zip(self.shape, self.strides))
+
+    @property
+    def is_contiguous(self) -> bool:
+        expected = contiguous(self.shape, self.dtype, self.buffer).strides
+        return all(n == 1 or have == want for n, have, want in zip(self.shape, self.strides, expected))
+
+    @property
+    def order(self) -> Shape:
+        """The axes, from the outermost in memory to the innermost. Those of length 1 keep their places."""
+        long = [axis for axis, length in enumerate(self.shape) if length != 1]
+        ranked = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(axis if length == 1 else next(ranked) for axis, length in enumerate(self.shape))
+
+    @property
+    def mT(self) -> View:
+        (*stack, rows, columns), (*steps, down, across) = self.shape, self.strides
+        return self._replace(shape=(*stack, columns, rows), strides=(*steps, across, down))
+
+    def may_overlap(self, other: View) -> bool:
+        """As if both lay in one buffer."""
+        (start, stop), (other_start, other_stop) = self._span(), other._span()
+        return start < other_stop and other_start < stop
+
+    def _span(self) -> tuple[int, int]:
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.offset + low, self.offset + high + self.dtype.itemsize
+
+    def through(self, step: Variable) -> View | None:
+        """What a step that only rearranges makes of it, or None if that needs a copy."""
+        if step.op is shapes.broadcast_to:
+            return self.broadcast(step.shape)
+        if step.op is shapes.reshape:
+            return self.reshaped(step.shape)
+        if step.op is SLICE:
+            return self.sliced(step.params["region"])
+        assert step.op is not None
+        return self._replace(shape=step.shape, strides=step.op.forward(self._stand_in(), **step.params).strides)
+
+    def _stand_in(self) -> np.ndarray:
+        """NumPy works out strides on this array, whose memory is never read."""
+        return np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
+
+    def reshaped(self, shape: Shape) -> View | None:
+        if long_axes(shape) == long_axes(self.shape):
+            long = (stride for length, stride in zip(self.shape, self.strides) if length != 1)
+            return self._replace(shape=shape, strides=tuple([0 if length == 1 else next(long) for length in shape]))
+        try:
+            return self._replace(shape=shape, strides=self._stand_in().reshape(shape, copy=False).strides)
+        except ValueError:
+            return None
+
+    def sliced(self, region: Region) -> View:
+        offset = self.offset + sum(each.start * stride for each, stride in zip(region, self.strides) if each)
+        strides = tuple([each.step * stride for each, stride in zip(region, self.strides)])
+        return View(self.buffer, offset, shape_of(region), strides, self.dtype)
+
+    def broadcast(self, shape: Shape) -> View:
+        if shape == self.shape:
+            return self
+        strides = [0 if length == 1 else stride for length, stride in zip(self.shape, self.strides)]
+        return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
+
+
+def contiguous(shape: Shape, dtype: np.dtype[Any], buffer: Buffer | None = None, order: Shape | None = None) -> View:
+    """An array that fills `buffer`, or a new temporary. `order` lists its axes from the outermost, as C order does."""
+    strides, nbytes = [0] * len(shape), dtype.itemsize
+    for axis in reversed(order or range(len(shape))):
+        strides[axis] = nbytes
+        nbytes *= shape[axis]
+    return View(buffer or Buffer(nbytes), 0, shape, tuple(strides), dtype)
+
+
+def pack_temporaries(uses: Sequence[Iterable[Buffer]]) -> int:
+    """Place each temporary in the scratch block, given the buffers of each kernel. Returns the block's size.
+
+    Memory is reused as soon as its last reader is done, which keeps the working set in cache.
+    """
+    temporaries = [[b for b in dict.fromkeys(used) if b.slot is None and b.constant is None] for used in uses]
+    last_use = {buffer: time for time, used in enumerate(temporaries) for buffer in used}
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    sizes: dict[Buffer, int] = {}
+    total = 0
+    for time, used in enumerate(temporaries):
+        for buffer in used:
+            if buffer not in sizes:
+                unit = 8 if buffer.nbytes <= 8 else ALIGNMENT
+                size = sizes[buffer] = max(1, -(-buffer.nbytes // unit)) * unit
+                if free[size]:
+                    buffer.start = free[size].pop()
+                else:
+                    buffer.start = -(-total // unit) * unit
+                    total = buffer.start + size
+        for buffer in used:
+            if last_use[buffer] == time:
+                free[sizes[buffer]].append(buffer.start)
+    return total

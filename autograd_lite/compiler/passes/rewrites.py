@@ -1,0 +1,264 @@
+"""Builds a simplified program. Equal steps are made once, and views move out of the way of fusion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ...ops import arithmetic, shapes
+from ...ops.op import Op, Shape
+from ..ir import Program, Variable, constant
+from . import forms
+from .buffers import View, contiguous
+from .forms import ASSEMBLE, FOLDS, OVERLAY, REPLACE, SLICE, VIEWS, Region, base_of, is_elementwise
+
+MOST_PIECES = 64  # that one loop is cut into
+_SHORTEST_PIECE = 8  # elements side by side; fewer would waste the vectors
+_FARTHEST_LOOKED_BACK = 1000  # writes and joins, for where a slice came from
+_LONGEST_CHAIN_OF_VIEWS = 8
+_REORDERINGS = (shapes.reshape, shapes.transpose)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.steps: list[Variable] = []
+        self._made: dict[Any, Variable] = {}
+
+    def program(self, old: Program, find: Callable[[Variable], Variable]) -> Program:
+        """The steps that the outputs of `old` need, where `find` gives what has become of each."""
+        outputs = list(map(find, old.outputs))
+        updates = {target: find(final) for target, final in old.updates.items()}
+        needed, steps = {*outputs, *updates.values()}, []
+        for step in reversed(self.steps):
+            if step in needed or forms.can_fail(step):
+                needed.update(step.args)
+                steps.append(step)
+        return Program(old.inputs, steps[::-1], outputs, updates)
+
+    def make(self, op: Op, args: Sequence[Variable], shape: Shape, dtype: Any, /, **params: Any) -> Variable:
+        key = (op, *args, shape, dtype, *params.values())
+        step = self._made.get(key)
+        if step is None:
+            step = self._made[key] = Variable(shape, dtype, op, tuple(args), params, number=len(self.steps))
+            self.steps.append(step)
+        return step
+
+    def constant(self, array: np.ndarray) -> Variable:
+        data = array.tobytes()
+        if array.ndim and array.size and data == data[: array.itemsize] * array.size:
+            return self.broadcast(self.constant(np.array(array.flat[0])), array.shape)
+        key = (array.shape, array.dtype, data)
+        return self._made.get(key) or self._made.setdefault(key, constant(array))
+
+    def zeros(self, shape: Shape, dtype: Any) -> Variable:
+        return self.broadcast(self.constant(np.zeros((), dtype)), shape)
+
+    # Views
+
+    def reshape(self, x: Variable, shape: Shape) -> Variable:
+        x = x.args[0] if x.op is shapes.reshape else x
+        if x.op is shapes.broadcast_to and not x.args[0].shape:
+            return self.broadcast(x.args[0], shape)
+        return x if x.shape == shape else self._view(shapes.reshape, x, shape)
+
+    def broadcast(self, x: Variable, shape: Shape) -> Variable:
+        x = x.args[0] if x.op is shapes.broadcast_to else x
+        return x if x.shape == shape else self._view(shapes.broadcast_to, x, shape)
+
+    def transpose(self, x: Variable, axes: Shape) -> Variable:
+        if x.op is shapes.transpose:
+            x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
+        shape = tuple(x.shape[axis] for axis in axes)
+        moved = [axis for axis in axes if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
+        if x.op is arithmetic.multiply and all(
+            arg.size < x.size for arg in x.args
+        ):  # an outer product has no order yet
+            padded = (self.reshape(arg, (1,) * (x.ndim - arg.ndim) + arg.shape) for arg in x.args)
+            return self.make(x.op, [self.transpose(arg, axes) for arg in padded], shape, x.dtype)
+        return self._view(shapes.transpose, x, shape, axes=axes)
+
+    def slice(self, x: Variable, region: Region) -> Variable:
+        if region == forms.whole(x.shape):
+            return x
+        if not forms.size_of(region):
+            return self.zeros(forms.shape_of(region), x.dtype)
+        for _ in range(_FARTHEST_LOOKED_BACK):
+            if (source := _source_of(x, region)) is None:
+                break
+            x, region = source
+        if region == forms.whole(x.shape):
+            return x
+        if x.op is shapes.broadcast_to:
+            return self.broadcast(self._slice_of_operand(x.args[0], region), forms.shape_of(region))
+        return self._view(SLICE, x, forms.shape_of(region), region=region)
+
+    def _view(self, op: Op, x: Variable, shape: Shape, /, **params: Any) -> Variable:
+        base = x
+        for _ in range(_LONGEST_CHAIN_OF_VIEWS):
+            base = base.args[0] if base.op in VIEWS else base
+        if base.op in VIEWS:  # a copy ends the chain, so that looking through it stays quick
+            x = self.make(arithmetic.astype, [x], x.shape, x.dtype)
+        return self.make(op, [x], shape, x.dtype, **params)
+
+    def _slice_of_operand(self, x: Variable, region: Region) -> Variable:
+        return self.slice(x, forms.of_operand(region, x.shape))
+
+    # Arithmetic
+
+    def cast(self, x: Variable, dtype: Any) -> Variable:
+        if x.dtype == dtype:
+            return x
+        if x.constant is not None:
+            with np.errstate(all="ignore"):
+                return self.constant(x.constant.astype(dtype))
+        return self.elementwise(arithmetic.astype, [x], dtype)
+
+    def elementwise(self, op: Op, args: Sequence[Variable], dtype: Any) -> Variable:
+        """It is computed in the shape in which its newest operand was, so that the two can share a loop."""
+        shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        if math.prod(shape) == 1:
+            return self.reshape(self.make(op, [self.reshape(arg, ()) for arg in args], (), dtype), shape)
+        args = [arg.args[0] if arg.op is shapes.broadcast_to else arg for arg in args]
+        way_back: list[Callable[[Variable], Variable]] = [partial(self.broadcast, shape=shape)]
+        shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        fusible = [arg for arg in args if arg.shape == shape and _is_fusible(_before_reordering(arg))]
+        lead = max(fusible, key=lambda arg: _before_reordering(arg).number, default=None)
+        while lead is not None and lead.op in _REORDERINGS and (earlier := self._undone(lead, args)) is not None:
+            way_back.append(partial(self._redone, lead))
+            args, lead = earlier, lead.args[0]
+            shape = lead.shape
+
+        pieces = next((arg for arg in args if arg.shape == shape and _has_large_pieces(arg)), None)
+        if pieces is None:
+            result = self.make(op, args, shape, dtype)
+        else:  # each piece goes on in the loop that made it, and the whole may never be needed
+            regions = pieces.params["regions"]
+            parts = [self.elementwise(op, [self._slice_of_operand(x, r) for x in args], dtype) for r in regions]
+            result = self.make(ASSEMBLE, parts, shape, dtype, regions=regions)
+        return reduce(lambda x, step: step(x), reversed(way_back), result)
+
+    def _undone(self, view: Variable, args: Sequence[Variable]) -> list[Variable] | None:
+        """The operands as they would be before this reshape or transposition. None if one would have to be copied."""
+        before, undone = view.args[0].shape, []
+        for arg in args:
+            if arg.size == 1:
+                undone.append(self.reshape(arg, ()))
+            elif view.op is shapes.transpose:
+                padded = self.reshape(arg, (1,) * (view.ndim - arg.ndim) + arg.shape)
+                undone.append(self.transpose(padded, forms.inverse(view.params["axes"])))
+            elif arg is view or _strides_of(arg).broadcast(view.shape).reshaped(before) is not None:
+                undone.append(self.reshape(self.broadcast(arg, view.shape), before))
+            else:
+                return None
+        return undone
+
+    def _redone(self, view: Variable, x: Variable) -> Variable:
+        return self.reshape(x, view.shape) if view.op is shapes.reshape else self.transpose(x, view.params["axes"])
+
+    def fold(self, op: Op, x: Variable, axes: Shape) -> Variable:
+        """A reduction that keeps its axes."""
+        kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+        axes = tuple(axis for axis in axes if x.shape[axis] != 1)
+        if not axes:
+            return x
+        if x.op is shapes.transpose:
+            order = x.params["axes"]
+            return self.transpose(self.fold(op, x.args[0], tuple(sorted(order[axis] for axis in axes))), order)
+        if x.op is shapes.reshape and (
+            results := contiguous(kept, x.dtype).broadcast(x.shape).reshaped(x.args[0].shape)
+        ):
+            before = tuple(axis for axis, stride in enumerate(results.strides) if not stride)
+            return self.reshape(self.fold(op, x.args[0], before), kept)
+        if math.prod(kept) == 1 and _has_large_pieces(x):
+            totals = [self.reshape(self.fold(op, part, tuple(range(part.ndim))), ()) for part in x.args]
+            return self.reshape(reduce(lambda a, b: self.elementwise(FOLDS[op], [a, b], x.dtype), totals), kept)
+        return self.make(op, [x], kept, x.dtype, axis=axes)
+
+    def embed(self, parts: Sequence[Variable], regions: Sequence[Region], shape: Shape, dtype: Any) -> Variable:
+        """Zeros, with each part added in its region."""
+        pairs = [(self.reshape(part, forms.shape_of(r)), r) for part, r in zip(parts, regions) if part.size]
+        if not pairs:
+            return self.zeros(shape, dtype)
+        if _is_cut_along_one_axis([region for _, region in pairs], shape):
+            pairs = self._summed_by_interval(pairs, shape, dtype)
+        elif _overlap([region for _, region in pairs], shape):
+            return self.make(OVERLAY, [part for part, _ in pairs], shape, dtype, regions=tuple(r for _, r in pairs))
+        if pairs[0][1] == forms.whole(shape):
+            return pairs[0][0]
+        return self.make(ASSEMBLE, [part for part, _ in pairs], shape, dtype, regions=tuple(r for _, r in pairs))
+
+    def _summed_by_interval(
+        self, pairs: list[tuple[Variable, Region]], shape: Shape, dtype: Any
+    ) -> list[tuple[Variable, Region]]:
+        """Between one end of a part and the next, the same parts overlap, so there the result is a plain sum."""
+        everything = forms.whole(shape)
+        axis = next((axis for _, region in pairs for axis, r in enumerate(region) if r != everything[axis]), 0)
+        ends = {0, shape[axis], *(end for _, region in pairs for end in (region[axis][0], region[axis][-1] + 1))}
+        summed = []
+        for start, stop in pairwise(sorted(ends)):
+            piece = (*everything[:axis], range(start, stop), *everything[axis + 1 :])
+            terms = [self.slice(part, inner) for part, r in pairs if (inner := forms.relative(r, piece)) is not None]
+            first, *others = terms or [self.zeros(forms.shape_of(piece), dtype)]
+            summed.append((reduce(lambda a, b: self.elementwise(arithmetic.add, [a, b], dtype), others, first), piece))
+        return summed
+
+
+def _before_reordering(x: Variable) -> Variable:
+    while x.op in _REORDERINGS:
+        x = x.args[0]
+    return x
+
+
+def _is_fusible(x: Variable) -> bool:
+    return x.size > 1 and (is_elementwise(x) or _has_large_pieces(x))
+
+
+def _source_of(x: Variable, region: Region) -> tuple[Variable, Region] | None:
+    """The same elements in the array that `x` took them from, if there is one."""
+    if x.op is SLICE:
+        return x.args[0], forms.within(x.params["region"], region)
+    if x.op is REPLACE and forms.are_apart(x.params["region"], region):
+        return x.args[0], region
+    parts = [(x.args[1], x.params["region"])] if x.op is REPLACE else []
+    if x.op is ASSEMBLE and len(x.args) <= MOST_PIECES:
+        parts = list(zip(x.args, x.params["regions"]))
+    return next(((part, inner) for part, place in parts if (inner := forms.relative(place, region)) is not None), None)
+
+
+def _has_large_pieces(x: Variable) -> bool:
+    if x.op is not ASSEMBLE or len(x.args) > MOST_PIECES or sum(part.size for part in x.args) != x.size:
+        return False
+    pieces = [x]
+    for piece in pieces:  # which may be in pieces itself
+        pieces += piece.args if piece.op is ASSEMBLE else [base_of(piece)] * (piece.op in VIEWS)
+        if len(pieces) > 2 * MOST_PIECES:
+            return False
+    last = [region[-1] for region in x.params["regions"]]
+    return all(r.step == 1 for r in last) and sum(map(len, last)) >= _SHORTEST_PIECE * len(last)
+
+
+def _strides_of(x: Variable) -> View:
+    """How it lies in memory, if what it is a view of lies in C order."""
+    if x.op in VIEWS and (view := _strides_of(x.args[0]).through(x)) is not None:
+        return view
+    return contiguous(x.shape, x.dtype)
+
+
+def _is_cut_along_one_axis(regions: list[Region], shape: Shape) -> bool:
+    cut = {axis for region in regions for axis, r in enumerate(region) if r != range(shape[axis])}
+    unbroken = all(r.step == 1 or len(r) == 1 for region in regions for r in region)
+    return bool(shape) and len(cut) <= 1 and unbroken and len(regions) <= MOST_PIECES
+
+
+def _overlap(regions: list[Region], shape: Shape) -> bool:
+    covered = np.zeros(shape, bool)
+    for region in regions:
+        covered[forms.as_key(region)] = True
+    return bool(np.count_nonzero(covered) < sum(map(forms.size_of, regions)))

@@ -1,0 +1,1 @@
+"""What the textbook algorithm leaves out: storage and views, fast paths, exact zeros, lifetimes and debugging."""

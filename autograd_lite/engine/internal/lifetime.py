@@ -1,0 +1,67 @@
+"""Lets an optimizer free the graphs of its earlier steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+from weakref import ref
+
+from ..graph import ON_FLOATS, Node, release
+
+if TYPE_CHECKING:
+    from ..value import Value
+
+
+_NEAR = 32  # nodes from the output, among which the terms of a loss are looked for
+
+# For each live output that has been differentiated: the leaves that its pass reached, and those of
+# them that an optimizer has stepped since.
+_passes: dict[ref[Node], tuple[list[Node], set[Node | None]]] = {}
+
+
+def _forget(output: ref[Node]) -> None:
+    _passes.pop(output, None)
+
+
+def _reads_an_array(node: Node) -> bool:
+    return any(type(arg) is Node and getattr(arg.data, "shape", None) for arg in node.args)
+
+
+def remember_pass(output: Node, nodes: list[Node], leaves: list[Node]) -> None:
+    if output.args:
+        _passes[ref(output, _forget)] = leaves, set()
+    if output.params is not ON_FLOATS and _reads_an_array(output):
+        return
+    for node in nodes[1:_NEAR]:  # in `(loss + penalty).backward()`, it is these that the user keeps
+        if (
+            node.params is not ON_FLOATS
+            and node.args
+            and not getattr(node.data, "shape", None)
+            and _reads_an_array(node)
+        ):
+            _passes[ref(node, _forget)] = leaves, set()
+
+
+def release_earlier_graphs(parameters: Iterable[Value]) -> None:
+    """Free the graph of each output that was differentiated before the last call with these parameters.
+
+    An optimizer calls this once a step. The latest loss can then still be drawn, while a list of
+    old losses holds only their numbers.
+
+    >>> w = Value(1.0)
+    >>> loss = w * w
+    >>> loss.backward()
+    >>> ag.release_earlier_graphs([w])  # the step that uses this gradient
+    >>> ag.release_earlier_graphs([w])  # the next step
+    >>> loss.backward()
+    Traceback (most recent call last):
+    RuntimeError: This graph was released...
+    """
+    homes = {parameter._home for parameter in parameters}
+    for weak_output, (leaves, stepped) in _passes.copy().items():
+        reached = homes.intersection(leaves)
+        if stepped.isdisjoint(reached):
+            stepped.update(reached)
+        elif (output := weak_output()) is not None:
+            release([output])
+            _forget(weak_output)

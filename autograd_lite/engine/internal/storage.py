@@ -1,0 +1,110 @@
+"""What a Value may hold, and how a graph keeps arrays safe from later writes."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy import ndarray
+
+from ...ops.arithmetic import astype, copy
+from ...ops.op import FLOAT32, FLOAT64, Array, Box, dtype_of
+from ...support.cpython import keep_freed_memory
+
+_ALWAYS_COPY_BYTES = 1 << 14
+_snapshots: WeakValueDictionary[tuple[Any, ...], ndarray] = WeakValueDictionary()
+_originals: WeakValueDictionary[int, ndarray] = WeakValueDictionary()
+
+keep_freed_memory()
+
+
+def as_data(x: Array) -> Array:
+    """The result of an op as a Value holds it: scalars are immutable, and float64 ones are Python floats."""
+    kind = type(x)
+    if (kind is ndarray and x.ndim) or kind is np.float32 or x.__class__ is float:
+        return x
+    if kind is np.float64:
+        return float(x)
+    if isinstance(x, Box):
+        return x._as_scalar() if not x.shape and x.dtype == FLOAT64 else x
+    return np.float32(x) if getattr(x, "dtype", None) == FLOAT32 else float(x)
+
+
+def as_numpy(*operands: Array) -> tuple[Array, ...]:
+    """The operands, with NumPy's float in the place of Python's, which raises where NumPy gives inf or NaN."""
+    return tuple([np.float64(x) if type(x) is float else x for x in operands])
+
+
+def float_dtype(x: Array, requested: Any = None) -> np.dtype[Any]:
+    """The dtype in which a Value holds `x`."""
+    dtype = dtype_of(x) if requested is None else np.dtype(requested)
+    if requested is None and dtype.itemsize <= 8:
+        return FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else FLOAT64
+    if dtype not in (FLOAT32, FLOAT64):
+        raise TypeError(f"A Value cannot hold {dtype}. Pass dtype=np.float32 or dtype=np.float64.")
+    return dtype
+
+
+def private_copy(x: Array, dtype: np.dtype[Any]) -> Array:
+    """`x` in `dtype`, sharing no memory with the original."""
+    if isinstance(x, Box):
+        return as_data(copy(x) if x.dtype == dtype else astype(x, dtype=dtype))
+    return as_data(np.array(x, dtype, order="C"))
+
+
+def snapshot(x: Array) -> Array:
+    """`x` as it is now, whatever is written to it later."""
+    if type(x) is not ndarray:
+        return x._snapshot() if isinstance(x, Box) else x
+    if x.nbytes <= _ALWAYS_COPY_BYTES:
+        return x.copy()
+    if is_immutable(x):
+        return x
+    # A matrix used in every step of a loop is stored once, for as long as it stays the same.
+    key = (id(owner_of(x)), x.shape, x.strides, x.dtype)
+    saved = _snapshots.get(key)
+    if saved is None or not same_bits(saved, x):
+        saved = _snapshots[key] = x.copy(order="K")
+    return saved
+
+
+def lend(x: Array) -> Array:
+    """A copy for the user to write to."""
+    loan = x.copy()
+    if x.nbytes > _ALWAYS_COPY_BYTES and type(x) is ndarray:
+        _originals[id(loan)] = x
+    return loan
+
+
+def taken_back(loan: ndarray) -> ndarray:
+    """A loan that has ended. If it was only looked at, graphs go on sharing the original."""
+    original = _originals.pop(id(loan), None) if loan.nbytes > _ALWAYS_COPY_BYTES else None
+    alike = original is not None and original.shape == loan.shape and original.dtype == loan.dtype
+    return original if original is not None and alike and same_bits(original, loan) else loan
+
+
+def owner_of(x: ndarray) -> Any:
+    return x if x.base is None else x.base
+
+
+def is_immutable(x: ndarray) -> bool:
+    """Whether `x` is read-only, and not merely a read-only view of something writable."""
+    owner = owner_of(x)
+    return type(owner) is ndarray and owner.flags.owndata and not owner.flags.writeable
+
+
+def same_bits(a: ndarray, b: ndarray) -> bool:
+    """Equality of two arrays of one shape and dtype, in which NaN equals NaN and 0.0 differs from -0.0."""
+    bits = f"u{a.itemsize}" if a.itemsize <= 8 else f"V{a.itemsize}"
+    a, b = a.view(bits), b.view(bits)
+    return bool((a.flat[:4] == b.flat[:4]).all() and (a == b).all())
+
+
+class _Probe:
+    held = object()
+
+
+ONE_HOLDER = sys.getrefcount(_Probe.held)
+"""What `sys.getrefcount(holder.attribute)` gives if nothing else refers to the object, not even a view."""

@@ -1,0 +1,76 @@
+"""A stretch of graph without its numbers, which computes them again when a gradient is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ...ops.op import Array, Op, Params
+from ..backward import cotangents
+from ..graph import VERSION, Node, Notes, ancestry
+from .storage import as_data
+
+
+class _Step(NamedTuple):
+    op: Op
+    places: tuple[int, ...]  # of its arguments: inputs count down from -1, steps up from 0
+    params: Params | None
+    notes: Notes | None
+    call: Any
+
+
+class Recipe(NamedTuple):
+    steps: tuple[_Step, ...]
+    tracked: tuple[bool, ...]
+
+    def rebuild(self, sources: Sequence[Array]) -> list[Node]:
+        """The stretch's nodes, oldest first, on top of the given nodes and constants."""
+        nodes: list[Node] = []
+        for op, places, params, notes, call in self.steps:
+            args = tuple([nodes[place] if place >= 0 else sources[~place] for place in places])
+            data = [arg.data if type(arg) is Node else arg for arg in args]
+            if op is VERSION:  # its data was written from outside, and came as one more argument
+                nodes.append(Node(op, args[:1], None, data[1]))
+            else:
+                nodes.append(Node(op, args, params, as_data(op(*data, **(params or {})))))
+            nodes[-1].notes, nodes[-1].call = notes, call
+        return nodes
+
+    def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[Node, list[Array]]:
+        sources = [Node(VERSION, (), None, x) if tracked else x for x, tracked in zip(inputs, self.tracked)]
+        return self.rebuild(sources)[-1], sources
+
+    def forward(self, *inputs: Array) -> Array:
+        return self._rebuild(inputs)[0].data
+
+    def pull_back(self, g: Array, out: Array, *inputs: Array) -> list[Array]:
+        output, sources = self._rebuild(inputs)
+        found = cotangents(ancestry([output]), {output: g}, keep_all=False)
+        return [found.get(source) if type(source) is Node else None for source in sources]
+
+
+def recipe_of(op: Op) -> Recipe | None:
+    """What `condense` made this op from."""
+    recipe = getattr(op.forward, "__self__", None) if op.composite else None
+    return recipe if type(recipe) is Recipe else None
+
+
+def condense(name: str, output: Node, is_source: Callable[[Node], bool]) -> tuple[Op, list[Array]]:
+    """One op that does all from the source nodes up to `output`, and its arguments: those nodes, and constants."""
+    inputs: list[Array] = []
+    places: dict[int, int] = {}
+
+    def place_of(arg: Array) -> int:
+        if id(arg) not in places:
+            places[id(arg)] = ~len(inputs)
+            inputs.append(arg)
+        return places[id(arg)]
+
+    steps = []
+    for node in reversed(ancestry([output], stop_at=is_source)):
+        if not is_source(node):
+            args = (*node.args, node.data) if node.op is VERSION else node.args
+            steps.append(_Step(node.op, tuple(map(place_of, args)), node.params, node.notes, node.call))
+            places[id(node)] = len(steps) - 1
+    recipe = Recipe(tuple(steps), tuple(type(each) is Node for each in inputs))
+    return Op(name, recipe.forward, joint_rule=recipe.pull_back, composite=True), inputs

@@ -1,0 +1,1 @@
+"""The layers, and the functions that they are made of."""

@@ -1,0 +1,256 @@
+"""Layers that bring their input to mean 0 and variance 1, and then scale and shift it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..arguments import as_floats, check_counts, check_range
+from ..module import Module
+from ..parameter import Parameter
+
+Shape = tuple[int, ...]
+
+
+def _mean(x: Any, axes: Shape) -> Any:
+    return x.sum(axes, keepdims=True) * (1 / max(math.prod(x.shape[axis] for axis in axes), 1))
+
+
+def _moments(x: Any, axes: Shape) -> tuple[Any, Any, Any]:
+    """x less its mean, that mean, and the variance."""
+    mean = _mean(x, axes)
+    centred = x - mean
+    return centred, mean, _mean(np.square(centred), axes)
+
+
+def _scaled(x: Any, weight: Any, bias: Any) -> Any:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _as_shape(normalized_shape: int | Sequence[int]) -> Shape:
+    shape = tuple(normalized_shape) if np.iterable(normalized_shape) else (normalized_shape,)
+    for length in shape or [None]:
+        check_counts(normalized_shape=length)
+    return shape
+
+
+def _last_axes(x: Any, normalized_shape: int | Sequence[int]) -> Shape:
+    shape = _as_shape(normalized_shape)
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"The input's shape must end in {shape}, the normalized_shape, but is {x.shape}.")
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def _per_channel(vector: Any, x: Any) -> Any:
+    return vector if vector is None or x.ndim == 2 else vector.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _weight_and_bias(shape: Any, weight: bool, bias: bool, dtype: Any) -> tuple[Parameter | None, Parameter | None]:
+    return (
+        Parameter(np.ones(shape), dtype=dtype) if weight else None,
+        Parameter(np.zeros(shape), dtype=dtype) if weight and bias else None,
+    )
+
+
+def normalize(input: Any, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Any:
+    """Each vector along `dim`, divided by its p-norm or by `eps`, whichever is larger.
+
+    >>> nn.normalize([[3.0, 4.0]])
+    array([[0.6, 0.8]])
+    """
+    x = as_floats(input)
+    return x / np.maximum(np.linalg.vector_norm(x, axis=dim, keepdims=True, ord=p), eps)
+
+
+def layer_norm(
+    input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    """Normalises over the last axes, whose lengths are `normalized_shape`.
+
+    >>> nn.layer_norm([1.0, 5.0], 2, eps=0)
+    array([-1.,  1.])
+    """
+    x = as_floats(input, weight if hasattr(weight, "dtype") else None)
+    centred, _, variance = _moments(x, _last_axes(x, normalized_shape))
+    return _scaled(centred * (1 / np.sqrt(variance + eps)), weight, bias)
+
+
+class LayerNorm(Module):
+    """`nn.layer_norm` with a trained weight and bias.
+
+    >>> nn.LayerNorm(2, eps=0)([[1.0, 5.0]])
+    Value(data=[[-1.,  1.]])
+    """
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: Any = np.float64,
+    ) -> None:
+        check_range("eps", eps)
+        self.normalized_shape, self.eps, self.elementwise_affine = (
+            _as_shape(normalized_shape),
+            float(eps),
+            elementwise_affine,
+        )
+        self.weight, self.bias = _weight_and_bias(self.normalized_shape, elementwise_affine, bias, dtype)
+
+    def forward(self, input: Any) -> Any:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Module):
+    """Divides by the root of the mean square over the last axes. `eps` defaults to the input's precision.
+
+    >>> nn.RMSNorm(2)([3.0, -3.0])
+    Value(data=[ 1., -1.])
+    """
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        dtype: Any = np.float64,
+    ) -> None:
+        self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
+        self.weight, _ = _weight_and_bias(self.normalized_shape, elementwise_affine, False, dtype)
+
+    def forward(self, input: Any) -> Any:
+        x = as_floats(input, self.weight)
+        mean_square = _mean(np.square(x), _last_axes(x, self.normalized_shape))
+        eps = float(np.finfo(x.dtype).eps if self.eps is None else self.eps)
+        return _scaled(x * (1 / np.sqrt(mean_square + eps)), self.weight, None)
+
+
+class GroupNorm(Module):
+    """Normalises each example over each group of its channels.
+
+    >>> nn.GroupNorm(2, 4, eps=0)([[1.0, 5.0, 3.0, 2.0]])
+    Value(data=[[-1.,  1.,  1., -1.]])
+    """
+
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *, dtype: Any = np.float64
+    ) -> None:
+        check_counts(num_groups=num_groups, num_channels=num_channels)
+        if num_channels % num_groups:
+            raise ValueError(f"{num_channels} channels do not split into {num_groups} equal groups.")
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, float(eps), affine
+        self.weight, self.bias = _weight_and_bias(num_channels, affine, True, dtype)
+
+    def forward(self, input: Any) -> Any:
+        x = as_floats(input, self.weight)
+        if x.shape[1:2] != (self.num_channels,):
+            raise ValueError(f"GroupNorm needs (batch, {self.num_channels}, ...), but got shape {x.shape}.")
+        size = math.prod(x.shape[1:]) // self.num_groups
+        y = layer_norm(x.reshape(len(x), self.num_groups, size), size, eps=self.eps).reshape(x.shape)
+        return _scaled(y, _per_channel(self.weight, x), _per_channel(self.bias, x))
+
+
+class _BatchNorm(Module):
+    shapes: ClassVar[dict[int, str]]
+    running_mean: Any
+    running_var: Any
+    num_batches_tracked: Any
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        bias: bool = True,
+        dtype: Any = np.float64,
+    ) -> None:
+        check_counts(num_features=num_features)
+        check_range("eps", eps)
+        check_range("momentum", momentum or 0, 0, 1)
+        self.num_features, self.eps, self.momentum = num_features, float(eps), momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self.weight, self.bias = _weight_and_bias(num_features, affine, bias, dtype)
+        self.register_buffer("running_mean", np.zeros(num_features, dtype) if track_running_stats else None)
+        self.register_buffer("running_var", np.ones(num_features, dtype) if track_running_stats else None)
+        self.register_buffer("num_batches_tracked", np.int64(0) if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        """Forget the batches seen so far."""
+        if self.running_mean is not None:
+            self.running_mean.data[...], self.running_var.data[...], self.num_batches_tracked.data = 0, 1, 0
+
+    def forward(self, input: Any) -> Any:
+        x = as_floats(input, self.running_mean if self.weight is None else self.weight)
+        if x.ndim not in self.shapes or x.shape[1] != self.num_features:
+            wanted = " or ".join(self.shapes.values()).replace("C", str(self.num_features))
+            raise ValueError(f"{type(self).__name__} needs {wanted}, but got shape {x.shape}.")
+        if self.training or self.running_mean is None:
+            count = x.size // self.num_features
+            if count == 1:
+                raise ValueError(
+                    f"A batch of shape {x.shape} has one number in each channel, so it has no variance. "
+                    "Use a larger batch, or call .eval() to use the running statistics."
+                )
+            centred, mean, variance = _moments(x, (0, *range(2, x.ndim)))
+            if self.training and self.track_running_stats and count:
+                self._track(_untracked(mean).ravel(), _untracked(variance).ravel() * (count / (count - 1)))
+        else:
+            centred, variance = x - _per_channel(self.running_mean, x), _per_channel(self.running_var, x)
+        scale = _scaled(1 / np.sqrt(variance + self.eps), _per_channel(self.weight, x), None)
+        return _scaled(centred, scale, _per_channel(self.bias, x))
+
+    def _track(self, mean: Any, variance: Any) -> None:
+        seen = self.num_batches_tracked.data + 1
+        share = 1 / seen if self.momentum is None else self.momentum
+        for running, latest in ((self.running_mean, mean), (self.running_var, variance)):
+            running.data = (1 - share) * running.data + share * latest
+        self.num_batches_tracked.data = seen
+
+
+def _untracked(x: Any) -> Any:
+    return x.detach() if isinstance(x, ag.Value) else x
+
+
+class BatchNorm1d(_BatchNorm):
+    """Normalises each channel of (batch, channels) or (batch, channels, length) over the batch.
+
+    While training it keeps running statistics, which it uses after `eval()`.
+
+    >>> layer = nn.BatchNorm1d(1, eps=0)
+    >>> layer([[8.0], [12.0]]).data.ravel(), layer.running_mean.data
+    (array([-1.,  1.]), array([1.]))
+    """
+
+    shapes: ClassVar = {2: "(batch, C)", 3: "(batch, C, length)"}
+
+
+class BatchNorm2d(_BatchNorm):
+    """`BatchNorm1d` for (batch, channels, height, width).
+
+    >>> list(nn.BatchNorm2d(3).state_dict())
+    ['weight', 'bias', 'running_mean', 'running_var', 'num_batches_tracked']
+    """
+
+    shapes: ClassVar = {4: "(batch, C, height, width)"}
+
+
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm1d` for (batch, channels, depth, height, width).
+
+    >>> nn.BatchNorm3d(3)(np.ones((2, 3, 4, 4, 4))).shape
+    (2, 3, 4, 4, 4)
+    """
+
+    shapes: ClassVar = {5: "(batch, C, depth, height, width)"}

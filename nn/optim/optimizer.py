@@ -1,0 +1,186 @@
+"""What all optimizers share: groups, weight decay, the step itself, and saving their state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..module import clear_gradients
+from ..state import converted, numbers_of
+from .groups import Bundle, Options, ParameterState, ParamGroup, check_option, joined
+
+
+def _checked(parameter: Any) -> ag.Value:
+    if type(parameter) is tuple and len(parameter) == 2 and isinstance(parameter[0], str):  # from named_parameters
+        parameter = parameter[1]
+    if not isinstance(parameter, ag.Value):
+        raise TypeError(f"An optimizer trains Values, not {type(parameter).__name__}. Wrap it in nn.Parameter.")
+    if not parameter.is_leaf:
+        raise ValueError("An optimizer cannot train the result of an op. Wrap it in nn.Parameter.")
+    return parameter
+
+
+class Optimizer:
+    """The base of all optimizers. A subclass defines `descent`, and `state_names` if it remembers anything.
+
+    `params` lists parameters, or groups: dicts with "params" and any options that differ from `defaults`.
+
+    >>> class SignDescent(nn.Optimizer):
+    ...     def descent(self, gradient, state, step, options):
+    ...         return options["lr"] * np.sign(gradient)
+    >>> w = nn.Parameter(3.0)
+    >>> (w * w).backward()
+    >>> SignDescent([w], {"lr": 0.5}).step()
+    >>> w.data
+    2.5
+    """
+
+    def __init__(self, params: Iterable[Any], defaults: Options) -> None:
+        if isinstance(params, (ag.Value, ag.Block, Mapping)) or not np.iterable(params):
+            raise TypeError("An optimizer needs a list of parameters. Pass model.parameters(), or [w].")
+        given = list(params)
+        if not given:
+            raise ValueError("The optimizer got no parameters. Keep a model's weights in nn.Parameter attributes.")
+        self.defaults = defaults
+        self.param_groups: tuple[ParamGroup, ...] = ()
+        self.params: tuple[ag.Value, ...] = ()
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters, with options of their own."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError('Each group must be a dict, as in {"params": layer.parameters(), "lr": 0.1}.')
+        options = {**self.defaults, **param_group}
+        given = options.pop("params")
+        parameters = tuple(dict.fromkeys(map(_checked, [given] if isinstance(given, ag.Value) else given)))
+        if not set(self.params).isdisjoint(parameters):
+            raise ValueError("A parameter is in two groups, and would be updated twice. Keep it in one.")
+        self._check_together(options)
+        self.param_groups += (ParamGroup(parameters, options, self.state_names),)
+        self.params += parameters
+
+    def _check_together(self, options: Options) -> None:
+        """Refuse options that are each valid, but not with one another."""
+
+    @property
+    def lr(self) -> Any:
+        """The first group's learning rate. Setting it sets every group's, and recompiles nothing."""
+        return self.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, lr: Any) -> None:
+        for group in self.param_groups:
+            group["lr"] = lr
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of all parameters, or set them to zero."""
+        clear_gradients(self.params, set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient and is not frozen. Calls `closure` first, and returns its loss."""
+        loss = None if closure is None else closure()
+        for group in self.param_groups:
+            options = group.options()
+            for bundle in group.bundles:
+                active = [each for each in bundle.parameters if each.has_grad and each.requires_grad]
+                if len(active) == len(bundle.parameters):
+                    self._update(bundle, options)
+                elif active:
+                    for part in group.split(bundle, active):
+                        self._update(part, options)
+        ag.release_earlier_graphs(self.params)
+        return loss
+
+    def _update(self, bundle: Bundle, options: Options) -> None:
+        bundle.step.data = step = bundle.step.data + 1
+        gradient = joined([each.grad for each in bundle.parameters])
+        if options.get("maximize"):
+            gradient = -gradient
+        shrinkage = None
+        if decay := options.get("weight_decay"):
+            weights = joined([each.data for each in bundle.parameters])
+            if options.get("decoupled_weight_decay"):
+                shrinkage = options["lr"] * decay * weights
+            else:
+                gradient = gradient + decay * weights
+        descent = self.descent(gradient, [vector.data for vector in bundle.state], step, options)
+        if shrinkage is not None:
+            descent = descent + shrinkage
+        for parameter, place, shape in bundle.layout:
+            parameter.descend(descent[place] if len(shape) == 1 else descent[place].reshape(shape))
+
+    @staticmethod
+    def state_names(options: Options) -> Sequence[str]:
+        """What is remembered between steps. Each name is a vector as long as the gradient, which starts at zero."""
+        return ()
+
+    def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
+        """What to subtract from a vector of parameters. It updates `state` in place, and leaves `gradient` alone.
+
+        `step` counts from 1. The options "maximize" and "weight_decay" are already in the gradient.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no descent method. Define one.")
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state and the options in PyTorch's layout, where parameters go by their numbers."""
+        numbers = {parameter: number for number, parameter in enumerate(self.params)}
+        states = {numbers[p]: state for group in self.param_groups for p, state in group.states().items()}
+        return {
+            "state": {number: states[number] for number in sorted(states) if states[number]["step"]},
+            "param_groups": [
+                group.options() | {"params": [numbers[each] for each in group.parameters]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` gave, here or in PyTorch. If that does not fit, nothing is changed."""
+        self.prepare_to_load(state_dict)()
+
+    def prepare_to_load(self, state_dict: Mapping[str, Any]) -> Callable[[], None]:
+        """Check a state, and return the function that loads it."""
+        saved = state_dict["param_groups"]
+        try:
+            theirs, ours = [len(each["params"]) for each in saved], [len(g.parameters) for g in self.param_groups]
+            if theirs != ours:
+                raise ValueError(f"its groups have {theirs} parameters, and the optimizer's have {ours}")
+            plans = [self._matched(group, each, state_dict["state"]) for group, each in zip(self.param_groups, saved)]
+        except ValueError as error:
+            raise ValueError(
+                f"The state does not fit this {type(self).__name__}: {error}. "
+                "Make the optimizer as it was when the state was saved."
+            ) from None
+
+        def load() -> None:
+            for group, (options, states) in zip(self.param_groups, plans):
+                group.update(options)
+                group.load(states)
+
+        return load
+
+    def _matched(
+        self, group: ParamGroup, saved: Mapping[str, Any], saved_states: Mapping[int, ParameterState]
+    ) -> tuple[Options, dict[ag.Value, ParameterState]]:
+        if missing := [name for name in self.defaults if name not in saved]:
+            raise ValueError(f"it has no option {missing[0]!r}")
+        options = {name: saved[name] for name in {*group.options(), "initial_lr"} if name in saved}
+        for name, option in options.items():
+            check_option(name, option)
+        names, states = self.state_names(options), {}
+        for parameter, number in zip(group.parameters, saved["params"]):
+            if state := saved_states.get(number):
+                if missing := [name for name in names if name not in state]:
+                    raise ValueError(f"parameter {number} has no {missing[0]}")
+                states[parameter] = {"step": float(numbers_of(state.get("step", 1)))} | {
+                    name: converted(f"{name} of parameter {number}", state[name], parameter.shape, parameter.dtype)
+                    for name in names
+                }
+        return options, states
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"

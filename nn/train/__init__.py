@@ -1,0 +1,1 @@
+"""`nn.fit` and `nn.predict`."""

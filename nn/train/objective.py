@@ -1,0 +1,151 @@
+"""How `nn.fit` gets from a batch to a loss and to metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .. import losses, scalar
+from ..layers.activations import BY_NAME
+from .batches import Batch
+from .metrics import accuracy
+
+Function = Callable[..., Any]
+
+_ON_ARRAYS = tuple(BY_NAME.values())
+_FOR_CLASSES = (losses.cross_entropy, losses.nll_loss, losses.multi_margin_loss)
+_FOR_ONE_LOGIT = (losses.binary_cross_entropy_with_logits, losses.hinge_loss)
+
+
+def _takes_columns(model: scalar.Module) -> bool:
+    """Whether a scalar network is sure to work on a whole batch of each input at once, which is far quicker."""
+    return all(
+        type(each) in (scalar.MLP, scalar.Layer) or (type(each) is scalar.Neuron and each.activation in _ON_ARRAYS)
+        for each in model.modules()
+    )
+
+
+def run(model: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The model's output for a batch."""
+    if not isinstance(model, scalar.Module):
+        return model(*args, **keywords)
+    if len(args) == 1 and args[0].ndim == 2 and _takes_columns(model):
+        output = model(list(args[0].T))
+        return np.stack(output, axis=1) if isinstance(output, list) else output
+    count = len([*args, *keywords.values()][0])
+    return ag.asarray(
+        [model(*(x[row] for x in args), **{name: x[row] for name, x in keywords.items()}) for row in range(count)]
+    )
+
+
+def named_metrics(metrics: Any) -> dict[str, Function] | None:
+    if metrics is None:
+        return None
+    if not isinstance(metrics, Mapping):
+        listed = metrics if isinstance(metrics, (list, tuple)) else [metrics]
+        metrics = {getattr(each, "__name__", type(each).__name__): each for each in listed}
+    if not all(map(callable, metrics.values())) or metrics.keys() & {"loss", "lr"}:
+        raise TypeError("metrics must be functions of (output, target), such as nn.accuracy, not named loss or lr.")
+    return dict(metrics)
+
+
+class Objective:
+    """A model with its loss and metrics. A loss or metrics of None are chosen from the shapes."""
+
+    def __init__(
+        self, model: Function, loss: Function | None, metrics: dict[str, Function] | None, named_classes: int
+    ) -> None:
+        self.model, self.loss, self.metrics, self.named_classes = model, loss, metrics, named_classes
+        function = getattr(type(loss), "function", loss)
+        self.library_loss = function if getattr(function, "__module__", None) == losses.__name__ else None
+
+    def __call__(self, batch: Batch) -> tuple[Any, Any]:
+        """The loss, and the output if a metric or a check needs it."""
+        args, keywords, target = batch
+        output = run(self.model, args, keywords)
+        if target is None:
+            loss = output if self.loss is None else self.loss(output)
+        else:
+            target = self._aligned(output, target)
+            loss = self._default_loss(output, target) if self.loss is None else self.loss(output, target)
+        if np.size(loss) != 1:
+            advice = "Pass the targets, y." if target is None else "Take its mean."
+            raise ValueError(f"The loss must be one number, but has shape {np.shape(loss)}. {advice}")
+        needed = self._metrics_for(output, target) or self.may_broadcast(output, target)
+        return loss, plain_numbers(output) if needed else None
+
+    def may_broadcast(self, output: Any, target: Any) -> bool:
+        """Whether a user's own loss gets a column and a vector."""
+        if self.loss is None or self.library_loss is not None or target is None:
+            return False
+        return {getattr(output, "shape", None), target.shape} == {(len(target),), (len(target), 1)}
+
+    def refuse_broadcast(self, output: Any, target: Any) -> None:
+        """`output - target` would compare all pairs of examples, and train the model to give the mean."""
+        try:
+            findings = ag.diagnose(self.loss(ag.Value(output, "output"), target)).findings  # type: ignore[misc]
+        except RuntimeError:  # the loss also uses a part of the step's graph, which is gone
+            return
+        for finding in findings:
+            if finding.kind == "broadcast":
+                raise ValueError(f"The loss compares each output with every target: {finding.message} {finding.remedy}")
+
+    def _default_loss(self, output: Any, target: Any) -> Any:
+        if not hasattr(output, "shape"):
+            raise TypeError(f"The model gives a {type(output).__name__}. Pass a loss that takes (output, target).")
+        if output.shape != target.shape:
+            try:
+                return losses.cross_entropy(output, target)
+            except ValueError as error:
+                error.add_note(
+                    f"With no loss given, fit took y for classes, since the output has shape {output.shape} and the "
+                    f"targets {target.shape}. Give the model one output for each class, or for each column of y."
+                )
+                raise
+        if self.named_classes:
+            raise ValueError(
+                f"y names {self.named_classes} classes, but the model gives one score. Give it one output for each "
+                "class, or for two classes pass loss=nn.binary_cross_entropy_with_logits."
+            )
+        return losses.mse_loss(output, target)
+
+    def _aligned(self, output: Any, target: Any) -> Any:
+        """Adds or drops the axis of a single column. A user's own loss gets the targets as they were given."""
+        if (self.loss is not None and self.library_loss is None) or not hasattr(output, "shape"):
+            return target
+        if self.library_loss not in _FOR_CLASSES and output.shape == (*target.shape, 1):
+            return target[..., None]
+        is_column = target.ndim == 2 and target.shape[1] == 1
+        return target[:, 0] if is_column and output.ndim <= 2 and output.shape != target.shape else target
+
+    def _metrics_for(self, output: Any, target: Any) -> dict[str, Function]:
+        if self.metrics is not None or target is None:
+            return self.metrics or {}
+        if self.loss is None:
+            classifies = output.shape != target.shape
+        elif self.library_loss in _FOR_ONE_LOGIT:
+            classifies = output.size == len(output)
+        else:
+            classifies = self.library_loss in _FOR_CLASSES and getattr(self.loss, "ignore_index", None) is None
+        return {"accuracy": accuracy} if classifies else {}
+
+    def figures(self, loss: Any, output: Any, target: Any) -> dict[str, float]:
+        figures = {"loss": ag.asarray(loss).item()}
+        if output is not None:
+            target = None if target is None else self._aligned(output, target)
+            for name, metric in self._metrics_for(output, target).items():
+                figures[name] = float(metric(output) if target is None else metric(output, target))
+        return figures
+
+
+def plain_numbers(output: Any) -> Any:
+    """The output's plain numbers."""
+    if isinstance(output, (tuple, list)):
+        return tuple(map(plain_numbers, output))
+    if isinstance(output, Mapping):
+        return {name: plain_numbers(part) for name, part in output.items()}
+    return output.detach().data if isinstance(output, ag.Value) else output

@@ -1,0 +1,267 @@
+"""The training loop, and prediction in batches."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..arguments import check_choice, check_counts, check_range
+from ..interrupts import deferred_interrupt
+from ..layers.basic import MLP, Linear
+from ..layers.containers import Sequential
+from ..module import Module
+from ..optim.optimizer import Optimizer
+from ..optim.optimizers import Adam
+from ..optim.schedules import LRScheduler, ReduceLROnPlateau
+from ..parameter import Parameter
+from .batches import Examples
+from .history import History
+from .objective import Function, Objective, named_metrics, plain_numbers, run
+from .stepping import NotFinite, Snapshot, Stepper
+
+
+def fit(
+    model: Function,
+    x: Any,
+    y: Any = None,
+    loss: Function | None = None,
+    optimizer: Optimizer | None = None,
+    *,
+    epochs: int = 10,
+    batch_size: int | None = 32,
+    shuffle: bool = True,
+    validation: Any = None,
+    patience: int | None = None,
+    min_delta: float = 0.0,
+    metrics: Any = None,
+    scheduler: LRScheduler | None = None,
+    schedule_by: str | None = None,
+    max_grad_norm: float | None = None,
+    callback: Callable[[History], Any] | None = None,
+    compile: bool = True,
+    progress: bool = True,
+    rng: Any = None,
+) -> History:
+    """Train `model` on inputs `x` and targets `y`, and leave it in eval mode. docs/training.md has each argument.
+
+    The loss defaults to `mse_loss` if the targets have the output's shape, and to `cross_entropy` otherwise;
+    the optimizer to `Adam`. `validation` is a pair (x, y) or a share of the rows. With `patience`, training stops
+    after so many epochs without improvement, and the best weights are put back.
+
+    A loss or gradient that is not finite raises FloatingPointError with its cause, and leaves the last good
+    weights. Ctrl-C ends the present step and returns the history.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 2))
+    >>> model = nn.MLP(2, [16, 2], rng=0)
+    >>> history = nn.fit(model, x, x[:, 0] > x[:, 1], epochs=50, validation=0.2, progress=False, rng=0)
+    >>> history["val_accuracy"][-1] > 0.9
+    True
+    """
+    from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+
+    check_counts(epochs=epochs, batch_size=1 if batch_size is None else batch_size)
+    check_counts(patience=1 if patience is None else patience)
+    check_range("min_delta", min_delta)
+    check_choice("schedule_by", schedule_by or "epoch", "epoch", "batch")
+    if loss is not None and (isinstance(loss, type) or not callable(loss)):
+        raise TypeError(f"loss must be a function or a module, such as nn.mse_loss or nn.MSELoss(), not {loss!r}.")
+    parts = _Parts(model, loss)
+    optimizer = _chosen_optimizer(optimizer, scheduler, parts)
+
+    precision = _precision([*parts.parameters(), *optimizer.params])
+    training, held_out = Examples.of(x, y, precision).split(validation, x, y, shuffle)
+    if not len(training) or (held_out is not None and not len(held_out)):
+        raise ValueError("There are no examples to train on, or none to validate on.")
+    if _takes_one_feature(model):
+        training, held_out = training.as_column(), held_out and held_out.as_column()
+
+    objective = Objective(model, loss, named_metrics(metrics), len(training.classes or ()))
+    stepper = Stepper(parts, objective, optimizer, max_grad_norm, compile)
+    by_batch = scheduler is not None and (schedule_by == "batch" if schedule_by else scheduler.counts_batches)
+    if isinstance(scheduler, ReduceLROnPlateau) and (by_batch or scheduler.mode == "max"):
+        raise ValueError("fit gives ReduceLROnPlateau each epoch's loss. For any other figure, step it in a callback.")
+
+    size, history = batch_size or len(training), History()
+    history.classes = training.classes
+    with (
+        tqdm(total=epochs * len(training.batches(size)), unit="batch", disable=not progress) as bar,
+        deferred_interrupt() as pressed,
+        warnings.catch_warnings(action="ignore", category=ag.JitWarning),  # the history has the reason
+        np.errstate(all="ignore"),  # what matters of this is diagnosed
+    ):
+        order = np.random.default_rng(rng) if shuffle else None
+        loop = _Loop(parts, stepper, optimizer, scheduler, by_batch, training, held_out, size, order, bar, pressed)
+        try:
+            history.stopped = loop.run(history, epochs, patience, min_delta, callback)
+        except KeyboardInterrupt:
+            history.stopped = "interrupt"
+        except FloatingPointError as error:
+            history.stopped, vars(error)["history"] = "error", history
+            if loop.best is not None:
+                error.add_note(f"Since patience was given, the weights of epoch {history.best_epoch} were put back.")
+            raise
+        finally:
+            if loop.best is not None:
+                stepper.state.restore(loop.best)
+            parts.eval()
+            history.compilation = stepper.report()
+        if pressed:  # in the last step, perhaps
+            history.stopped = "interrupt"
+        if history.stopped != "epochs":
+            bar.set_description(f"stopped by {history.stopped} after epoch {history.epochs}", refresh=False)
+    return history
+
+
+@dataclass
+class _Loop:
+    parts: Module
+    stepper: Stepper
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    by_batch: bool
+    training: Examples
+    held_out: Examples | None
+    batch_size: int
+    order: np.random.Generator | None
+    bar: Any
+    pressed: list[int]
+    best: Snapshot | None = None
+
+    def run(self, history: History, epochs: int, patience: int | None, min_delta: float, callback: Any) -> str:
+        """Returns why it stopped."""
+        lowest = to_beat = math.inf
+        waited = 0
+        for epoch in range(1, epochs + 1):
+            self.bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
+            history.add(self._epoch(epoch))
+            latest = history.watched[-1]
+            if isinstance(self.scheduler, ReduceLROnPlateau):
+                self.scheduler.step(latest)
+            elif self.scheduler is not None and not self.by_batch:
+                self.scheduler.step()
+            if patience is not None and latest < lowest:
+                lowest, self.best = latest, self.stepper.state.snapshot(whole=True)
+            to_beat, waited = (latest - min_delta, 0) if latest < to_beat else (to_beat, waited + 1)
+            if callback is not None and isinstance(stop := callback(history), (bool, np.bool_)) and stop:
+                return "callback"
+            if waited == patience:
+                return "patience"
+        return "epochs"
+
+    def _epoch(self, epoch: int) -> dict[str, float]:
+        rate, batches = self.optimizer.lr, self.training.batches(self.batch_size, self.order)
+        self.parts.train()
+        figures = self._mean_over(self.training, batches, self._train_on, epoch)
+        if not self.stepper.state.is_finite():
+            raise self.stepper.explain("last update", f"in epoch {epoch}", self.training, batches[-1])
+        self.parts.eval()
+        if self.held_out is not None:
+            held_out = self._mean_over(
+                self.held_out, self.held_out.batches(self.batch_size), self.stepper.evaluate, epoch
+            )
+            figures |= {f"val_{name}": figure for name, figure in held_out.items()}
+        self.bar.set_postfix(figures, refresh=False)
+        return figures | {"lr": rate}
+
+    def _train_on(self, batch: Any) -> dict[str, float]:
+        figures = self.stepper.train_on(batch)
+        if self.by_batch and self.scheduler is not None:
+            self.scheduler.step()
+        if self.bar.update():  # it has just been redrawn
+            self.bar.set_postfix(figures, refresh=False)
+        return figures
+
+    def _mean_over(self, examples: Examples, batches: list[np.ndarray], measure: Any, epoch: int) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for number, rows in enumerate(batches, 1):
+            if self.pressed:
+                raise KeyboardInterrupt
+            try:
+                figures = measure(examples.take(rows))
+            except NotFinite as error:
+                raise self.stepper.explain(str(error), f"in epoch {epoch}, batch {number}", examples, rows) from None
+            for name, figure in figures.items():
+                totals[name] = totals.get(name, 0.0) + figure * len(rows)
+        return {name: total / len(examples) for name, total in totals.items()}
+
+
+class _Parts(Module):
+    """One module that finds the parameters and state of a model and its loss. A plain function simply has none."""
+
+    def __init__(self, model: Any, loss: Any = None) -> None:
+        if isinstance(model, type) or not callable(model):
+            raise TypeError(f"The first argument must be a module or a function, not a {type(model).__name__}.")
+        self.parts = model, loss
+
+    def parameters(self, recurse: bool = True) -> list[Parameter]:
+        """Each part is asked, because programs written for micrograd define `parameters` themselves."""
+        return list(dict.fromkeys(each for part in self.children() for each in part.parameters()))
+
+
+def _chosen_optimizer(optimizer: Any, scheduler: Any, parts: Module) -> Optimizer:
+    if not isinstance(optimizer, Optimizer | None) or not isinstance(scheduler, LRScheduler | None):
+        raise TypeError("optimizer must be one such as nn.Adam(model.parameters()), and scheduler a schedule for it.")
+    if scheduler is not None and optimizer not in (None, scheduler.optimizer):
+        raise ValueError("The scheduler belongs to another optimizer, so it would change nothing.")
+    return scheduler.optimizer if scheduler else optimizer or Adam(parts.parameters())
+
+
+def _precision(parameters: Iterable[ag.Value]) -> Any:
+    dtypes = {parameter.dtype for parameter in parameters}
+    return dtypes.pop() if len(dtypes) == 1 else None
+
+
+def _takes_one_feature(model: Any) -> bool:
+    while isinstance(model, (Sequential, MLP)) and type(model).forward in (Sequential.forward, MLP.forward):
+        model = next(iter(model if isinstance(model, Sequential) else model.layers), None)
+    return type(model) is Linear and model.in_features == 1
+
+
+def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
+    """The model's output for all of `x` as a NumPy array, computed in batches, in eval mode and with no graph.
+
+    `x` is as for `fit`. The model's mode is left as it was.
+
+    >>> nn.predict(nn.MLP(2, [4, 3]), [[1, 2], [3, 4]]).shape
+    (2, 3)
+    """
+    check_counts(batch_size=batch_size)
+    parts = _Parts(model)
+    examples = Examples.of(x, None, _precision(parts.parameters()))
+    examples = examples.as_column() if _takes_one_feature(model) else examples
+    modes = [(module, module.training) for module in parts.modules()]
+    parts.eval()
+    try:
+        with ag.no_grad():
+            batches = examples.batches(batch_size)
+            outputs = [plain_numbers(run(model, *examples.take(rows)[:2])) for rows in batches]
+            return _joined(outputs, list(map(len, batches)))
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _joined(outputs: Sequence[Any], sizes: list[int]) -> Any:
+    first = outputs[0]
+    if first is None:
+        return None
+    if isinstance(first, Mapping):
+        return {name: _joined([each[name] for each in outputs], sizes) for name in first}
+    if isinstance(first, tuple):
+        return tuple(_joined(parts, sizes) for parts in zip(*outputs))
+    if len(outputs) == 1:
+        return np.array(first)
+    for output, size in zip(outputs, sizes):
+        if np.shape(output)[:1] != (size,):
+            raise ValueError(
+                f"For {size} examples the model gave shape {np.shape(output)}, so the batches cannot be joined. "
+                f"Return only what has a row for each example, or pass batch_size={sum(sizes)}."
+            )
+    return np.concatenate(outputs)
