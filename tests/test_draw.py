@@ -153,7 +153,7 @@ def test_any_graph_fits_on_a_screen_whole_and_is_drawn_the_same_each_time(name):
     outputs[0].backward()
     picture = ag.draw(*outputs)
     assert all(have <= most for have, most in zip(extent(picture), (60, 120, 15)))
-    nodes = {node for output in outputs for node in ag.engine.graph.ancestry([output._homed()])}
+    nodes = {node for output in outputs for node in ag.engine.graph.topological_order([output._ensure_grad_node()])}
     assert ops_shown(picture) == sum(bool(node.args) and node.op.name != "version" for node in nodes)
     outputs = GRAPHS[name]()
     outputs[0].backward()

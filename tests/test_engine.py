@@ -102,7 +102,7 @@ def test_a_graph_has_no_cycles():
         z[1] = z[0] * 2
         y = z.sum()
         y.backward()
-        nodes = [weakref.ref(each._home) for each in (y, z)]
+        nodes = [weakref.ref(each._grad_node) for each in (y, z)]
         del y, z
         assert [each() for each in nodes] == [None, None]
     finally:

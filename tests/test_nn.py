@@ -156,7 +156,7 @@ def test_a_step_releases_the_graph_of_the_step_before(objective):
     losses, hidden = [], []
     for _ in range(3):
         prediction = model(np.ones((4, 2)))
-        hidden.append(weakref.ref(prediction._home))
+        hidden.append(weakref.ref(prediction._grad_node))
         losses.append(nn.mse_loss(prediction, np.zeros((4, 1))))
         objective(losses[-1]).backward()
         for optimizer in optimizers:

@@ -7,9 +7,9 @@ import pytest
 
 import autograd_lite as ag
 from autograd_lite import Value
-from autograd_lite.engine.backward import shares_of
+from autograd_lite.engine.backward import input_cotangents
 from autograd_lite.engine.dispatch import ArrayLike
-from autograd_lite.engine.graph import VERSION, ancestry
+from autograd_lite.engine.graph import VERSION, topological_order
 from autograd_lite.engine.internal.masked import Masked
 from autograd_lite.ops.functions import FUNCTIONS
 from autograd_lite.ops.op import OPS, UFUNCS, Sparse
@@ -174,8 +174,13 @@ def test_empty_and_scalar_shapes(record):
 @every_record
 def test_an_op_that_leaves_elements_out_says_so(record):
     total = weighted_sum(record.function)(*map(Value, record.inputs()))
-    for node in ancestry([total._node]):
-        if node.args and node.op is not VERSION and not node.op.selects and not (node.notes and node.notes.has_mask):
-            for share in shares_of(node, Masked(np.ones_like(node.data))):
+    for node in topological_order([total._node]):
+        if (
+            node.args
+            and node.op is not VERSION
+            and not node.op.selects
+            and not (node.metadata and node.metadata.has_mask)
+        ):
+            for share in input_cotangents(node, Masked(np.ones_like(node.data))):
                 assert type(share) is not Sparse
                 assert getattr(share, "kept", True) is True, node.op

@@ -13,7 +13,7 @@ from ..ops.products import matmul
 
 # Its argument had the value in params["value"] when the program was recorded, and control flow
 # depended on that. If it differs at replay, nothing is committed. Once simplified, its argument must be true.
-EXPECT = Op("expect", np.equal)
+GUARD = Op("guard", np.equal)
 
 
 @dataclass(slots=True, eq=False)

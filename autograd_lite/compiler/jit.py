@@ -19,11 +19,11 @@ from ..engine.modes import current_mode
 from ..engine.value import Value
 from ..ops.op import Box
 from ..support.cpython import without_collecting
-from ..support.trees import take_apart
+from ..support.trees import tree_flatten
 from .frontend.guards import Guards
 from .frontend.recording import Trace
 from .frontend.tracer import is_real, replace_escaped
-from .frontend.wrapper import DETOUR, MISS, Replay
+from .frontend.wrapper import GUARD_FAILED, MISS, Replay
 from .passes.kernels import Shared
 
 MAX_RECORDINGS = 32
@@ -61,19 +61,19 @@ class Compiled:
             raise TypeError(f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it.")
         update_wrapper(self, function, updated=())
         self._replays: list[Replay] = []  # the most recently used comes first
-        self._obstacle: str | None = None
+        self._fallback_reason: str | None = None
         self._changed_outside = False
         self._misses = 0
         self._saved = 0.0  # nanoseconds, compared with running plain
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if self._obstacle is not None or mode.watcher is not None or mode.debug:
+        if self._fallback_reason is not None or mode.observer is not None or mode.debug:
             return self.__wrapped__(*args, **kwargs)
         replays = self._replays
         for replay in replays:
             result = replay.call(args, kwargs, mode.lowest_tracked_level)
-            if result is DETOUR:
+            if result is GUARD_FAILED:
                 self._saved -= replay.work
             elif result is not MISS:
                 if replay is not replays[0]:
@@ -93,16 +93,16 @@ class Compiled:
         """
         plain_call = replay.work + replay.saving
         self._saved = min(self._saved, _MOST_CALLS_LOST * plain_call)
-        if self._saved < -_MOST_CALLS_LOST * plain_call and self._obstacle is None:
+        if self._saved < -_MOST_CALLS_LOST * plain_call and self._fallback_reason is None:
             where = replay.guards.line_of("")
-            self._obstacle, self._replays = (
+            self._fallback_reason, self._replays = (
                 f"its branches go too many ways; compile the parts between them ({where})",
                 [],
             )
-            self._warn(self._obstacle)
+            self._warn(self._fallback_reason)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay]) -> Any:
-        leaves, _ = take_apart((args, kwargs))
+        leaves, _ = tree_flatten((args, kwargs))
         if any(isinstance(leaf, Box) and leaf._level > 0 for leaf in leaves):  # inside grad, vmap or the like
             return self.__wrapped__(*args, **kwargs)
         if len(tried) >= MAX_RECORDINGS:
@@ -118,9 +118,9 @@ class Compiled:
         with _recording:
             for replay in (each for each in self._replays if each not in tried):  # recorded by another thread
                 result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
-                if result is not MISS and result is not DETOUR:
+                if result is not MISS and result is not GUARD_FAILED:
                     return result
-            if self._obstacle is None:
+            if self._fallback_reason is None:
                 with without_collecting():  # finalizers are no part of the function
                     return self._record(args, kwargs, leaves)
         return self.__wrapped__(*args, **kwargs)
@@ -138,10 +138,10 @@ class Compiled:
                 replace_escaped()
 
         where = guards.line_of("")
-        obstacle = guards.obstacle or trace.obstacle or guards.drew_random_numbers()
-        if obstacle is None and trace.objection is not None:
-            obstacle = f"{trace.objection} ({where})"
-        if obstacle is None:
+        fallback_reason = guards.fallback_reason or trace.fallback_reason or guards.drew_random_numbers()
+        if fallback_reason is None and trace.late_fallback_reason is not None:
+            fallback_reason = f"{trace.late_fallback_reason} ({where})"
+        if fallback_reason is None:
             broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
             changed_before = self._changed_outside
             self._changed_outside = leaked or broken is not None
@@ -150,12 +150,14 @@ class Compiled:
             if self._changed_outside:
                 what = f"`{broken.name}`" if broken and broken.name else "something"
                 line = guards.line_of(broken.name) if broken else where
-                obstacle = f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
+                fallback_reason = (
+                    f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
+                )
             elif any(id(state.value) not in reached for state in trace.states.values()):
-                obstacle = f"it uses a Value that no name leads to; pass it as an argument ({where})"
-        if obstacle is not None:
-            self._obstacle, self._replays = obstacle, []
-            self._warn(obstacle)
+                fallback_reason = f"it uses a Value that no name leads to; pass it as an argument ({where})"
+        if fallback_reason is not None:
+            self._fallback_reason, self._replays = fallback_reason, []
+            self._warn(fallback_reason)
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
@@ -164,7 +166,7 @@ class Compiled:
         replay = Replay(trace, guards)
         self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
         result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
-        return function(*args, **kwargs) if result is MISS or result is DETOUR else result
+        return function(*args, **kwargs) if result is MISS or result is GUARD_FAILED else result
 
     def _warn(self, reason: str) -> None:
         frame, depth = inspect.currentframe(), 1
@@ -178,8 +180,8 @@ class Compiled:
 
     def report(self) -> str:
         """What was compiled, what was not, and why."""
-        if self._obstacle is not None:
-            return f"{self._name} runs uncompiled: {self._obstacle}"
+        if self._fallback_reason is not None:
+            return f"{self._name} runs uncompiled: {self._fallback_reason}"
         if not self._replays:
             return f"{self._name} has not been recorded yet"
         lines = [f"{self._name} is compiled"]

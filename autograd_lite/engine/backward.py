@@ -36,27 +36,27 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
     for node in nodes:
         if node.op.selects:
             selects = True
-        if node.notes is not None:
-            selects |= node.notes.has_mask
-            masking |= bool(node.notes.hooks)
+        if node.metadata is not None:
+            selects |= node.metadata.has_mask
+            masking |= bool(node.metadata.hooks)
 
     # The masked pass is slower, and differs only where a selection makes the ordinary one give NaN. It is
     # needed at once when that NaN would appear in an enclosing derivative, or a hook must not run twice.
     if not (masking or masked_seed or (selects and nested)):
         found = dict(seeds)
-        if mode.watcher is None:
-            at_leaves = _sweep(nodes, found, keep_all, masking=False)
+        if mode.observer is None:
+            at_leaves = backward_pass(nodes, found, keep_all, masking=False)
         else:
-            with mode.watcher.sweeps(nodes):
-                at_leaves = _sweep(nodes, found, keep_all, masking=False)
+            with mode.observer.sweeps(nodes):
+                at_leaves = backward_pass(nodes, found, keep_all, masking=False)
         if not (selects and has_nan(at_leaves)):
             return found
     found = {root: mask_zeros(seed) for root, seed in seeds.items()}
-    _sweep(nodes, found, keep_all, masking=True)
+    backward_pass(nodes, found, keep_all, masking=True)
     return found if masked_seed else {node: as_data(unmask(g)) for node, g in found.items()}
 
 
-def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> list[Array]:
+def backward_pass(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bool) -> list[Array]:
     """Fills `found`, which starts with the seeds. Returns the cotangents of the leaves."""
     sparse: dict[Node, list[Sparse]] = {}
     owned: set[Node] = set()  # whose cotangent is an array that this pass made, and may add to
@@ -73,7 +73,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
         if g is None:
             continue
         op, args = node.op, node.args
-        if masking and node.notes is not None and current_mode().runs_hooks:
+        if masking and node.metadata is not None and current_mode().runs_hooks:
             g = found[node] = _run_hooks(node, g)
         if not args:
             if op is RELEASED:
@@ -88,11 +88,11 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
             found[args[0]] = found[args[0]] + g if args[0] in found else g
             owned.discard(args[0])
             continue
-        if not keep_all or (node.notes is not None and node.notes.superseded):
+        if not keep_all or (node.metadata is not None and node.metadata.superseded):
             del found[node]
 
         if op.rule_in_place is None:
-            shares = shares_of(node, g)
+            shares = input_cotangents(node, g)
         else:
             shares = _shares_in_place(node, g, node in owned and node not in found)
             if type(shares[0]) is ndarray and args[0] not in found:
@@ -109,7 +109,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
                     if parent.params is ON_FLOATS:  # the loop for floats does not look there
                         _add_sparse(found, owned, parent, sparse.pop(parent))
                     continue
-                share = fit(share, primal, op.name)
+                share = unbroadcast(share, primal, op.name)
             if masking:
                 share = mask(share)
                 debugging.check_backward(node, g, share)
@@ -123,7 +123,7 @@ def _sweep(nodes: Sequence[Node], found: Cotangents, keep_all: bool, masking: bo
     return at_leaves
 
 
-def shares_of(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
+def input_cotangents(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
     """What the node's rules give each of its arguments, or None."""
     args, params = node.args, node.params or {}
     rules: Any = node.op.rules
@@ -147,18 +147,18 @@ def shares_of(node: Node, g: Array, in_numpy: bool = False) -> Sequence[Array]:
     except (ArithmeticError, ValueError):
         if in_numpy:
             raise
-        return shares_of(node, g, in_numpy=True)
+        return input_cotangents(node, g, in_numpy=True)
 
 
 def _shares_in_place(node: Node, g: Array, may_overwrite: bool) -> Sequence[Array]:
     if not (may_overwrite and node.op.rule_in_place and type(node.args[0]) is Node):
-        return shares_of(node, g)
+        return input_cotangents(node, g)
     shares = node.op.rule_in_place(g, **node.params or {})
     return [share if type(arg) is Node else None for arg, share in zip(node.args, shares)]
 
 
 def _scalar_steps(found: Cotangents, nodes: Iterable[Node], keep_all: bool) -> Node | None:
-    """`_sweep`'s loop for ops on Python floats. Returns the first node that needs more than that."""
+    """`backward_pass`'s loop for ops on Python floats. Returns the first node that needs more than that."""
     for node in nodes:
         g = found.get(node)
         if node.params is not ON_FLOATS or type(g) is not float:
@@ -187,7 +187,7 @@ def _scalar_steps(found: Cotangents, nodes: Iterable[Node], keep_all: bool) -> N
     return None
 
 
-def fit(g: Array, primal: Array, source: str) -> Array:
+def unbroadcast(g: Array, primal: Array, source: str) -> Array:
     """Give a cotangent its primal's shape and dtype."""
     if g.__class__ is float and primal.__class__ is float:  # as a stand-in for a float also says
         return g
@@ -206,7 +206,7 @@ def _add_sparse(found: Cotangents, owned: set[Node], node: Node, parts: list[Spa
     for total in dict.fromkeys(each.total for each in parts):
         onto = found.pop(node) if node in owned else None
         share = total([each.part for each in parts if each.total is total], shape_of(node.data), onto)
-        share = fit(share, node.data, "index")
+        share = unbroadcast(share, node.data, "index")
         found[node] = found[node] + share if node in found else share
         (owned.add if type(found[node]) is ndarray else owned.discard)(node)
 
@@ -214,7 +214,7 @@ def _add_sparse(found: Cotangents, owned: set[Node], node: Node, parts: list[Spa
 def _run_hooks(node: Node, g: Array) -> Array:
     for hook in node.annotate().hooks:
         g = mask(g)
-        replacement = hook(private_copy(g._data, g.dtype))
+        replacement = hook(private_copy(g._array, g.dtype))
         if replacement is not None:
             replacement = as_operand(replacement)
             if shape_of(replacement) != g.shape:

@@ -182,9 +182,9 @@ class ArrayLike(Box):
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
         # np.mean, var and std of a list cast their result to its own dtype if it has one, which would cut the graph.
-        if type(self._data) is not ndarray and sys._getframe(1).f_globals.get("__name__") == "numpy._core._methods":
+        if type(self._array) is not ndarray and sys._getframe(1).f_globals.get("__name__") == "numpy._core._methods":
             raise AttributeError("dtype")
-        return dtype_of(self._data)
+        return dtype_of(self._array)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -235,7 +235,7 @@ class ArrayLike(Box):
                 "NumPy's functions on it (np.exp, not math.exp), join Values with np.stack or ag.array, and "
                 "assign into ag.zeros. To drop it, use .item(), .data or .detach()."
             )
-        return self._data
+        return self._array
 
     def __float__(self) -> float:
         return float(self._leave())

@@ -34,7 +34,7 @@ _ORDER = attrgetter("order")
 
 
 @dataclass(slots=True)
-class Notes:
+class Metadata:
     """What few nodes have, kept apart so that the others stay small."""
 
     label: str | None = None
@@ -57,24 +57,24 @@ class Unreached(NamedTuple):
 class Node:
     """One application of an op. Each of `args` is a Node, or a constant as it was at the time."""
 
-    __slots__ = ("__weakref__", "args", "call", "data", "grad", "notes", "op", "order", "params")
+    __slots__ = ("__weakref__", "args", "call", "data", "grad", "metadata", "op", "order", "params")
 
     def __init__(
-        self, op: Op, args: tuple[Any, ...], params: Params | None, data: Array, notes: Notes | None = None
+        self, op: Op, args: tuple[Any, ...], params: Params | None, data: Array, metadata: Metadata | None = None
     ) -> None:
         self.op = op
         self.args = args
         self.params = params
         self.data = data
         self.grad: Array = None
-        self.notes = notes
+        self.metadata = metadata
         self.call: Any = None  # the last Block to return it, the orders that its call spanned, and the call before
         self.order = next_order()  # a node is younger than its arguments, so this is a topological order
 
-    def annotate(self) -> Notes:
-        if self.notes is None:
-            self.notes = Notes()
-        return self.notes
+    def annotate(self) -> Metadata:
+        if self.metadata is None:
+            self.metadata = Metadata()
+        return self.metadata
 
     def calls(self) -> Iterator[tuple[Any, int, int]]:
         """The Blocks that returned it, the outermost first, each with the orders between which it ran."""
@@ -92,7 +92,7 @@ class Node:
         return self.grad
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"grad": self.grad, "notes": self.notes}
+        state = {"grad": self.grad, "metadata": self.metadata}
         return Node, (self.op, self.args, self.params, self.data), (None, state)
 
 
@@ -105,7 +105,7 @@ def operands_of(node: Node) -> list[Array]:
     return list(map(data_of, node.args))
 
 
-def ancestry(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = None) -> list[Node]:
+def topological_order(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and all that they were computed from, youngest first."""
     seen = set(roots)
     nodes = list(seen)

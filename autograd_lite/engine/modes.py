@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 new_level = count(1).__next__
 
 
-class Watcher:
+class Observer:
     """Is told of each Value that is made, read or written, and of each backward pass. By default it ignores them."""
 
     def made(self, value: Value) -> None: ...
     def touches(self, value: Value) -> None: ...
-    def touches_grad(self, home: Node, reading: bool) -> None: ...
+    def touches_grad(self, grad_node: Node, reading: bool) -> None: ...
 
     def sweeps(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
         return nullcontext()
@@ -42,7 +42,7 @@ class Mode:
     scopes: tuple[Scope, ...] = ()
     debug: bool = False
     runs_hooks: bool = True
-    watcher: Watcher | None = None
+    observer: Observer | None = None
 
 
 DEFAULT = Mode()

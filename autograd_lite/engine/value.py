@@ -18,7 +18,7 @@ from ..ops.op import FLOAT32, FLOAT64, PLAIN, Array, Box, Op, Params, dtype_of, 
 from ..ops.shapes import broadcast_to
 from .backward import cotangents
 from .dispatch import ArrayLike
-from .graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Notes, Unreached, ancestry, release
+from .graph import CONSTANT, LEAF, RELEASED, VERSION, Metadata, Node, Unreached, release, topological_order
 from .internal import assignment, debugging
 from .internal.fast_paths import add_shortcuts
 from .internal.lifetime import remember_pass
@@ -37,8 +37,8 @@ class HookHandle(NamedTuple):
 
     def remove(self) -> None:
         """Stop calling the hook."""
-        notes = self.node.annotate()
-        notes.hooks = tuple(hook for hook in notes.hooks if hook is not self.hook)
+        metadata = self.node.annotate()
+        metadata.hooks = tuple(hook for hook in metadata.hooks if hook is not self.hook)
 
 
 class Value(ArrayLike):
@@ -58,10 +58,10 @@ class Value(ArrayLike):
     array([2., 4., 6.])
     """
 
-    __slots__ = ("__weakref__", "_data", "_home", "_lent", "_node")
-    _home: Node | None  # where its gradient, label and hooks live
+    __slots__ = ("__weakref__", "_array", "_grad_node", "_lent", "_node")
+    _grad_node: Node | None  # where its gradient, label and hooks live
     _node: Node | None  # the node that holds its present data; None until the next use after a write
-    _lent: bool  # `_data` was handed out through `.data`, so it may be written to at any time
+    _lent: bool  # `_array` was handed out through `.data`, so it may be written to at any time
 
     def __init__(self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None) -> None:
         self._level, self._lent, self._node = 0, False, None
@@ -73,14 +73,14 @@ class Value(ArrayLike):
         if isinstance(data, Box) and data._level >= 0:  # made from tracked Values, so their gradient flows on
             self._become(data)
         else:
-            self._data = data
-            self._home = Node(LEAF if requires_grad else CONSTANT, (), None, data if type(data) is float else None)
+            self._array = data
+            self._grad_node = Node(LEAF if requires_grad else CONSTANT, (), None, data if type(data) is float else None)
             if requires_grad and type(data) is float:
-                self._node = self._home
+                self._node = self._grad_node
         if label is not None:
             self.label = label
-        if (watcher := current_mode().watcher) is not None:
-            watcher.made(self)
+        if (observer := current_mode().observer) is not None:
+            observer.made(self)
 
     # Recording
 
@@ -99,8 +99,8 @@ class Value(ArrayLike):
                 constants = True
             elif kind is not float and kind is not int:
                 if (kind is Value or isinstance(arg, Value)) and (arg._level == level or not arg.requires_grad):
-                    if mode.watcher is not None:
-                        mode.watcher.touches(arg)
+                    if mode.observer is not None:
+                        mode.observer.touches(arg)
                     if recording and (node := arg._node or arg._new_version()) is not None:
                         tracked, data = True, node.data
                         edges.append(node)
@@ -109,7 +109,7 @@ class Value(ArrayLike):
                             nested = True
                         continue
                     # The result of a linear op may be a view, so it must not see later writes either.
-                    arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._data
+                    arg = arg._frozen() if recording or op.linear or op is stop_gradient else arg._array
                 constants, nested = True, nested or type(arg) not in PLAIN
             edges.append(arg)
             inputs.append(arg)
@@ -123,8 +123,8 @@ class Value(ArrayLike):
         if type(result) is not ndarray or not result.ndim:
             result = as_data(result)
         if tracked:
-            notes = _protect_constants(op, args, edges, op.linear and mode is DEFAULT) if constants else None
-            value = from_node(Node(op, tuple(edges), params, result, notes), level)
+            metadata = _protect_constants(op, args, edges, op.linear and mode is DEFAULT) if constants else None
+            value = from_node(Node(op, tuple(edges), params, result, metadata), level)
         elif nested and isinstance(result, Box) and result._level >= 0:
             return result
         else:
@@ -136,18 +136,18 @@ class Value(ArrayLike):
     def _frozen(self) -> Array:
         """The data, in a form that will not change."""
         if self._lent:
-            if type(self._data) is not ndarray or getrefcount(self._data) > ONE_HOLDER:
-                return snapshot(self._data)
+            if type(self._array) is not ndarray or getrefcount(self._array) > ONE_HOLDER:
+                return snapshot(self._array)
             self._lent = False  # whoever had the array has let go of it
-            self._data = taken_back(self._data)
-        return self._data
+            self._array = taken_back(self._array)
+        return self._array
 
     def _new_version(self) -> Node | None:
         """A node for the present data, or None if this Value is not tracked."""
-        home = self._home
-        if home is None or home.op is CONSTANT:
+        grad_node = self._grad_node
+        if grad_node is None or grad_node.op is CONSTANT:
             return None
-        node = Node(VERSION, (home,), None, self._frozen() if self._lent else self._data)
+        node = Node(VERSION, (grad_node,), None, self._frozen() if self._lent else self._array)
         if not self._lent:
             self._node = node
         return node
@@ -162,19 +162,24 @@ class Value(ArrayLike):
     def _become(self, other: Box) -> None:
         self._lent = False
         if isinstance(other, Value):
-            self._data, self._level, self._node, self._home = other._data, other._level, other._node, other._home
+            self._array, self._level, self._node, self._grad_node = (
+                other._array,
+                other._level,
+                other._node,
+                other._grad_node,
+            )
         else:  # an untracked wrapper, just outside the box of a transform
-            self._data, self._level, self._node, self._home = other, other._level + 0.5, None, None
+            self._array, self._level, self._node, self._grad_node = other, other._level + 0.5, None, None
 
     def _touched(self) -> Value:
-        if (watcher := current_mode().watcher) is not None:
-            watcher.touches(self)
+        if (observer := current_mode().observer) is not None:
+            observer.touches(self)
         return self
 
-    def _homed(self) -> Node:
-        if self._home is None:
-            self._home = Node(CONSTANT, (), None, None)
-        return self._home
+    def _ensure_grad_node(self) -> Node:
+        if self._grad_node is None:
+            self._grad_node = Node(CONSTANT, (), None, None)
+        return self._grad_node
 
     # Differentiating
 
@@ -186,14 +191,14 @@ class Value(ArrayLike):
         """
         if self._level:
             raise RuntimeError("backward() does not work inside a transform. Use ag.grad or ag.vjp there.")
-        watcher = current_mode().watcher
-        root = (self if watcher is None else self._touched())._node or self._new_version()
+        observer = current_mode().observer
+        root = (self if observer is None else self._touched())._node or self._new_version()
         if root is None:
             raise RuntimeError(
                 "This Value is not tracked, so it has no gradient: it was computed under no_grad, or only from "
                 "constants. Compute it from a Value that has requires_grad=True."
             )
-        nodes = ancestry([root])
+        nodes = topological_order([root])
         found = cotangents(nodes, {root: as_seed(gradient, root.data)}, keep_all=retain_graph)
 
         leaves = []
@@ -201,18 +206,18 @@ class Value(ArrayLike):
             if node.args:
                 node.grad = g
             elif node.op is LEAF:
-                if watcher is not None:
-                    watcher.touches_grad(node, reading=True)
+                if observer is not None:
+                    observer.touches_grad(node, reading=True)
                 if node.grad is not None and (before := node.gradient()) is not None:
                     node.grad = before + g
                 else:  # one array may have reached several nodes
                     node.grad = g if type(g) is float or not g.shape else g.copy()
                 leaves.append(node)
-        home = self._homed()
-        if home.args:
-            home.annotate().differentiated = True
+        grad_node = self._ensure_grad_node()
+        if grad_node.args:
+            grad_node.annotate().differentiated = True
         if retain_graph:
-            remember_pass(home, nodes, leaves)
+            remember_pass(grad_node, nodes, leaves)
         else:
             release(nodes)
 
@@ -227,8 +232,8 @@ class Value(ArrayLike):
         """
         if not self._touched().requires_grad:
             raise RuntimeError("No gradient reaches an untracked Value. Make it with requires_grad=True.")
-        self._homed().annotate().hooks += (hook,)
-        return HookHandle(self._homed(), hook)
+        self._ensure_grad_node().annotate().hooks += (hook,)
+        return HookHandle(self._ensure_grad_node(), hook)
 
     # Attributes
 
@@ -237,13 +242,13 @@ class Value(ArrayLike):
         """The numbers: a float, or an array that may be written to. Graphs recorded earlier keep the old ones."""
         if current_mode() is not DEFAULT:
             self._touched()
-        data = self._data
+        data = self._array
         if self._lent or type(data) is float:
             return data
         if type(data) is not ndarray and isinstance(data, Box) and data._level >= 0:
             return snapshot(stop_gradient(data))
         if data.shape:
-            self._data = data = lend(data)
+            self._array = data = lend(data)
             if type(self) is Value and hasattr(self, "_view") and type(data) is ndarray:
                 data.flags.writeable = False  # a write would not reach the Value that this is a slice of
             self._lent, self._node = True, None
@@ -253,7 +258,7 @@ class Value(ArrayLike):
     def data(self, new: Any) -> None:
         if current_mode() is not DEFAULT:
             self._touched()
-        old = self._data
+        old = self._array
         if new is old:
             return
         if type(new) is not float or type(old) is not float:
@@ -269,111 +274,111 @@ class Value(ArrayLike):
                     "Return them instead; call .eval() on a model with BatchNorm."
                 )
             new = private_copy(new, self.dtype)
-        self._data, self._lent, self._node = new, False, None
+        self._array, self._lent, self._node = new, False, None
 
     def descend(self, step: Any) -> None:
         """`v.data -= step`, without the copy that lending out `data` takes. Optimizers use it."""
-        data = self._data
+        data = self._array
         is_usual = type(data) is type(step) is ndarray and data.dtype is step.dtype and data.shape == step.shape
         if is_usual and not (self._lent or hasattr(self, "_view")) and current_mode() is DEFAULT:
-            self._data, self._node = data - step, None
+            self._array, self._node = data - step, None
         else:
             self.data -= step
 
     @property
     def grad(self) -> Any:
         """The gradient, with the shape and dtype of `data`; zero before a backward pass. None resets it."""
-        home = self._home if current_mode() is DEFAULT and self._home else self._grad_home(reading=True)
-        if home.grad is None:
+        grad_node = self._grad_node if current_mode() is DEFAULT and self._grad_node else self._grad_home(reading=True)
+        if grad_node.grad is None:
             zeros = np.zeros(self.shape, self.dtype)
             if not self.shape:
                 return as_data(zeros)
-            home.grad = Unreached(self._data._constant(zeros) if isinstance(self._data, Box) else zeros)
-        if type(home.grad) is Unreached:
-            return home.grad.zeros
+            grad_node.grad = Unreached(self._array._constant(zeros) if isinstance(self._array, Box) else zeros)
+        if type(grad_node.grad) is Unreached:
+            return grad_node.grad.zeros
         if (
-            home.args
-            and type(home.grad) is ndarray
-            and (home.grad.base is not None or getrefcount(home.grad) > ONE_HOLDER)
+            grad_node.args
+            and type(grad_node.grad) is ndarray
+            and (grad_node.grad.base is not None or getrefcount(grad_node.grad) > ONE_HOLDER)
         ):
-            home.grad = home.grad.copy()  # intermediates share arrays until someone looks
-        return home.grad
+            grad_node.grad = grad_node.grad.copy()  # intermediates share arrays until someone looks
+        return grad_node.grad
 
     @grad.setter
     def grad(self, new: Any) -> None:
-        home = self._home if current_mode() is DEFAULT and self._home else self._grad_home(reading=False)
-        if new is None or new is home.grad:
-            home.grad = new
-        elif type(self._data) is float and type(new) in (int, float):
-            home.grad = float(new)
+        grad_node = self._grad_node if current_mode() is DEFAULT and self._grad_node else self._grad_home(reading=False)
+        if new is None or new is grad_node.grad:
+            grad_node.grad = new
+        elif type(self._array) is float and type(new) in (int, float):
+            grad_node.grad = float(new)
         else:
             new = _plain(new)
             if shape_of(new) not in ((), self.shape):
                 raise ValueError(f"A gradient of shape {shape_of(new)} does not fit a Value of shape {self.shape}.")
-            home.grad = private_copy(broadcast_to(new, shape=self.shape), self.dtype)
+            grad_node.grad = private_copy(broadcast_to(new, shape=self.shape), self.dtype)
 
     def _grad_home(self, reading: bool) -> Node:
-        home = self._homed()
-        if (watcher := current_mode().watcher) is not None:
-            watcher.touches(self)
-            watcher.touches_grad(home, reading)
-        return home
+        grad_node = self._ensure_grad_node()
+        if (observer := current_mode().observer) is not None:
+            observer.touches(self)
+            observer.touches_grad(grad_node, reading)
+        return grad_node
 
     @property
     def has_grad(self) -> bool:
         """Whether a backward pass or an assignment has given it a gradient, be that zero."""
-        home = self._home if current_mode() is DEFAULT and self._home else self._grad_home(reading=True)
-        return home.grad is not None and home.gradient() is not None
+        grad_node = self._grad_node if current_mode() is DEFAULT and self._grad_node else self._grad_home(reading=True)
+        return grad_node.grad is not None and grad_node.gradient() is not None
 
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow to this Value. Set it on a leaf to freeze or thaw it."""
-        return self._home is not None and self._home.op is not CONSTANT
+        return self._grad_node is not None and self._grad_node.op is not CONSTANT
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        home = self._touched()._homed()
+        grad_node = self._touched()._ensure_grad_node()
         if wanted != self.requires_grad:
             if not self.is_leaf or self._level:
                 raise RuntimeError("requires_grad can be changed only on a leaf. Use .detach() to get one.")
-            home.op, self._node = LEAF if wanted else CONSTANT, None
+            grad_node.op, self._node = LEAF if wanted else CONSTANT, None
 
     @property
     def is_leaf(self) -> bool:
         """Whether it starts a graph, and is not the result of a recorded op."""
-        return self._home is None or self._home.op is LEAF or self._home.op is CONSTANT
+        return self._grad_node is None or self._grad_node.op is LEAF or self._grad_node.op is CONSTANT
 
     @property
     def label(self) -> str | None:
         """The name shown in pictures."""
-        return None if self._home is None or self._home.notes is None else self._home.notes.label
+        return None if self._grad_node is None or self._grad_node.metadata is None else self._grad_node.metadata.label
 
     @label.setter
     def label(self, label: str | None) -> None:
         if not (label is None or isinstance(label, str)):
             raise TypeError(f"A label must be a string, not {type(label).__name__}. For an array, write Value([a, b]).")
-        self._homed().annotate().label = label
+        self._ensure_grad_node().annotate().label = label
 
     def __getitem__(self, key: Any) -> Any:
-        return assignment.read(self, key) if assignment.is_hollow(self._home) else indexing.getitem(self, key)
+        return assignment.read(self, key) if assignment.is_shape_only(self._grad_node) else indexing.getitem(self, key)
 
     def __setitem__(self, key: Any, part: Any) -> None:
         assignment.assign(self, key, part)
 
     def _numbers(self) -> Array:
-        data = self._touched()._data
+        data = self._touched()._array
         return data._numbers() if isinstance(data, ArrayLike) and data._level >= 0 else data
 
     def _may_leave(self) -> bool:
         self._touched()
         if not self.requires_grad or self._level < current_mode().lowest_tracked_level:
             return True
-        home = self._homed()
-        return home.op is RELEASED or (home.notes is not None and home.notes.differentiated)
+        grad_node = self._ensure_grad_node()
+        return grad_node.op is RELEASED or (grad_node.metadata is not None and grad_node.metadata.differentiated)
 
     def __repr__(self) -> str:
         numbers = np.asarray(self._numbers())
-        grad = None if self._home is None else self._grad_home(reading=True).gradient()
+        grad = None if self._grad_node is None else self._grad_home(reading=True).gradient()
         fields = [f"data={numbers}" if not numbers.ndim else f"data={np.array2string(numbers, separator=', ')}"]
         if not self.requires_grad:
             fields.append("requires_grad=False")
@@ -391,8 +396,14 @@ class Value(ArrayLike):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With the oldest nodes listed first, pickle and deepcopy never have to recurse through the graph.
-        nodes = ancestry([self._home])[::-1] if self._home is not None else []
-        slots = {"_data": self._frozen(), "_level": self._level, "_home": self._home, "_node": None, "_lent": False}
+        nodes = topological_order([self._grad_node])[::-1] if self._grad_node is not None else []
+        slots = {
+            "_array": self._frozen(),
+            "_level": self._level,
+            "_grad_node": self._grad_node,
+            "_node": None,
+            "_lent": False,
+        }
         return _restore, (type(self), nodes), (getattr(self, "__dict__", None), slots)
 
 
@@ -401,8 +412,8 @@ add_shortcuts(Value)
 
 def from_node(node: Node, level: float) -> Value:
     value = _allocate(Value)
-    value._data = node.data
-    value._node = value._home = node
+    value._array = node.data
+    value._node = value._grad_node = node
     value._level = level
     value._lent = False
     return value
@@ -411,7 +422,7 @@ def from_node(node: Node, level: float) -> Value:
 def constant(data: Array) -> Value:
     """An untracked Value that takes over `data`."""
     value = _allocate(Value)
-    value._data, value._node, value._home, value._level, value._lent = data, None, None, 0, False
+    value._array, value._node, value._grad_node, value._level, value._lent = data, None, None, 0, False
     return value
 
 
@@ -432,16 +443,16 @@ def compute_quietly(op: Op, inputs: list[Array], params: Params) -> Array:
 
 def _report(value: Value, op: Op, inputs: list[Array], mode: Mode) -> None:
     """Tell the modes that are on of a new result."""
-    if value._home is not None and (mode.scopes or mode.debug):
-        notes = value._home.annotate()
-        notes.scopes, notes.line = mode.scopes, debugging.users_line() if mode.debug else None
+    if value._grad_node is not None and (mode.scopes or mode.debug):
+        metadata = value._grad_node.annotate()
+        metadata.scopes, metadata.line = mode.scopes, debugging.users_line() if mode.debug else None
     if mode.debug:
-        debugging.check_forward(op, inputs, value._data)
-    if mode.watcher is not None:
-        mode.watcher.made(value)
+        debugging.check_forward(op, inputs, value._array)
+    if mode.observer is not None:
+        mode.observer.made(value)
 
 
-def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array], linear: bool) -> Notes | None:
+def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array], linear: bool) -> Metadata | None:
     """Copy the constants, but for those that no rule will read. Returns what else is worth keeping about them."""
     labels: tuple[tuple[int, str], ...] = ()
     has_mask = False
@@ -454,7 +465,7 @@ def _protect_constants(op: Op, args: Sequence[Array], edges: list[Array], linear
                 edges[position] = snapshot(edge)
         elif type(edge) is not Node and (label := args[position].label) is not None:
             labels += ((position, label),)
-    return Notes(constant_labels=labels, has_mask=has_mask) if labels or has_mask else None
+    return Metadata(constant_labels=labels, has_mask=has_mask) if labels or has_mask else None
 
 
 def _plain(x: Any) -> Array:

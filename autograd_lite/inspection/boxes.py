@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from ..engine.graph import RELEASED, Node
-from ..engine.internal.assignment import is_hollow
+from ..engine.internal.assignment import is_shape_only
 from ..ops import indexing
 from ..ops.op import Array
 from ..render.diagram import Box
@@ -59,7 +59,7 @@ def op_text(node: Node) -> str:
     """The op in a word or a sign. A bare number goes with it, as in `× 2` or `1 −`."""
     if node.op is indexing.subscript and node.params:
         return key_text(node.params["key"])
-    if len(node.args) == 2 and node.op.elementwise and not (node.notes and node.notes.constant_labels):
+    if len(node.args) == 2 and node.op.elementwise and not (node.metadata and node.metadata.constant_labels):
         (left, right), sign = node.args, node.op.symbol or node.op.name
         if isinstance(right, (int, float)):
             return f"{sign} {number_text(right)}"
@@ -117,7 +117,7 @@ class Boxes:
     def _value_lines(self, entry: int) -> tuple[str, ...]:
         x, node = numbers(self.listing.data[entry]), self.listing.nodes[entry]
         text = value_text(x)
-        if not text.startswith("shape") or not x.size or is_hollow(node):
+        if not text.startswith("shape") or not x.size or is_shape_only(node):
             return (text,)
         if math.isfinite(self._data_sizes[entry]):
             return text, f"{float(x.min()) + 0:.3g} to {float(x.max()) + 0:.3g}"

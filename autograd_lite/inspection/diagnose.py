@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine.backward import Cotangents, shares_of
+from ..engine.backward import Cotangents, input_cotangents
 from ..engine.graph import RELEASED, VERSION, Node, data_of, operands_of
-from ..engine.internal.assignment import is_hollow
+from ..engine.internal.assignment import is_shape_only
 from ..engine.internal.debugging import Origin, origin_at
 from ..engine.internal.masked import mask
 from ..engine.value import Value
@@ -19,7 +19,7 @@ from ..ops.op import Array, Sparse, shape_of
 from ..render.text import counted, visible
 from .findings import Finding, findings_html, findings_text
 from .gradients import looking, numbers, replay, size
-from .listing import Listing, home_of
+from .listing import Listing, original_of
 from .symbols import Writer
 
 _MOST_OF_A_KIND = 5
@@ -90,7 +90,7 @@ class _Search:
         suspects: dict[Node, Array] = dict.fromkeys(self.listing.roots, True)  # with the elements that matter
         origins: list[tuple[Node, int | None, Array]] = []  # with the position of a constant that is at fault
         turned_nan: dict[Node, Node] = {}  # for an inf, the op that made NaN of it
-        for node in self.listing.ancestry:
+        for node in self.listing.graph:
             if node not in suspects or not _any(new := self._bad_and_used(node) & suspects[node]):
                 continue
             if node.op is VERSION or not node.args:
@@ -111,14 +111,14 @@ class _Search:
                 new = new & np.logical_not(inherited)
                 if type(arg) is Node:
                     culprits = inherited if np.shape(inherited) == np.shape(x) != () else culprits
-                    suspects[arg] = suspects.get(arg, False) | (True if is_hollow(arg) else culprits)
+                    suspects[arg] = suspects.get(arg, False) | (True if is_shape_only(arg) else culprits)
                     if math.isnan(size(node.data)) and not math.isnan(size(x)):
                         turned_nan[arg] = node
                     elif node in turned_nan:
                         turned_nan[arg] = turned_nan[node]
                 else:
                     origins.append((node, position, _not_finite(x)))
-            if _any(new) and not is_hollow(node):
+            if _any(new) and not is_shape_only(node):
                 origins.append((node, None, new))
         return [
             self._forward_fault(node, position, bad, others, turned_nan.get(node))
@@ -130,21 +130,21 @@ class _Search:
         bad = {node for node, g in self.found.items() if not math.isfinite(size(g))}
         reaches_a_leaf, origins = set(), []
         explained = set()
-        for node in reversed(self.listing.ancestry):
+        for node in reversed(self.listing.graph):
             if node.op is VERSION or node not in self.found:
                 continue
             if not node.args and node in bad:
                 reaches_a_leaf.add(node)
-            if not any(type(arg) is Node and home_of(arg) in reaches_a_leaf for arg in node.args):
+            if not any(type(arg) is Node and original_of(arg) in reaches_a_leaf for arg in node.args):
                 continue
             g = self.found[node]
-            for arg, share in zip(node.args, shares_of(node, g)):
-                if share is None or home_of(arg) not in reaches_a_leaf:
+            for arg, share in zip(node.args, input_cotangents(node, g)):
+                if share is None or original_of(arg) not in reaches_a_leaf:
                     continue
                 share = numbers(g if type(share) is Sparse else share)
                 if not _any(new := _not_finite(share)):
                     continue
-                explained.add(home_of(arg))
+                explained.add(original_of(arg))
                 if node in bad:
                     reaches_a_leaf.add(node)
                     new = new & np.logical_not(_not_finite(numbers(g)) if node.op.elementwise else True)
@@ -156,7 +156,7 @@ class _Search:
 
     def left_over(self) -> list[Fault]:
         """A leaf whose `.grad` is bad although this graph gives it a finite one."""
-        for node in self.listing.ancestry:
+        for node in self.listing.graph:
             if not node.args and (g := node.gradient()) is not None and not math.isfinite(size(g)):
                 kind = "nan" if math.isnan(size(g)) else "inf"
                 message = f"{self._name(node)}.grad holds {kind}, but not from this graph's rules."
@@ -169,7 +169,7 @@ class _Search:
 
     def broadcasts(self) -> Iterator[Fault]:
         suspects = []
-        for node in reversed(self.listing.ancestry):
+        for node in reversed(self.listing.graph):
             shape = shape_of(node.data)
             if node.op.elementwise and len(shape) == 2 and shape[0] == shape[1] > 1:
                 sides = {shape_of(data_of(arg)): arg for arg in node.args}
@@ -188,10 +188,10 @@ class _Search:
             yield Fault("broadcast", message + self._whereabouts(node, others), remedy, node.op.name, line=_line(node))
 
     def _bad_and_used(self, node: Node) -> Array:
-        if is_hollow(node):  # its numbers were not kept, so look behind it
+        if is_shape_only(node):  # its numbers were not kept, so look behind it
             return True
         bad = _not_finite(numbers(node.data))
-        g = self.found.get(home_of(node))
+        g = self.found.get(original_of(node))
         return bad if g is None or not _any(bad) else bad & mask(g).kept
 
     def _name(self, node: Node) -> str:
@@ -199,8 +199,8 @@ class _Search:
 
     def _whereabouts(self, node: Node, others: int) -> str:
         text = f", in {self.writer.equation(self.listing.place(node))}"
-        if node.notes is not None and node.notes.scopes:
-            text += f", inside {' / '.join(visible(scope.name) for scope in node.notes.scopes)}"
+        if node.metadata is not None and node.metadata.scopes:
+            text += f", inside {' / '.join(visible(scope.name) for scope in node.metadata.scopes)}"
         if line := _line(node):
             text += f", at {line}"
         return text + (f". So did {counted(others, 'more such op')}." if others else ".")
@@ -222,7 +222,7 @@ class _Search:
         if position is None:
             op, subject = "leaf", self._name(node)
             remedy = "Check its data. If it is a weight, an earlier step diverged: lower the learning rate, or clip."
-            if home_of(node).op is RELEASED:
+            if original_of(node).op is RELEASED:
                 remedy = "The graph before it was released. Diagnose the step in which it was computed."
         else:
             entry = self.listing.operands[self.listing.place(node)][position]
@@ -249,7 +249,7 @@ class _Search:
 
 
 def _line(node: Node) -> str | None:
-    return None if node.notes is None else node.notes.line
+    return None if node.metadata is None else node.metadata.line
 
 
 def _first_of_each_op(origins: list[tuple[Node, Array, Array]]) -> list[tuple[tuple[Node, Array, Array], int]]:

@@ -87,7 +87,10 @@ def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> 
     if start is None:
         if not x.requires_grad:
             raise ValueError("x is not tracked, so it has no gradient. Make it with requires_grad=True.")
-        top, bottom = listing.names[listing.outputs[0]] or "y", x.label or listing.found.of_node.get(x._homed(), "x")
+        top, bottom = (
+            listing.names[listing.outputs[0]] or "y",
+            x.label or listing.found.of_node.get(x._ensure_grad_node(), "x"),
+        )
         page = _Page()
         page.add(formula.partial(formula.name(top), formula.name(bottom)), formula.number(0))
         page.note(f"No recorded op leads from {bottom} to {top}.")

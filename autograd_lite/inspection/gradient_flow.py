@@ -17,7 +17,7 @@ from ..engine.value import Value
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
 from ..render.text import counted, visible
-from ..support.trees import take_apart
+from ..support.trees import tree_flatten
 from .activations import FLAT
 from .findings import Finding, findings_html, findings_text
 from .flow_plots import plot_layers, plot_run
@@ -244,14 +244,20 @@ def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, 
     if parameters is None:
         for model in listing.found.models:
             named = list(model.named_parameters())
-            if any(parameter._home in listing.places for _, parameter in named):
-                yield from ((listing.found.parameters[parameter._homed()], parameter) for _, parameter in named)
+            if any(parameter._grad_node in listing.places for _, parameter in named):
+                yield from (
+                    (listing.found.parameters[parameter._ensure_grad_node()], parameter) for _, parameter in named
+                )
         return
-    for place, each in enumerate(take_apart(list(parameters) if isinstance(parameters, Iterator) else parameters)[0]):
+    for place, each in enumerate(tree_flatten(list(parameters) if isinstance(parameters, Iterator) else parameters)[0]):
         if hasattr(each, "named_parameters"):
             yield from each.named_parameters()
         elif isinstance(each, Value):
-            name = each.label or listing.found.parameters.get(each._homed()) or listing.found.of_node.get(each._homed())
+            name = (
+                each.label
+                or listing.found.parameters.get(each._ensure_grad_node())
+                or listing.found.of_node.get(each._ensure_grad_node())
+            )
             yield name or f"parameter {place}", each
         else:
             raise TypeError(f"parameters must be a module, or Values in lists and dicts, not a {type(each).__name__}.")
@@ -259,7 +265,7 @@ def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, 
 
 def _unreached(listing: Listing, found: Cotangents, parameters: Any) -> Iterator[Finding]:
     named = _named_parameters(listing, parameters)
-    if names := [name for name, parameter in named if parameter.requires_grad and parameter._home not in found]:
+    if names := [name for name, parameter in named if parameter.requires_grad and parameter._grad_node not in found]:
         yield Finding(
             "unreached",
             f"No gradient reaches {_listed(names)}.",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..engine.backward import Cotangents, cotangents, fit, shares_of
+from ..engine.backward import Cotangents, cotangents, input_cotangents, unbroadcast
 from ..engine.graph import RELEASED, Node
 from ..engine.internal.masked import mask, unmask
 from ..engine.internal.storage import as_data
@@ -56,7 +56,7 @@ def replay(listing: Listing) -> Cotangents:
 
     If a number is not finite, each comes with the mask of the elements that selections kept.
     """
-    nodes = [node for node in listing.ancestry if node.op is not RELEASED]
+    nodes = [node for node in listing.graph if node.op is not RELEASED]
     seeds = {root: ones_like(root.data) for root in listing.roots}
     found = cotangents(nodes, seeds, keep_all=True)
     if all(math.isfinite(size(g)) for g in found.values()) and _all_finite(listing):
@@ -73,16 +73,16 @@ def contributions(node: Node, g: Array) -> list[Array]:
 
     For an index that is only the part that is not zero, since the whole may be far larger.
     """
-    shares = [*shares_of(node, g), None][: len(node.args)]
+    shares = [*input_cotangents(node, g), None][: len(node.args)]
     for position, share in enumerate(shares):
         if type(share) is Sparse:
             shares[position] = numbers(g)
         elif share is not None and type(share) is not float:
-            shares[position] = numbers(fit(share, node.args[position].data, node.op.name))
+            shares[position] = numbers(unbroadcast(share, node.args[position].data, node.op.name))
     return shares
 
 
 def local_derivatives(node: Node) -> list[Array]:
     """The slope in each argument, of an op that works element by element or on scalars."""
-    shares = shares_of(node, ones_like(node.data))
+    shares = input_cotangents(node, ones_like(node.data))
     return [None if share is None else 1.0 if type(share) is Sparse else numbers(share) for share in shares]

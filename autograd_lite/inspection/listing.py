@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from ..engine.graph import RELEASED, VERSION, Node, ancestry
-from ..engine.internal.assignment import is_hollow
+from ..engine.graph import RELEASED, VERSION, Node, topological_order
+from ..engine.internal.assignment import is_shape_only
 from ..engine.internal.blocks import Block
 from ..engine.value import Value
 from ..ops import indexing
@@ -19,7 +19,7 @@ MOST_NODES = 5_000_000
 _ACTIVATIONS = frozenset({"relu", "tanh", "sigmoid", "softplus", "gelu", "softmax", "log_softmax"})
 
 
-def home_of(node: Node) -> Node:
+def original_of(node: Node) -> Node:
     """All versions of a Value count as one."""
     return node.args[0] if node.op is VERSION else node
 
@@ -52,17 +52,17 @@ class Listing:
         numbers = [output._numbers() for output in outputs]
         roots = [output._node or output._new_version() for output in outputs]
         self.roots = [root for root in roots if root is not None]
-        self.ancestry = ancestry(self.roots)
-        if len(self.ancestry) > most_nodes:
+        self.graph = topological_order(self.roots)
+        if len(self.graph) > most_nodes:
             raise ValueError(
-                f"{tool} takes up to {most_nodes:,} nodes, but this graph has {len(self.ancestry):,}. "
+                f"{tool} takes up to {most_nodes:,} nodes, but this graph has {len(self.graph):,}. "
                 "Use a smaller batch or fewer steps, or .detach() what came before the part that matters."
             )
-        self.ancestry, copies = unfolded(self.ancestry) if unfolds else (self.ancestry, {})
+        self.graph, copies = unfolded(self.graph) if unfolds else (self.graph, {})
         self.roots = [copies.get(root, root) for root in self.roots]
         self.found = Names(self._blocks())
         self.found.of_node |= {copies[node]: name for node, name in self.found.of_node.items() if node in copies}
-        for node in reversed(self.ancestry):
+        for node in reversed(self.graph):
             self._add_node(node)
         self.places |= {node: self.place(copy) for node, copy in copies.items()}
         self.outputs = list(
@@ -76,11 +76,11 @@ class Listing:
         return len(self.nodes)
 
     def place(self, node: Node) -> int:
-        return self.places[home_of(node)]
+        return self.places[original_of(node)]
 
     def place_of(self, value: Value) -> int | None:
         require_values(self.tool, [value])
-        return None if value._home is None else self.places.get(value._home)
+        return None if value._grad_node is None else self.places.get(value._grad_node)
 
     def op_node(self, entry: int) -> Node:
         """The node of an entry that is known to be no constant."""
@@ -125,7 +125,7 @@ class Listing:
 
     def require_history(self) -> None:
         """Refuse an output whose graph is not there to be examined."""
-        if any(home_of(root).op is RELEASED for root in self.roots):
+        if any(original_of(root).op is RELEASED for root in self.roots):
             raise RuntimeError(
                 f"{self.tool} needs the graph, but that was released: by ag.jit, by backward(retain_graph=False) "
                 "or by a later optimizer step. Compute the output again, outside any compiled function."
@@ -137,7 +137,7 @@ class Listing:
             )
 
     def _blocks(self) -> Iterator[Block]:
-        for node in self.ancestry:
+        for node in self.graph:
             if node.call is not None:
                 yield from (block for block, _, _ in node.calls())
 
@@ -153,17 +153,17 @@ class Listing:
         return len(self.nodes) - 1
 
     def _add_node(self, node: Node) -> None:
-        places, notes = self.places, node.notes
+        places, metadata = self.places, node.metadata
         if node.op is VERSION:
-            home = node.args[0]
-            if not home.args or is_hollow(home):
-                self.data[places[home]] = innermost(node.data)
+            grad_node = node.args[0]
+            if not grad_node.args or is_shape_only(grad_node):
+                self.data[places[grad_node]] = innermost(node.data)
             return
         operands = [
             places[arg.args[0] if arg.op is VERSION else arg] if type(arg) is Node else self._constant(node, position)
             for position, arg in enumerate(node.args)
         ]
-        label = None if notes is None else notes.label
+        label = None if metadata is None else metadata.label
         if not operands and (path := self.found.parameters.get(node)) and (label is None or path.endswith(label)):
             label = path
         name = self.found.of_node.get(node) if label is None else label
@@ -173,7 +173,7 @@ class Listing:
         constant = node.args[position]
         if node.op is indexing.gather:
             return None
-        name = dict(node.notes.constant_labels).get(position) if node.notes is not None else None
+        name = dict(node.metadata.constant_labels).get(position) if node.metadata is not None else None
         key = name, id(constant)
         if name is None:
             if id(constant) not in self._known:

@@ -72,18 +72,22 @@ class Names:
 
     def _name_value(self, value: Value, name: str, depth: int) -> None:
         if value.requires_grad:
-            self.of_node.setdefault(value._homed(), name)
-        elif type(value._data) is float:
-            self._constants.setdefault(id(value._data), []).append((name, value._data))
-        elif type(value._data) is np.ndarray and depth <= 1:
-            self._constants.setdefault((value.shape, value.dtype), []).append((name, value._data))
+            self.of_node.setdefault(value._ensure_grad_node(), name)
+        elif type(value._array) is float:
+            self._constants.setdefault(id(value._array), []).append((name, value._array))
+        elif type(value._array) is np.ndarray and depth <= 1:
+            self._constants.setdefault((value.shape, value.dtype), []).append((name, value._array))
 
     def _outrank_loop_variable(self, members: list[tuple[str, Any]]) -> None:
         """After `for p in weights`, the last weight is also `p`. If it alone has a name, that is why."""
         if len(members) > 1 and all(issubclass(type(item), Value) and item.is_leaf for _, item in members[-2:]):
             (_, before), (name, last) = members[-2:]
-            if last._home in self.of_node and before._home not in self.of_node and "[" not in self.of_node[last._home]:
-                self.of_node[last._home] = name
+            if (
+                last._grad_node in self.of_node
+                and before._grad_node not in self.of_node
+                and "[" not in self.of_node[last._grad_node]
+            ):
+                self.of_node[last._grad_node] = name
 
     def _read_models(self, called: Iterable[Block], found: list[Block]) -> None:
         called = list(called)
@@ -105,8 +109,8 @@ class Names:
             )
             self.of_block |= {id(part): prefix + path for path, part in parts[id(model)]}
             for path, parameter in model.named_parameters():
-                self.parameters.setdefault(parameter._homed(), prefix + path)
-                if not parameter.requires_grad and type(parameter._data) is np.ndarray:
+                self.parameters.setdefault(parameter._ensure_grad_node(), prefix + path)
+                if not parameter.requires_grad and type(parameter._array) is np.ndarray:
                     self._name_value(parameter, prefix + path, 0)
 
 

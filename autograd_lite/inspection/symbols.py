@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.backward import fit
+from ..engine.backward import unbroadcast
 from ..engine.dispatch import ArrayLike
 from ..engine.graph import Node, data_of, operands_of
 from ..ops.op import FLOAT32, Array, Op, Params, Sparse, dtype_of, shape_of
@@ -123,16 +123,16 @@ def filled(written: Formula, shape: tuple[int, ...]) -> Formula:
 class Symbol(ArrayLike):
     """Numbers, with the formula that they stand for."""
 
-    __slots__ = ("_data", "formula")
+    __slots__ = ("_array", "formula")
 
     def __init__(self, data: Array, written: Formula) -> None:
-        self._level, self._data = math.inf, np.asarray(numbers(data))
-        self.formula = written if self._data.ndim else written._replace(is_tensor=False)
+        self._level, self._array = math.inf, np.asarray(numbers(data))
+        self.formula = written if self._array.ndim else written._replace(is_tensor=False)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         # For float32 the rules use the textbook's formulas. For float64 they use others that keep more digits.
-        return FLOAT32 if self._data.dtype.kind == "f" else dtype_of(self._data)
+        return FLOAT32 if self._array.dtype.kind == "f" else dtype_of(self._array)
 
     def _as_scalar(self) -> Array:
         return self
@@ -140,7 +140,7 @@ class Symbol(ArrayLike):
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         if op.name in _SPELT_OUT:
             return op.forward(*args, **params)
-        result = op(*[arg._data if type(arg) is Symbol else arg for arg in args], **params)
+        result = op(*[arg._array if type(arg) is Symbol else arg for arg in args], **params)
         parts = [arg.formula if type(arg) is Symbol else constant(arg) for arg in args]
         if op.name == "where" and parts[0].text.startswith(("[", "([")) and not np.any(numbers(args[0])):
             return Symbol(result, parts[2])  # the rule's own guard for a special case, which this is not
@@ -152,7 +152,7 @@ class Symbol(ArrayLike):
         if len(written.text) > 4 * _LONGEST_RULE:
             raise OverflowError("the formula is too long to help")
         symbol = Symbol(result, written)
-        symbol._data = np.asarray(result)
+        symbol._array = np.asarray(result)
         return symbol
 
 
@@ -184,7 +184,7 @@ def rule_formula(node: Node, position: int, g: Formula, out: Formula, parts: Seq
             share = share.total([share.part], shape_of(data[position]), None)
         if share is None:
             return number(0)
-        written: Formula = fit(share, operands[position], op.name).formula
+        written: Formula = unbroadcast(share, operands[position], op.name).formula
         if len(written.text) - len(g.text) - len(out.text) - sum(len(part.text) for part in parts) < _LONGEST_RULE:
             return written
     except Exception:  # a user's rule may call any library, and none of those knows symbols

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from ..engine.graph import Node
-from ..engine.internal.subgraph import recipe_of
+from ..engine.internal.subgraph import subgraph_of
 
 
-def unfolded(ancestry: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
+def unfolded(graph: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
     """The nodes, youngest first, with each such stretch computed again; and what stands in for each old one.
 
     The user's graph stays as it is: what follows a stretch is copied.
     """
     nodes: list[Node] = []
     copies: dict[Node, Node] = {}
-    for node in reversed(ancestry):
+    for node in reversed(graph):
         _add(node, node.order, nodes, copies)
     return nodes[::-1], copies
 
@@ -22,12 +22,12 @@ def _add(node: Node, order: int, nodes: list[Node], copies: dict[Node, Node]) ->
     args = node.args
     if copies and any(type(arg) is Node and arg in copies for arg in args):
         args = tuple([copies.get(arg, arg) if type(arg) is Node else arg for arg in args])
-    if (recipe := recipe_of(node.op)) is not None:
-        for inner in recipe.rebuild(args):
+    if (subgraph := subgraph_of(node.op)) is not None:
+        for inner in subgraph.rebuild(args):
             _add(inner, order, nodes, copies)
         copies[node] = nodes[-1]
     elif args is not node.args or node.order != order:
-        copies[node] = Node(node.op, args, node.params, node.data, node.notes)
+        copies[node] = Node(node.op, args, node.params, node.data, node.metadata)
         copies[node].order, copies[node].call = order, node.call
         nodes.append(copies[node])
     else:

@@ -36,12 +36,12 @@ class Box:
     __slots__ = ("_level", "_view")
     _level: float
     _view: bool  # set only where NumPy would have returned a view
-    _data: Array
+    _array: Array
 
     @property
     def shape(self) -> Shape:
         """The length of each axis."""
-        return getattr(self._data, "shape", ())
+        return getattr(self._array, "shape", ())
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -169,7 +169,7 @@ def dtype_of(x: Array) -> np.dtype[Any]:
 def innermost(x: Array) -> Array:
     """The numbers inside all boxes. Negative levels stand in for numbers, so they stay closed."""
     while type(x) not in PLAIN and isinstance(x, Box) and x._level >= 0:
-        x = x._data
+        x = x._array
     return x
 
 
@@ -178,7 +178,7 @@ def is_differentiated(x: Array) -> bool:
     while type(x) not in PLAIN and isinstance(x, Box):
         if getattr(x, "requires_grad", False):
             return True
-        x = x._data if x._level >= 0 else None
+        x = x._array if x._level >= 0 else None
     return False
 
 

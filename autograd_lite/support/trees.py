@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 _CONTAINERS = (list, tuple, dict, type(None))
 
 
-class Branch(NamedTuple):
+class TreeDef(NamedTuple):
     """A container with its leaves taken out. A child that is `...` stands for a leaf."""
 
     kind: type
@@ -17,7 +17,7 @@ class Branch(NamedTuple):
     children: tuple[Any, ...]
 
 
-def take_apart(tree: Any) -> tuple[list[Any], Any]:
+def tree_flatten(tree: Any) -> tuple[list[Any], Any]:
     """The leaves of a tree, and its hashable structure. None is a container with no leaves."""
     if not isinstance(tree, _CONTAINERS):
         return [tree], ...
@@ -28,16 +28,16 @@ def take_apart(tree: Any) -> tuple[list[Any], Any]:
 def _visit(item: Any, leaves: list[Any]) -> Any:
     kind = type(item)
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(item, "_fields")):
-        return Branch(kind, None, tuple([_visit(child, leaves) for child in item]))
+        return TreeDef(kind, None, tuple([_visit(child, leaves) for child in item]))
     if kind is dict or kind is OrderedDict:
-        return Branch(kind, tuple(item), tuple([_visit(child, leaves) for child in item.values()]))
+        return TreeDef(kind, tuple(item), tuple([_visit(child, leaves) for child in item.values()]))
     if item is None:
         return None
     leaves.append(item)
     return ...
 
 
-def put_together(structure: Any, leaves: Iterable[Any]) -> Any:
+def tree_unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
     return next(iter(leaves)) if structure is ... else _build(structure, iter(leaves))
 
 
@@ -53,9 +53,9 @@ def _build(structure: Any, leaves: Iterator[Any]) -> Any:
     return kind(items) if kind in (list, tuple) else kind(*items)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    leaves, structure = take_apart(tree)
-    return put_together(structure, map(function, leaves))
+def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = tree_flatten(tree)
+    return tree_unflatten(structure, map(function, leaves))
 
 
 def paths(structure: Any, name: str) -> Iterator[str]:

@@ -14,28 +14,28 @@ from ..ops.indexing import numbers
 from ..ops.joining import stack
 from ..ops.op import Array, Op, Params, Shape, shape_of
 from ..ops.shapes import broadcast_to, moveaxis, ndim_of, pad_rank
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 from .boundary import Function, exported, leaves_like, settled
 from .stand_in import StandIn
 
 
 class Batched(StandIn):
-    """Looks like one example. `_data` holds all of them, along its first axis."""
+    """Looks like one example. `_array` holds all of them, along its first axis."""
 
     __slots__ = ()
 
     def __init__(self, data: Array, level: float) -> None:
-        self._data, self._level = data, level
+        self._array, self._level = data, level
 
     @property
     def shape(self) -> Shape:
-        return tuple(self._data.shape[1:])
+        return tuple(self._array.shape[1:])
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         if op is numbers:
             return self._numbers()
         mapped = [type(arg) is Batched and arg._level == self._level for arg in args]
-        arrays = [arg._data if flag else arg for arg, flag in zip(args, mapped)]
+        arrays = [arg._array if flag else arg for arg, flag in zip(args, mapped)]
         if op.elementwise or op.core_ndim is not None:
             ndim = 1 + max(map(ndim_of, args))
             result = op(*[pad_rank(x, ndim) if flag else x for x, flag in zip(arrays, mapped)], **params)
@@ -44,13 +44,13 @@ class Batched(StandIn):
         elif op.composite:
             return op.forward(*args, **params)
         else:  # nothing is known of this op, so it gets one example at a time
-            examples = [[x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(len(self._data))]
+            examples = [[x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(len(self._array))]
             blank = [np.ones(arg.shape, arg.dtype) if flag else arg for arg, flag in zip(args, mapped)]
             result = stack(*(op(*example, **params) for example in examples or [blank]), axis=0)[: len(examples)]
         return Batched(settled(result), self._level)
 
     def _snapshot(self) -> Array:
-        return Batched(self._data, self._level)
+        return Batched(self._array, self._level)
 
     def _numbers(self) -> Array:
         raise TypeError(
@@ -68,7 +68,7 @@ def over_rows(f: Callable[[list[Array]], list[Array]], arrays: Sequence[Array]) 
     """`f` on each row of the arrays, with its results stacked."""
     level, size = new_level(), len(arrays[0])
     return [
-        each._data
+        each._array
         if type(each) is Batched and each._level == level
         else broadcast_to(each, shape=(size, *shape_of(each)))
         for each in map(settled, f([Batched(array, level) for array in arrays]))
@@ -77,7 +77,7 @@ def over_rows(f: Callable[[list[Array]], list[Array]], arrays: Sequence[Array]) 
 
 def _axis_of_each_leaf(axes: Any, structure: Any, what: str) -> list[int | None]:
     if axes is None or isinstance(axes, int):
-        return [axes] * len(take_apart(put_together(structure, iter(int, 1)))[0])
+        return [axes] * len(tree_flatten(tree_unflatten(structure, iter(int, 1)))[0])
     if structure in (..., None):
         raise ValueError(f"{what} must give an integer or None for each array, not {axes!r}.")
     parts = leaves_like(axes, structure._replace(children=(...,) * len(structure.children)), what)
@@ -100,7 +100,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
     @wraps(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = take_apart(args)
+        leaves, structure = tree_flatten(args)
         axes = _axis_of_each_leaf(in_axes, structure, "in_axes")
         batches = {i: _batch_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
         if len(sizes := {len(batch) for batch in batches.values()}) != 1:
@@ -112,15 +112,15 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         def on_leaves(examples: list[Array]) -> list[Array]:
             nonlocal result_structure
             replaced = dict(zip(batches, examples))
-            arguments = put_together(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
-            results, result_structure = take_apart(f(*arguments, **kwargs))
+            arguments = tree_unflatten(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
+            results, result_structure = tree_flatten(f(*arguments, **kwargs))
             return results
 
         results = over_rows(on_leaves, list(batches.values()))
         places = _axis_of_each_leaf(out_axes, result_structure, "out_axes")
         if None in places:
             raise ValueError("out_axes must be integers. Compute what all examples share outside vmap.")
-        return put_together(
+        return tree_unflatten(
             result_structure, (exported(moveaxis(x, 0, p) if p else x) for x, p in zip(results, places))
         )
 

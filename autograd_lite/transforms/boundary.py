@@ -12,7 +12,7 @@ from numpy import ndarray
 from ..engine.internal.storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
 from ..ops.functions import as_operand
 from ..ops.op import FLOAT64, Array, Box, dtype_of, shape_of
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -105,5 +105,5 @@ def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[s
 
 def call_on_leaves(f: Function, structure: Any, leaves: Sequence[Array]) -> tuple[list[Array], Any]:
     """Call `f` on a tree, and take its result apart."""
-    results, result_structure = take_apart(f(put_together(structure, leaves)))
+    results, result_structure = tree_flatten(f(tree_unflatten(structure, leaves)))
     return list(map(settled, results)), result_structure

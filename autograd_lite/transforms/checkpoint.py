@@ -9,7 +9,7 @@ from ..engine.graph import VERSION, Node, next_order
 from ..engine.internal.subgraph import condense
 from ..engine.modes import changed_mode, current_mode
 from ..engine.value import Value, from_node
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 from .boundary import Function
 from .flatten import flatten
 
@@ -36,9 +36,9 @@ def checkpoint(f: Function) -> Function:
             return not node.args or (node.args[0] if node.op is VERSION else node).order < start
 
         with changed_mode():  # outside the default mode, ops keep copies of all their constants
-            leaves, structure = take_apart(f(*args, **kwargs))
+            leaves, structure = tree_flatten(f(*args, **kwargs))
         new = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, Value) and not leaf.is_leaf}
-        new = {i: leaf for i, leaf in new.items() if not is_source(leaf._homed())}
+        new = {i: leaf for i, leaf in new.items() if not is_source(leaf._ensure_grad_node())}
         if new:
             top = max(leaf._level for leaf in new.values())
             new = {i: leaf for i, leaf in new.items() if leaf._level == top}
@@ -47,10 +47,10 @@ def checkpoint(f: Function) -> Function:
             output = joined._node or joined._new_version()
             op, inputs = condense("checkpoint", output, is_source)
             result = from_node(Node(op, tuple(inputs), None, output.data), top)
-            if (watcher := current_mode().watcher) is not None:
-                watcher.made(result)
+            if (observer := current_mode().observer) is not None:
+                observer.made(result)
             for place, leaf in split(result).items():
                 leaves[place] = leaf
-        return put_together(structure, leaves)
+        return tree_unflatten(structure, leaves)
 
     return condensed

@@ -13,7 +13,7 @@ from ..ops.arithmetic import cast
 from ..ops.functions import as_operand
 from ..ops.op import shape_of
 from ..ops.shapes import size_of
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 
 
 def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -25,7 +25,7 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     >>> vector, unflatten(2 * vector)
     (array([1., 2., 3.]), {'w': array([[2., 4.]]), 'b': 6.0})
     """
-    leaves, structure = take_apart(tree)
+    leaves, structure = tree_flatten(tree)
     arrays = [as_operand(leaf) for leaf in leaves]
     edges = list(accumulate(map(size_of, arrays), initial=0))
     layout = [(slice(*ends), shape_of(x), float_dtype(x)) for ends, x in zip(pairwise(edges), arrays)]
@@ -35,7 +35,7 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
         if shape_of(vector) != (edges[-1],):
             raise ValueError(f"Expected a vector of {edges[-1]} numbers, but got shape {shape_of(vector)}.")
         parts = [cast(vector[place].reshape(shape), dtype) for place, shape, dtype in layout]
-        return put_together(structure, map(as_data, parts))
+        return tree_unflatten(structure, map(as_data, parts))
 
     if not arrays:
         return np.zeros(0), unflatten

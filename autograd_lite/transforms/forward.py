@@ -14,20 +14,20 @@ from ..engine.value import compute_quietly
 from ..ops.arithmetic import astype
 from ..ops.op import PLAIN, Array, Op, Params, dtype_of, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 from .boundary import Function, as_primal, call_on_leaves, exported, leaves_like, like, settled, zeros_like
 from .reverse import Tape
 from .stand_in import StandIn
 
 
 class Dual(StandIn):
-    """A primal, `_data`, and its tangent."""
+    """A primal, `_array`, and its tangent."""
 
     __slots__ = ("tangent",)
     requires_grad = True
 
     def __init__(self, primal: Array, tangent: Array, level: float) -> None:
-        self._data, self.tangent, self._level = primal, tangent, level
+        self._array, self.tangent, self._level = primal, tangent, level
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         level = self._level
@@ -38,7 +38,7 @@ class Dual(StandIn):
         for arg in args:
             if type(arg) is Dual and arg._level == level:
                 moving.append((len(primals), arg.tangent))
-                primals.append(arg._data)
+                primals.append(arg._array)
             else:
                 primals.append(arg if type(arg) in PLAIN else settled(arg))
         out = op(*primals, **params) if type(primals[0]) is np.ndarray else compute_quietly(op, primals, params)
@@ -64,7 +64,7 @@ class Dual(StandIn):
         return Dual(out, mask(tangent) if type(self.tangent) is Masked else as_data(tangent), level)
 
     def _snapshot(self) -> Array:
-        return Dual(self._data, self.tangent, self._level)
+        return Dual(self._array, self.tangent, self._level)
 
     def _may_leave(self) -> bool:
         return self._level < current_mode().lowest_tracked_level
@@ -121,7 +121,7 @@ def push(f: Function, structure: Any, primals: Sequence[Array], tangents: Sequen
         results, shape = call_on_leaves(f, structure, [Dual(x, seed, level) for x, seed in zip(primals, seeds)])
         mine = [type(each) is Dual and each._level == level for each in results]
         return (
-            [each._data if flag else each for each, flag in zip(results, mine)],
+            [each._array if flag else each for each, flag in zip(results, mine)],
             [as_data(settled(unmask(each.tangent))) if flag else zeros_like(each) for each, flag in zip(results, mine)],
             shape,
         )
@@ -148,9 +148,9 @@ def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     >>> ag.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
     (6.0, 3.0)
     """
-    leaves, structure = take_apart(as_arguments(primals))
+    leaves, structure = tree_flatten(as_arguments(primals))
     points = [as_primal(leaf) for leaf in leaves]
     given = leaves_like(as_arguments(tangents), structure, "tangents")
     seeds = [like(tangent, point, "tangent") for tangent, point in zip(given, points)]
     outputs, slopes, shape = push(lambda args: f(*args), structure, points, seeds)
-    return put_together(shape, map(exported, outputs)), put_together(shape, map(exported, slopes))
+    return tree_unflatten(shape, map(exported, outputs)), tree_unflatten(shape, map(exported, slopes))

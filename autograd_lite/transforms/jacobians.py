@@ -13,7 +13,7 @@ from ..engine.internal.storage import as_data, float_dtype
 from ..engine.value import as_seed
 from ..ops.op import Array, innermost, shape_of
 from ..ops.shapes import moveaxis, reshape, size_of
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 from .batching import over_rows
 from .boundary import Argnums, Function, as_primal, exported, of_chosen
 from .forward import jvp, push
@@ -59,7 +59,7 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
     @wraps(f)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         function, tree = of_chosen(f, argnums, args, kwargs)
-        leaves, structure = take_apart(tree)
+        leaves, structure = tree_flatten(tree)
         inputs = [as_primal(leaf) for leaf in leaves]
         width, blocks = sum(map(size_of, inputs)), None
         if mode != "forward":
@@ -90,9 +90,9 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
 
         def shaped(output: Array, row: list[Array]) -> Any:
             parts = [reshape(block, shape=shape_of(output) + shape_of(x)) for block, x in zip(row, inputs)]
-            return put_together(structure, (exported(as_data(part)) for part in parts))
+            return tree_unflatten(structure, (exported(as_data(part)) for part in parts))
 
-        return put_together(output_structure, map(shaped, outputs, blocks))
+        return tree_unflatten(output_structure, map(shaped, outputs, blocks))
 
     return evaluate
 

@@ -172,5 +172,5 @@ class _CheckedRule:
 
 def _one_example(x: Array) -> Array:
     numbers = innermost(x)
-    numbers = np.asarray(numbers._data if isinstance(numbers, Box) else numbers)
+    numbers = np.asarray(numbers._array if isinstance(numbers, Box) else numbers)
     return numbers[(0,) * (numbers.ndim - len(shape_of(x)))]

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import Cotangents, cotangents
-from ..engine.graph import INPUT, Node, ancestry, release
+from ..engine.graph import INPUT, Node, release, topological_order
 from ..engine.modes import new_level
 from ..engine.value import Value, as_seed, from_node
 from ..ops.op import Array, shape_of
-from ..support.trees import put_together, take_apart
+from ..support.trees import tree_flatten, tree_unflatten
 from .boundary import (
     Argnums,
     Function,
@@ -33,7 +33,7 @@ class Tape:
     """One call of `f` on a tree, recorded in a graph of its own."""
 
     def __init__(self, f: Function, tree: Any) -> None:
-        leaves, self.input_structure = take_apart(tree)
+        leaves, self.input_structure = tree_flatten(tree)
         level, values, large = new_level(), [], False
         self.inputs: list[Node] = []
         for leaf in leaves:
@@ -44,8 +44,8 @@ class Tape:
         self.roots: dict[int, Node] = {}  # for each output that depends on the inputs
         for place, output in enumerate(self.outputs):
             if type(output) is Value and output._level == level:
-                self.roots[place], self.outputs[place] = output._homed(), output._data
-        self.nodes = ancestry(self.roots.values())
+                self.roots[place], self.outputs[place] = output._ensure_grad_node(), output._array
+        self.nodes = topological_order(self.roots.values())
         if large:
             del values
             prune(self.nodes)
@@ -83,7 +83,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
         (output,) = tape.outputs
         gradients = tape.pull_back([as_seed(None, output)])
         tape.release()
-        return output, put_together(tape.input_structure, handed_over(gradients))
+        return output, tree_unflatten(tape.input_structure, handed_over(gradients))
 
     return evaluate
 
@@ -114,6 +114,6 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     def pull_back(cotangent: Any) -> Any:
         given = leaves_like(cotangent, tape.output_structure, "cotangents")
         gradients = tape.pull_back([like(seed, output, "cotangent") for seed, output in zip(given, tape.outputs)])
-        return put_together(tape.input_structure, handed_over(gradients))
+        return tree_unflatten(tape.input_structure, handed_over(gradients))
 
-    return put_together(tape.output_structure, map(exported, tape.outputs)), pull_back
+    return tree_unflatten(tape.output_structure, map(exported, tape.outputs)), pull_back

@@ -16,7 +16,7 @@ from ..ops.op import Array, innermost
 class StandIn(ArrayLike):
     """The argument that a transformed function gets. Like a Value, it can be assigned into."""
 
-    __slots__ = ("_data",)
+    __slots__ = ("_array",)
 
     def _constant(self, array: Array) -> Array:
         return Value(array, requires_grad=False) if array.dtype.kind == "f" else array
@@ -32,7 +32,7 @@ class StandIn(ArrayLike):
         result = setitem(self, key, as_operand(part))
         if getattr(result, "_level", None) != self._level:
             raise TypeError("This array belongs to an outer transform. Assign into ag.array(x), a copy of it.")
-        for slot in ("_data", *self.__slots__):
+        for slot in ("_array", *self.__slots__):
             setattr(self, slot, getattr(result, slot))
 
     def __repr__(self) -> str:

@@ -69,15 +69,17 @@ def in_numbers(
     causes: dict[Node, Mistake] = {}
     if trace is not None and (unexplained or multiples):
         fitting = [each for each in evidence if not each.is_misshapen]
-        claimed = {node or each.home: each.given.sum(axis=0) for each in fitting}
+        claimed = {node or each.grad_node: each.given.sum(axis=0) for each in fitting}
         search = Search(trace, claimed, sizes, evidence[0].closeness)
-        causes = search.explain([node or each.home for each in unexplained + multiples], thorough=bool(unexplained))
+        causes = search.explain(
+            [node or each.grad_node for each in unexplained + multiples], thorough=bool(unexplained)
+        )
 
     mistakes, guesses, alternatives = [], [], []
     for each, mistake in found.items():
-        cause = causes.get(node or each.home)
+        cause = causes.get(node or each.grad_node)
         if mistake is not None and cause is not None and cause.kind != mistake.kind:
-            if any(causes.get(node or other.home) == cause for other in unexplained):
+            if any(causes.get(node or other.grad_node) == cause for other in unexplained):
                 mistake = None
             else:
                 alternatives.append((each.name, cause._replace(text=f"or else {cause.text}")))
@@ -95,7 +97,7 @@ def is_wrong(comparison: Comparison, variable: Variable) -> bool:
 def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
     """The trace's own gradient at each checked entry."""
     found, variables = trace.cotangents(), comparison.subject.variables
-    gradients = [found.get(each.value._homed(), np.zeros(each.shape)) for each in variables]
+    gradients = [found.get(each.value._ensure_grad_node(), np.zeros(each.shape)) for each in variables]
     sampled: np.ndarray = np.concatenate(gradients, axis=None)[comparison.entries]
     return sampled
 
@@ -156,7 +158,7 @@ def outside_rules(comparison: Comparison, trace: Trace, sizes: dict[int, str]) -
     if all(guess.kind == "nan" for guess in guesses):
         return guesses
     where = tuple(dict.fromkeys(name for guess in guesses for name in guess.where))
-    if hooked := [node for node in trace.nodes if node.notes is not None and node.notes.hooks]:
+    if hooked := [node for node in trace.nodes if node.metadata is not None and node.metadata.hooks]:
         text = f"Every op's rule is right, but a hook on {trace.name(hooked[0]) or hooked[0].op.name} can change it."
         return [guesses[0]._replace(text=f"{guesses[0].text} {text}"), *guesses[1:]]
     with suppress(ArithmeticError, ValueError):

@@ -20,7 +20,7 @@ from ...ops.op import Array, shape_of
 from ...ops.reductions import sum_to
 from ..numeric.sampling import largest
 from .mistakes import Kind, Mistake, is_round, scaled
-from .tracing import Trace, shares_of
+from .tracing import Trace, input_cotangents
 
 _BUDGET = 150_000  # applications of a rule to small arrays, for one diagnosis
 _LONGEST_STRETCH = 12  # of ops that may make up one activation
@@ -48,14 +48,14 @@ _KEEPS = (itemgetter(-1), itemgetter(0), _patched, lambda parts: _patched(revers
 
 
 def _flows(node: Node, g: Array) -> Flows:
-    return [(arg, share) for arg, share in zip(node.args, shares_of(node, g)) if share is not None]
+    return [(arg, share) for arg, share in zip(node.args, input_cotangents(node, g)) if share is not None]
 
 
 def _on_edge(position: int, alter: Callable[[Node, int, Array, Array], Array]) -> Change:
     """Changes the share of one argument to `alter(node, position, g, share)`."""
 
     def change(node: Node, g: Array) -> Flows:
-        shares = shares_of(node, g)
+        shares = input_cotangents(node, g)
         shares[position] = alter(node, position, g, shares[position])
         return [(arg, share) for arg, share in zip(node.args, shares) if share is not None]
 
@@ -69,7 +69,7 @@ def _times(factor: float) -> Callable[..., Array]:
 def _unsummed(node: Node, position: int, g: Array) -> ndarray:
     operands = operands_of(node)
     operands[position] = np.broadcast_to(operands[position], shape_of(node.data))
-    return np.asarray(shares_of(node, g, operands)[position])
+    return np.asarray(input_cotangents(node, g, operands)[position])
 
 
 def _one_slice(end: int, node: Node, position: int, g: Array, share: Array) -> Array:
@@ -85,7 +85,7 @@ def _other_axis(node: Node, position: int, g: Array, share: Array) -> Array:
 def _other_transposed(node: Node, position: int, g: Array, share: Array) -> Array:
     operands = operands_of(node)
     operands[1 - position] = np.swapaxes(operands[1 - position], -1, -2)
-    return shares_of(node, g, operands)[position]
+    return input_cotangents(node, g, operands)[position]
 
 
 def _assigned(node: Node, position: int, g: Array, share: Array) -> Array:
@@ -125,7 +125,7 @@ def _slope_at_output(top: Node, bottom: Node, g: Array) -> Array:
     op, inputs = condense("activation", top, lambda node: node is bottom)
     node = Node(op, tuple(inputs), None, top.data)
     operands = [top.data if each is bottom else each for each in inputs]
-    return shares_of(node, np.ones_like(top.data), operands)[[each is bottom for each in inputs].index(True)]
+    return input_cotangents(node, np.ones_like(top.data), operands)[[each is bottom for each in inputs].index(True)]
 
 
 _WRONG_SLOPES: dict[str, Callable[[Node, Node, Array], Array]] = {
@@ -149,7 +149,7 @@ def _too_early(length: int, node: Node, position: int, g: Array, share: Array) -
     """The share of a product, with its other operand taken from before an activation."""
     operands = operands_of(node)
     operands[1 - position] = _bottom(node.args[1 - position], length).data
-    return shares_of(node, g, operands)[position]
+    return input_cotangents(node, g, operands)[position]
 
 
 def _bypass(length: int, slope: Callable[[Node, Node, Array], Array]) -> Change:
@@ -343,7 +343,9 @@ class Search:
                 text = f"a transpose is missing, or one too many, in the step {edge}."
                 ways += [("transpose", text, _other_transposed)] * _is_square(operands_of(node)[1 - position])
                 ways += [("transpose", text, lambda node, i, g, share: share.mT)] * _is_square(data)
-                ways += [("transpose", text, lambda node, i, g, _: shares_of(node, g.mT)[i])] * _is_square(node.data)
+                ways += [("transpose", text, lambda node, i, g, _: input_cotangents(node, g.mT)[i])] * _is_square(
+                    node.data
+                )
             if node.op.name == "transpose":
                 text = f"a transpose is missing: the gradient is not transposed back {edge}."
                 ways.append(("transpose", text, lambda node, i, g, share: np.reshape(g, share.shape)))

@@ -40,7 +40,7 @@ class Evidence:
     def __init__(self, comparison: Comparison, variable: Variable) -> None:
         subject, places = comparison.subject, comparison.places(variable)
         self._subject, self._variable = subject, variable
-        self.name, self.shape, self.home = variable.name, variable.shape, variable.value._homed()
+        self.name, self.shape, self.grad_node = variable.name, variable.shape, variable.value._ensure_grad_node()
         self.point = subject.point[variable.span].reshape(variable.shape)
         self.given = comparison.given[variable.place]
         self.is_misshapen = variable.name in comparison.misshapen

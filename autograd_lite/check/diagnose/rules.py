@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...engine.graph import VERSION, Node, operands_of
-from ...engine.internal.subgraph import Recipe
+from ...engine.internal.subgraph import Subgraph
 from ...engine.value import Value
 from ...ops.op import Array, Op, shape_of
 from ...transforms.primitive import is_users
@@ -20,7 +20,7 @@ from ..inputs.flat_function import Subject
 from ..numeric.comparison import Comparison
 from .diagnosis import confirmed_trace, in_numbers
 from .mistakes import Mistake
-from .tracing import Trace, shares_of
+from .tracing import Trace, input_cotangents
 
 _MOST_USES = 30  # of one op, whose rule is checked at each
 _MOST_ENTRIES = 200
@@ -61,7 +61,7 @@ class _Use:
 
     def mistakes(self, met: Array, order: int) -> list[Mistake]:
         """`met` is the gradient that reached the op in its graph."""
-        if isinstance(getattr(self._op.forward, "__self__", None), Recipe):  # a checkpoint holds ops of its own
+        if isinstance(getattr(self._op.forward, "__self__", None), Subgraph):  # a checkpoint holds ops of its own
             inner = Subject(Call(lambda *changed: self._op.forward(*self._merged(changed)), self._inputs))
             with inner.state:
                 inner.prepare()
@@ -88,7 +88,7 @@ class _Use:
         operands = self._merged(changed)
         out = self._op(*operands, **self._params)
         try:
-            shares = shares_of(Node(self._op, self._node.args, self._node.params, out), g, operands)
+            shares = input_cotangents(Node(self._op, self._node.args, self._node.params, out), g, operands)
         except ValueError:  # the engine has refused a result for its shape, which is what to look at
             rules: Any = [getattr(rule, "__wrapped__", rule) for rule in self._op.rules]
             shares = [

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from ...engine.backward import cotangents
-from ...engine.graph import LEAF, VERSION, Node, ancestry, operands_of
-from ...engine.modes import Watcher, changed_mode
+from ...engine.graph import LEAF, VERSION, Node, operands_of, topological_order
+from ...engine.modes import Observer, changed_mode
 from ...engine.value import Value
 from ...ops.op import Array
-from ...support.trees import paths, take_apart
+from ...support.trees import paths, tree_flatten
 from ..inputs.flat_function import Subject, as_vector
 from ..inputs.porting import ported
 from ..inputs.state import is_machinery
@@ -26,35 +26,35 @@ Site = tuple[tuple[CodeType, int, int], ...]
 """The user's calls that led to an op, innermost first: the code, the instruction and the line."""
 
 
-def shares_of(node: Node, g: Array, operands: Sequence[Array] | None = None) -> list[Array]:
+def input_cotangents(node: Node, g: Array, operands: Sequence[Array] | None = None) -> list[Array]:
     """What a node's rules give each argument, or None, at its own operands or at others."""
     if node.op is VERSION:
         return [g]
     operands = operands_of(node) if operands is None else operands
     args = [Node(LEAF, (), None, x) if type(arg) is Node else x for arg, x in zip(node.args, operands)]
     alone = Node(node.op, tuple(args), node.params, node.data)
-    found = cotangents(ancestry([alone]), {alone: g}, keep_all=False)
+    found = cotangents(topological_order([alone]), {alone: g}, keep_all=False)
     return [found.get(arg) if type(arg) is Node else None for arg in args]
 
 
-class Trace(Watcher):
+class Trace(Observer):
     """The graph of one call. If `lenient`, the function may turn its result into a plain number at the end."""
 
     def __init__(self, subject: Subject, lenient: bool = False) -> None:
         self.sites: dict[Node, Site] = {}
         self._frames: dict[FrameType, None] = {}
         self._lenient, self._caller = lenient, sys._getframe()
-        with changed_mode(watcher=self):
+        with changed_mode(observer=self):
             result = subject.on_values()
         output = as_vector(subject.output_in(result))
         self.root = output._node if isinstance(output, Value) else None
         if self.root is None and lenient:
             alike = [node for node in self.sites if np.array_equal(np.ravel(node.data), np.ravel(output))]
             self.root = alike[-1] if alike else None
-        self.nodes = ancestry([self.root] if self.root else [])
+        self.nodes = topological_order([self.root] if self.root else [])
         self.named = self._names(result)
         self._labels = {self.named[name]: name for name in sorted(self.named, key=lambda name: -name.count("["))}
-        self._labels |= {variable.value._homed(): variable.name for variable in subject.variables}
+        self._labels |= {variable.value._ensure_grad_node(): variable.name for variable in subject.variables}
         self._weights = subject.weights.sum(axis=0)
         del self._frames, self._caller
 
@@ -73,7 +73,7 @@ class Trace(Watcher):
 
     def _names(self, result: Any) -> dict[str, Node]:
         """The results by label, by the variable or attribute that held them, and by their key in a returned dict."""
-        named = {node.notes.label: node for node in self.nodes if node.notes and node.notes.label}
+        named = {node.metadata.label: node for node in self.nodes if node.metadata and node.metadata.label}
         scopes = []
         for frame in sorted(self._frames, key=_depth_in(self.sites), reverse=True):
             variables = frame.f_locals
@@ -84,9 +84,9 @@ class Trace(Watcher):
             # What a dict holds also goes by its key alone, unless a variable has that name.
             keyed = [pair for tree in scope.values() if isinstance(tree, dict) for pair in tree.items()]
             for name, tree in [*keyed, *scope.items()]:
-                leaves, structure = take_apart(tree)
+                leaves, structure = tree_flatten(tree)
                 for path, leaf in zip(paths(structure, str(name)), leaves):
-                    if isinstance(leaf, Value) and (node := leaf._node or leaf._home) in used:
+                    if isinstance(leaf, Value) and (node := leaf._node or leaf._grad_node) in used:
                         named[path] = node
         return named
 

@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from ...engine.modes import changed_mode
 from ...ops.op import FLOAT64
-from ...support.trees import put_together, take_apart
+from ...support.trees import tree_flatten, tree_unflatten
 from .calls import NOTHING_TO_CHECK, Call, takes_nothing
 from .flat_function import Subject, Variable, is_single, outputs_in
 from .user_gradients import by_path, numbers, upstream_place
@@ -112,9 +112,9 @@ class HandWritten(Subject):
 
 
 def _shaped_like(output: Any, flat: ndarray) -> Any:
-    leaves, structure = take_apart(output)
+    leaves, structure = tree_flatten(output)
     parts = np.split(flat, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])
     shaped = [
         part.reshape(np.shape(leaf)).astype(np.result_type(numbers(leaf), 1.0)) for part, leaf in zip(parts, leaves)
     ]
-    return put_together(structure, [part[()] for part in shaped])
+    return tree_unflatten(structure, [part[()] for part in shaped])

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.graph import LEAF, ancestry
+from ...engine.graph import LEAF, topological_order
 from ...engine.internal.blocks import Block
 from ...engine.modes import changed_mode
 from ...engine.value import Value
-from ...support.trees import take_apart
+from ...support.trees import tree_flatten
 from .state import State, reachable
 
 Function = Callable[..., Any]
@@ -78,7 +78,7 @@ def _gathered(given: Any) -> Any:
         return {key: _gathered(part) for key, part in given.items()}
     if type(given) is not list:
         return given
-    if {float} <= set(map(type, take_apart(given)[0])) <= {int, float}:
+    if {float} <= set(map(type, tree_flatten(given)[0])) <= {int, float}:
         with suppress(ValueError, TypeError):  # it is ragged, or holds a dict
             if np.isfinite(array := np.array(given, float)).all():
                 return array.view(Listed)
@@ -112,7 +112,7 @@ def as_call(f: Any, inputs: Sequence[Any], loss: Function | None) -> Call:
 def _ignores_arguments(f: Function) -> bool:
     if not inspect.isfunction(f) or not (code := f.__code__).co_argcount or code.co_flags & inspect.CO_VARARGS:
         return False
-    used = take_apart(
+    used = tree_flatten(
         [each.argval for each in dis.get_instructions(code) if each.opcode in dis.haslocal + dis.hasfree]
     )[0]
     return not any(name in used for name in code.co_varnames[: code.co_argcount])
@@ -134,16 +134,16 @@ def _with_loss(model: Function, inputs: list[Any], loss: Function) -> Call:
 def _leaves_behind(f: Function) -> list[Any]:
     """The modules and Values that a function of no arguments computes its result from."""
     with State({"f": f}), changed_mode(lowest_tracked_level=0):
-        outputs = [each._homed() for each in take_apart(f())[0] if isinstance(each, Value)]
-    unclaimed = {node for node in ancestry(outputs) if node.op is LEAF}
+        outputs = [each._ensure_grad_node() for each in tree_flatten(f())[0] if isinstance(each, Value)]
+    unclaimed = {node for node in topological_order(outputs) if node.op is LEAF}
     found = []
     for _, item in reachable({"f": f}):
         values = [item] if isinstance(item, Value) else []
         if isinstance(item, Block) and is_module(item):
             values = [each for _, each in named_parameters(item)]
-        if homes := unclaimed.intersection(each._home for each in values):
+        if grad_nodes := unclaimed.intersection(each._grad_node for each in values):
             found.append(item)
-            unclaimed -= homes
+            unclaimed -= grad_nodes
     return found
 
 

@@ -13,14 +13,14 @@ import numpy as np
 from numpy import ndarray
 
 from ...engine.backward import cotangents
-from ...engine.graph import Marker, ancestry
+from ...engine.graph import Marker, topological_order
 from ...engine.internal.storage import as_data
 from ...engine.modes import changed_mode, no_grad
 from ...engine.value import Value
 from ...ops.functions import as_operand
 from ...ops.joining import join
 from ...ops.op import FLOAT32, FLOAT64, Array, Shape
-from ...support.trees import paths, put_together, take_apart
+from ...support.trees import paths, tree_flatten, tree_unflatten
 from ...transforms.reverse import grad
 from .calls import NOTHING_TO_CHECK, Call, Listed, is_module, named_parameters
 from .state import State
@@ -62,7 +62,7 @@ def as_vector(result: Any) -> Array:
 
 
 def outputs_in(result: Any) -> list[Any]:
-    leaves, _ = take_apart(result)
+    leaves, _ = tree_flatten(result)
     if not leaves:
         raise ValueError("gradcheck needs a function that returns numbers, but this one returned none.")
     return leaves
@@ -77,7 +77,7 @@ class Subject:
 
     def __init__(self, call: Call, *others: Any) -> None:
         self.call = call
-        self._leaves, self._structure = take_apart(tuple(call.inputs.values()))
+        self._leaves, self._structure = tree_flatten(tuple(call.inputs.values()))
         self._paths = [path for pair in zip(self._structure.children, call.inputs) for path in paths(*pair)]
         self._holders = {
             place: leaf if isinstance(leaf, Value) and leaf.is_leaf else Value(numbers(leaf))
@@ -122,7 +122,7 @@ class Subject:
         if not self.variables:
             raise ValueError(NOTHING_TO_CHECK)
         self._starts = [variable.span.start for variable in self.variables]
-        self.point = np.concatenate([np.ravel(each.value._data) for each in self.variables], dtype=FLOAT64)
+        self.point = np.concatenate([np.ravel(each.value._array) for each in self.variables], dtype=FLOAT64)
         self._wide = [as_data(self.point[each.span].reshape(each.shape)) for each in self.variables]
         if left := [self._paths[place] for place, holder in self._holders.items() if holder not in self._chosen]:
             self.remarks.append(f"Held fixed, and not checked: {', '.join(left[:5])}{', ...' * (len(left) > 5)}.")
@@ -178,19 +178,19 @@ class Subject:
                 data = as_data(data.reshape(variable.shape))
             if variable.dtype == FLOAT32 and not (wide and self._may_widen):
                 data = as_data(np.asarray(data, FLOAT32))
-            variable.value._data, variable.value._node = data, None
+            variable.value._array, variable.value._node = data, None
 
     def _arguments(self, plain: bool) -> Any:
         leaves = list(self._leaves)
         for place, holder in self._holders.items():
             given = leaves[place]
             if isinstance(given, Listed):
-                leaves[place] = holder._data.tolist() if plain or holder not in self._chosen else _as_lists(holder)
+                leaves[place] = holder._array.tolist() if plain or holder not in self._chosen else _as_lists(holder)
             elif holder in self._chosen and self.call.in_place and isinstance(given, ndarray):
-                given[...] = holder._data
+                given[...] = holder._array
             elif holder in self._chosen:
-                leaves[place] = _like(given, holder._data) if plain and not isinstance(given, Value) else holder
-        return put_together(self._structure, leaves)
+                leaves[place] = _like(given, holder._array) if plain and not isinstance(given, Value) else holder
+        return tree_unflatten(self._structure, leaves)
 
     @property
     def read_in_place(self) -> dict[int, Value]:
@@ -255,7 +255,7 @@ class Subject:
         with changed_mode(lowest_tracked_level=0):
             output = as_vector(self.result())
         root = output._node if isinstance(output, Value) else None
-        nodes = ancestry([root] if root else [])
+        nodes = topological_order([root] if root else [])
         try:
             passes = [cotangents(nodes, {root: w.astype(output.dtype)}, False) if root else {} for w in self.weights]
         except ValueError as error:
@@ -263,7 +263,7 @@ class Subject:
         self.single |= any(is_single(node.data) for node in nodes)
         self.is_built_in = all(node.op.is_builtin or isinstance(node.op, Marker) for node in nodes)
         return [
-            np.array([found.get(each.value._homed(), np.zeros(each.shape)) for found in passes], FLOAT64)
+            np.array([found.get(each.value._ensure_grad_node(), np.zeros(each.shape)) for found in passes], FLOAT64)
             for each in self.variables
         ]
 
@@ -292,10 +292,10 @@ def gradient_function(subject: Subject) -> Callable[..., Any]:
             output = as_vector(subject.result())
             return np.sum(output * weights.astype(output.dtype))
 
-        outer = [(value._data, value._level, value._node, value._home) for value in values]
+        outer = [(value._array, value._level, value._node, value._grad_node) for value in values]
         result = grad(weighted)([value._snapshot() for value in values])
         for value, slots in zip(values, outer):
-            value._data, value._level, value._node, value._home = slots
+            value._array, value._level, value._node, value._grad_node = slots
         return result
 
     return gradient

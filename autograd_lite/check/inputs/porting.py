@@ -17,7 +17,7 @@ import numpy as np
 
 from ...engine.value import Value, constant
 from ...ops.functions import as_operand
-from ...support.trees import map_leaves
+from ...support.trees import tree_map
 from .state import is_installed, is_machinery, is_plain_class, names_in
 
 
@@ -71,7 +71,7 @@ class _Porter:
         if type(item) is np.ndarray:  # as an untracked Value, since no Value can take part in a plain X.dot(w)
             return constant(item.copy()) if item.dtype in (np.float32, np.float64) and item.ndim else item
         if type(item) in (list, tuple, dict):
-            return map_leaves(port, item)
+            return tree_map(port, item)
         if inspect.ismethod(item):
             return MethodType(port(item.__func__), port(item.__self__))
         if inspect.isfunction(item):

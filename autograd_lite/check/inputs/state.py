@@ -166,21 +166,27 @@ def _put_back(items: list[Any], place: int, item: Any) -> None:
 
 class _SavedValue:
     def __init__(self, value: Value) -> None:
-        self.value, self.home = value, value._homed()
-        self.slots, self.grad = (value._data, value._level, value._node, value._lent), self.home.grad
+        self.value, self.grad_node = value, value._ensure_grad_node()
+        self.slots, self.grad = (value._array, value._level, value._node, value._lent), self.grad_node.grad
         # The function gets copies, since the user may hold the originals and a write would reach them.
-        self.data = value._data.copy() if value._lent else value._data
+        self.data = value._array.copy() if value._lent else value._array
         self.scratch_grad = copy.deepcopy(self.grad) if isinstance(self.grad, (ndarray, Unreached)) else self.grad
 
     def reset(self) -> None:
         value, (_, level, node, _) = self.value, self.slots
-        value._data, value._level, value._node, value._lent, value._home = self.data, level, node, False, self.home
-        self.home.grad = self.scratch_grad
+        value._array, value._level, value._node, value._lent, value._grad_node = (
+            self.data,
+            level,
+            node,
+            False,
+            self.grad_node,
+        )
+        self.grad_node.grad = self.scratch_grad
 
     def restore(self) -> None:
         value = self.value
-        value._data, value._level, value._node, value._lent = self.slots
-        value._home, self.home.grad = self.home, self.grad
+        value._array, value._level, value._node, value._lent = self.slots
+        value._grad_node, self.grad_node.grad = self.grad_node, self.grad
 
 
 class State:

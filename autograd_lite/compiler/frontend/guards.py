@@ -78,7 +78,7 @@ class Guards:
     def __init__(self, function: Callable[..., Any], arguments: list[Any]) -> None:
         self.namespace = Namespace()
         self.conditions: list[Condition] = []
-        self.obstacle: str | None = None
+        self.fallback_reason: str | None = None
         self.values: set[int] = set()
         self.arrays: list[np.ndarray] = []  # those that could be written to
         self._code: list[CodeType] = []
@@ -162,7 +162,7 @@ class Guards:
         return None
 
     def _refuse(self, reason: str, name: str) -> None:
-        self.obstacle = self.obstacle or f"{reason} ({self.line_of(name)})"
+        self.fallback_reason = self.fallback_reason or f"{reason} ({self.line_of(name)})"
 
     def _require(self, source: str, name: str) -> None:
         self.conditions.append(Condition(source, name))
@@ -189,7 +189,7 @@ class Guards:
         known = self.namespace.name
         if isinstance(item, Value):
             self.values.add(id(item))
-            self._also(name, *hooks_of(item._homed()))
+            self._also(name, *hooks_of(item._ensure_grad_node()))
         elif isinstance(item, np.ndarray):
             self._visit_array(item, name)
         elif isinstance(item, FunctionType):

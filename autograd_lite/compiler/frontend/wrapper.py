@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.graph import RELEASED, Node, Notes
+from ...engine.graph import RELEASED, Metadata, Node
 from ...engine.modes import is_grad_enabled
 from ...engine.value import Value, constant, from_node
 from ...ops.op import Op
@@ -24,20 +24,20 @@ from .guards import Guards
 from .recording import GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 from .tracer import PYTHON_NUMBERS
 
-MISS, DETOUR = object(), object()
+MISS, GUARD_FAILED = object(), object()
 """What a replay returns, having changed nothing, if the recording does not fit the call: at once, or after work."""
 
 _CONDITIONS_IN_A_LINE = 200
 
 
-def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, notes: Notes | None) -> Value:
-    node = Node(op, args, None, data, notes)
+def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, metadata: Metadata | None) -> Value:
+    node = Node(op, args, None, data, metadata)
     node.grad = grad
     return from_node(node, 0)
 
 
 class Replay:
-    """`call(args, kwargs, no_grad)` gives the function's result, or MISS or DETOUR."""
+    """`call(args, kwargs, no_grad)` gives the function's result, or MISS or GUARD_FAILED."""
 
     def __init__(self, trace: Trace, guards: Guards) -> None:
         self._trace, self._known = trace, guards.namespace.name
@@ -109,7 +109,7 @@ class Replay:
         written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
         for state in self._trace.states.values():
             if state.data in self._trace.program.updates and id(state.value) in self._value_names:
-                written.append(f"{self._name(state)}._data")
+                written.append(f"{self._name(state)}._array")
         for name, array in product(written, guards.arrays):  # such an array is compiled in as a constant
             self._require(f"not {self._known(np.may_share_memory)}({name}, {self._known(array)})")
         if self._value_names:
@@ -126,31 +126,35 @@ class Replay:
     def _follow(self, state: State) -> list[str]:
         """Feed a Value to the program. Returns the lines that store what became of it."""
         known, value = self._known, self._name(state)
-        home = f"{value}._home"
+        grad_node = f"{value}._grad_node"
         if id(state.value) in self._value_names:
             is_leaf = state.value.is_leaf
-            self._require(f"{value}._homed().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad")
+            self._require(
+                f"{value}._ensure_grad_node().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad"
+            )
             self._require(f"{value}.is_leaf is {is_leaf} and {value}.shape == {state.data.shape}")
         else:
-            self._require(f"{home} is {known(state.home)} and {known(state.home)}.op is {known(state.op)}")
-            home = known(state.home)
+            self._require(
+                f"{grad_node} is {known(state.grad_node)} and {known(state.grad_node)}.op is {known(state.op)}"
+            )
+            grad_node = known(state.grad_node)
         if state.hooks:
-            self._require(f"{known(hooks_of)}({home}) is {known(state.hooks)}")
+            self._require(f"{known(hooks_of)}({grad_node}) is {known(state.hooks)}")
         elif state.value.requires_grad:
-            self._require(f"({home}.notes is None or not {home}.notes.hooks)")
+            self._require(f"({grad_node}.metadata is None or not {grad_node}.metadata.hooks)")
 
-        lent = f"({value}._data if {value}._lent else {value}.data)"
-        self._inputs.setdefault(state.data, lent if state.data.shape else f"{value}._data")
+        lent = f"({value}._array if {value}._lent else {value}.data)"
+        self._inputs.setdefault(state.data, lent if state.data.shape else f"{value}._array")
         if state.grad_read:
-            self._require(f"{home}.gradient() is {'None' if state.grad is None else 'not None'}")
+            self._require(f"{grad_node}.gradient() is {'None' if state.grad is None else 'not None'}")
         if state.grad is not None:
             self._inputs[state.grad] = f"{value}.grad"
 
         commits = []
         if state.new_data is not None:
-            commits.append(f"{value}._data = {self._output(state.new_data)}; {value}._node = None")
+            commits.append(f"{value}._array = {self._output(state.new_data)}; {value}._node = None")
         if state.grad_written:
-            commits.append(f"{home}.grad = {state.new_grad and self._output(state.new_grad)}")
+            commits.append(f"{grad_node}.grad = {state.new_grad and self._output(state.new_grad)}")
         return commits
 
     def _build(self, structure: Any, leaves: Any) -> str:
@@ -184,14 +188,14 @@ class Replay:
             return known(leaf)
         if id(leaf) not in self._made:
             made, label = self._output(leaf.data), getattr(leaf, "label", None)
-            notes = None if label is None else f"{known(Notes)}({known(label)})"
+            metadata = None if label is None else f"{known(Metadata)}({known(label)})"
             if type(leaf) is Untracked:
                 made = f"{known(constant)}({made})"
             elif type(leaf) is Spent:
-                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {notes})"
+                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {metadata})"
             elif type(leaf) is Tracked:
                 args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
-                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {notes})"
+                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {metadata})"
             self._made[id(leaf)] = f"v{len(self._made)}"
             self._after.append(f"{self._made[id(leaf)]} = {made}")
         return self._made[id(leaf)]
@@ -232,7 +236,7 @@ class Replay:
             f"except IndexError: workspaces = {known(executable)}.new_workspaces()",
             "workspace = workspaces[0]",
             *[f"began = {known(perf_counter)}()"] * executable.is_threaded,
-            f"if {fails}: {spare}.append(workspaces); return {known(DETOUR)}",
+            f"if {fails}: {spare}.append(workspaces); return {known(GUARD_FAILED)}",
             *[f"{known(executable.pacer)}.note({known(perf_counter)}() - began)"] * executable.is_threaded,
             f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace",
         ]

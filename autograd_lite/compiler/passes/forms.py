@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ops import arithmetic, indexing, products, reductions, shapes, windows
 from ...ops.op import OPS, Op, Shape
-from ..ir import EXPECT, Variable
+from ..ir import GUARD, Variable
 
 Region: TypeAlias = tuple[range, ...]
 """Some elements of an array: a range for each axis."""
@@ -27,7 +27,7 @@ FOLDS: dict[Op | None, Op] = {
     reductions.any_true: OPS["logical_or"],
     reductions.all_true: OPS["logical_and"],
 }
-_CHECKED = {EXPECT, indexing.gather, indexing.scatter}
+_CHECKED = {GUARD, indexing.gather, indexing.scatter}
 
 
 class NumPyCall(Op):

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ...ops.op import Op, Shape
-from ..ir import EXPECT, Variable
+from ..ir import GUARD, Variable
 from .forms import ASSEMBLE, FOLDS, VIEWS, base_of, is_elementwise, only_renumbers
 
 # Writes its argument into params["whole"], as the part numbered params["place"].
@@ -47,7 +47,7 @@ def _scalars_first(steps: list[Variable]) -> list[Variable]:
 
 
 def _is_scalar(step: Variable) -> bool:
-    return not step.shape and (step.op is EXPECT or (is_elementwise(step) and step.op is not PUT))
+    return not step.shape and (step.op is GUARD or (is_elementwise(step) and step.op is not PUT))
 
 
 def _with_puts(steps: list[Variable]) -> list[Variable]:

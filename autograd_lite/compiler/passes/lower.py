@@ -12,7 +12,7 @@ from ...ops import arithmetic, indexing, products, reductions, windows
 from ...ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
 from ..cpu.emit.builder import INT64, Machine
 from ..cpu.emit.elementwise import LANE_BY_LANE, has_kernel
-from ..ir import EXPECT, Program, Variable
+from ..ir import GUARD, Program, Variable
 from . import forms
 from .forms import ASSEMBLE, BLAS_PRODUCT, FOLDS, REPLACE, NumPyCall
 from .rewrites import Builder
@@ -57,7 +57,7 @@ class _Rewriter(Builder):
         if not step.shape and op in _ON_ANY_FLOAT64 and args[0].dtype is args[-1].dtype is FLOAT64:
             return self.make(op, args, (), FLOAT64)  # most of a scalar program
         has_odd_floats = any(x.dtype.kind == "f" and x.dtype not in (FLOAT32, FLOAT64) for x in (step, *args))
-        if (op.is_builtin or op is EXPECT) and (op.name in _VIEWS or not has_odd_floats):
+        if (op.is_builtin or op is GUARD) and (op.name in _VIEWS or not has_odd_floats):
             special = self._elementwise if op.elementwise else self._fold if op in FOLDS else None
             special = special or getattr(self, f"_{op.name}", None)
             if special is not None and (rewritten := special(step, args)) is not None:
@@ -66,10 +66,10 @@ class _Rewriter(Builder):
         call = partial(_call, op, tuple(arg.kind for arg in step.args), step.params)
         return self.make(NumPyCall(op.name, call), args, step.shape, step.dtype)
 
-    def _expect(self, step: Variable, args: list[Variable]) -> Variable:
+    def _guard(self, step: Variable, args: list[Variable]) -> Variable:
         x = self.reshape(args[0], ())
         holds = self.elementwise(OPS["equal"], [x, self.constant(step.params["value"].reshape(()))], BOOL)
-        return self.make(EXPECT, [holds], (), BOOL)
+        return self.make(GUARD, [holds], (), BOOL)
 
     # Arithmetic
 

@@ -35,9 +35,9 @@ def assign(target: Value, key: Any, part: Any) -> None:
     if isinstance(part, Box) and part._level >= 0:
         part = snapshot(part if part._level >= lowest else stop_gradient(part))
     recorded = target.requires_grad and target._level >= lowest
-    if not recorded and target.shape and innermost(part) is part and innermost(target._data) is target._data:
+    if not recorded and target.shape and innermost(part) is part and innermost(target._array) is target._array:
         target.data[key] = part
-    elif target._homed().op is LEAF:
+    elif target._ensure_grad_node().op is LEAF:
         raise RuntimeError(
             "Assigning into a leaf would lose its gradient. Assign into v.copy(), start from ag.zeros, "
             "or change the numbers alone with v.data[i] = x."
@@ -49,29 +49,29 @@ def assign(target: Value, key: Any, part: Any) -> None:
 
 
 def _assign_in_place(target: Value, key: Any, part: Array) -> bool:
-    if type(target._data) is not ndarray or target._data.size < _SMALLEST_IN_PLACE or current_mode() is not DEFAULT:
+    if type(target._array) is not ndarray or target._array.size < _SMALLEST_IN_PLACE or current_mode() is not DEFAULT:
         return False
     entries, basic = indexing.parse(key)
     is_value = hasattr(part, "_node") and part._level == target._level
-    if not basic or type(part._data if is_value else part) not in PLAIN:
+    if not basic or type(part._array if is_value else part) not in PLAIN:
         return False
-    part, previous = indexing.fitted_to(target, tuple(entries), part), target._homed()
+    part, previous = indexing.fitted_to(target, tuple(entries), part), target._ensure_grad_node()
     target._node = None
-    if target._data.base is not None or getrefcount(target._data) > ONE_HOLDER:
-        target._data = target._data.copy()
-    target._data[tuple(entries)] = part._data if is_value else part
+    if target._array.base is not None or getrefcount(target._array) > ONE_HOLDER:
+        target._array = target._array.copy()
+    target._array[tuple(entries)] = part._array if is_value else part
 
-    hollow = is_hollow(previous)
+    hollow = is_shape_only(previous)
     outline = previous.data if hollow else np.broadcast_to(target.dtype.type(0), target.shape)
-    home = Node(indexing.replace, (previous, part._node if is_value else part), {"key": tuple(entries)}, outline)
-    home.annotate().hollow = True
+    grad_node = Node(indexing.replace, (previous, part._node if is_value else part), {"key": tuple(entries)}, outline)
+    grad_node.annotate().hollow = True
     previous.annotate().superseded = hollow
-    target._home, target._lent = home, False
+    target._grad_node, target._lent = grad_node, False
     return True
 
 
-def is_hollow(node: Node | None) -> bool:
-    return node is not None and node.notes is not None and node.notes.hollow
+def is_shape_only(node: Node | None) -> bool:
+    return node is not None and node.metadata is not None and node.metadata.hollow
 
 
 def read(source: Value, key: Any) -> Array:
@@ -79,7 +79,7 @@ def read(source: Value, key: Any) -> Array:
     result = indexing.getitem(source, key)
     if current_mode() is DEFAULT and (node := getattr(result, "_node", None)):
         if node.args[0] is source._node:
-            node.args = (source._home, *node.args[1:])
+            node.args = (source._grad_node, *node.args[1:])
         if type(node.data) is ndarray:
-            node.data = result._data = node.data.copy()
+            node.data = result._array = node.data.copy()
     return result

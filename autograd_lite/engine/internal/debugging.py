@@ -97,4 +97,6 @@ def check_forward(op: Op, inputs: Sequence[Array], result: Array) -> None:
 def check_backward(node: Node, g: Array, share: Array) -> None:
     if current_mode().debug:
         inputs = operands_of(node)
-        _stop_at_origin(node.op, inputs, share, g, (node.notes and node.notes.line) or "a line outside ag.debug()")
+        _stop_at_origin(
+            node.op, inputs, share, g, (node.metadata and node.metadata.line) or "a line outside ag.debug()"
+        )

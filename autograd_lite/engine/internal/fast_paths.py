@@ -60,9 +60,9 @@ def _shortcut(cls: Any, op: Op, general: Method, reflected: bool) -> Method:
         node.args = (left,) if unary else (right, left) if reflected else (left, right)
         node.params = params
         node.order = next_order()
-        node.grad = node.notes = node.call = None
-        node.data = value._data = data
-        value._node = value._home = node
+        node.grad = node.metadata = node.call = None
+        node.data = value._array = data
+        value._node = value._grad_node = node
         value._level = self._level
         value._lent = False
         return value

@@ -57,9 +57,9 @@ def release_earlier_graphs(parameters: Iterable[Value]) -> None:
     Traceback (most recent call last):
     RuntimeError: This graph was released...
     """
-    homes = {parameter._home for parameter in parameters}
+    grad_nodes = {parameter._grad_node for parameter in parameters}
     for weak_output, (leaves, stepped) in _passes.copy().items():
-        reached = homes.intersection(leaves)
+        reached = grad_nodes.intersection(leaves)
         if stepped.isdisjoint(reached):
             stepped.update(reached)
         elif (output := weak_output()) is not None:

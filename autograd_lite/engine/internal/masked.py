@@ -22,16 +22,16 @@ from ..dispatch import ArrayLike
 
 
 class Masked(ArrayLike):
-    """`_data`, known to be exactly zero wherever `kept` is false. `kept` is True or has the same shape."""
+    """`_array`, known to be exactly zero wherever `kept` is false. `kept` is True or has the same shape."""
 
-    __slots__ = ("_data", "kept")
+    __slots__ = ("_array", "kept")
 
     def __init__(self, data: Array, kept: Array = True) -> None:
         if type(kept) in (ndarray, np.bool_) and kept.all():
             kept = True
         elif kept is not True and shape_of(kept) != shape_of(data):
             kept = broadcast_to(kept, shape=shape_of(data))
-        self._level, self._data, self.kept = math.inf, data, kept
+        self._level, self._array, self.kept = math.inf, data, kept
 
     def _may_leave(self) -> bool:
         return True
@@ -55,7 +55,7 @@ class Masked(ArrayLike):
 
 
 def unmask(x: Array) -> Array:
-    return x._data if type(x) is Masked else x
+    return x._array if type(x) is Masked else x
 
 
 def mask(x: Array) -> Masked:

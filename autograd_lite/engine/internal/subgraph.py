@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...ops.op import Array, Op, Params
 from ..backward import cotangents
-from ..graph import VERSION, Node, Notes, ancestry
+from ..graph import VERSION, Metadata, Node, topological_order
 from .storage import as_data
 
 
@@ -15,25 +15,25 @@ class _Step(NamedTuple):
     op: Op
     places: tuple[int, ...]  # of its arguments: inputs count down from -1, steps up from 0
     params: Params | None
-    notes: Notes | None
+    metadata: Metadata | None
     call: Any
 
 
-class Recipe(NamedTuple):
+class Subgraph(NamedTuple):
     steps: tuple[_Step, ...]
     tracked: tuple[bool, ...]
 
     def rebuild(self, sources: Sequence[Array]) -> list[Node]:
         """The stretch's nodes, oldest first, on top of the given nodes and constants."""
         nodes: list[Node] = []
-        for op, places, params, notes, call in self.steps:
+        for op, places, params, metadata, call in self.steps:
             args = tuple([nodes[place] if place >= 0 else sources[~place] for place in places])
             data = [arg.data if type(arg) is Node else arg for arg in args]
             if op is VERSION:  # its data was written from outside, and came as one more argument
                 nodes.append(Node(op, args[:1], None, data[1]))
             else:
                 nodes.append(Node(op, args, params, as_data(op(*data, **(params or {})))))
-            nodes[-1].notes, nodes[-1].call = notes, call
+            nodes[-1].metadata, nodes[-1].call = metadata, call
         return nodes
 
     def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[Node, list[Array]]:
@@ -45,14 +45,14 @@ class Recipe(NamedTuple):
 
     def pull_back(self, g: Array, out: Array, *inputs: Array) -> list[Array]:
         output, sources = self._rebuild(inputs)
-        found = cotangents(ancestry([output]), {output: g}, keep_all=False)
+        found = cotangents(topological_order([output]), {output: g}, keep_all=False)
         return [found.get(source) if type(source) is Node else None for source in sources]
 
 
-def recipe_of(op: Op) -> Recipe | None:
+def subgraph_of(op: Op) -> Subgraph | None:
     """What `condense` made this op from."""
-    recipe = getattr(op.forward, "__self__", None) if op.composite else None
-    return recipe if type(recipe) is Recipe else None
+    subgraph = getattr(op.forward, "__self__", None) if op.composite else None
+    return subgraph if type(subgraph) is Subgraph else None
 
 
 def condense(name: str, output: Node, is_source: Callable[[Node], bool]) -> tuple[Op, list[Array]]:
@@ -67,10 +67,10 @@ def condense(name: str, output: Node, is_source: Callable[[Node], bool]) -> tupl
         return places[id(arg)]
 
     steps = []
-    for node in reversed(ancestry([output], stop_at=is_source)):
+    for node in reversed(topological_order([output], stop_at=is_source)):
         if not is_source(node):
             args = (*node.args, node.data) if node.op is VERSION else node.args
-            steps.append(_Step(node.op, tuple(map(place_of, args)), node.params, node.notes, node.call))
+            steps.append(_Step(node.op, tuple(map(place_of, args)), node.params, node.metadata, node.call))
             places[id(node)] = len(steps) - 1
-    recipe = Recipe(tuple(steps), tuple(type(each) is Node for each in inputs))
-    return Op(name, recipe.forward, joint_rule=recipe.pull_back, composite=True), inputs
+    subgraph = Subgraph(tuple(steps), tuple(type(each) is Node for each in inputs))
+    return Op(name, subgraph.forward, joint_rule=subgraph.pull_back, composite=True), inputs

@@ -29,9 +29,9 @@ def outermost_frames(listing: Listing, ops: list[int]) -> list[Frame]:
     open_scopes: dict[Scope, tuple[Frame, int]] = {}
     for place, entry in enumerate(ops):
         node = listing.op_node(entry)
-        if node.notes is None and node.call is None:
+        if node.metadata is None and node.call is None:
             continue
-        for depth, scope in enumerate(node.notes.scopes if node.notes else ()):
+        for depth, scope in enumerate(node.metadata.scopes if node.metadata else ()):
             frame, last_place = open_scopes.get(scope, (None, None))
             if frame is None or last_place != place - 1:  # a generator may leave its scope and come back
                 frame = Frame(entry, entry, scope.name)

@@ -10,12 +10,12 @@ import numpy as np
 
 from ....ops import indexing, products
 from ....ops.op import BOOL
-from ...ir import EXPECT, Variable
+from ...ir import GUARD, Variable
 from ...passes.buffers import View
 from ...passes.kernels import Call, Kernel, Loop, Scalars, Schedule, Shared
 from ...passes.reroll import reroll
 from .builder import INT32, INT64, Axis, Code, Dtype, Machine, Module, Vector
-from .lookups import emit_expect, emit_lookup
+from .lookups import emit_guard, emit_lookup
 from .loops import emit_loop
 from .matrices import emit_matmul
 from .objects import data_pointer, emit_builtin, emit_input_checks, pointer_in_row, row_for
@@ -26,7 +26,7 @@ _EMITTERS = {
     products.matmul: emit_matmul,
     indexing.gather: emit_lookup,
     indexing.scatter: emit_lookup,
-    EXPECT: emit_expect,
+    GUARD: emit_guard,
 }
 
 

@@ -12,7 +12,7 @@ from ...passes.kernels import Call
 from .builder import INT64, Axis, Code, merged_axes
 
 
-def emit_expect(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
+def emit_guard(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
     (view,) = call.args
     code.fail_unless(code.load(pointer_to(view), view.dtype))
 

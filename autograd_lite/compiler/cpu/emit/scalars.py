@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...ir import EXPECT
+from ...ir import GUARD
 from ...passes.reroll import CELL, Operand, Segment
 from .builder import INT64, Axis, Code, Dtype, Vector
 from .elementwise import compute
@@ -34,9 +34,9 @@ def emit_segment(code: Code, segment: Segment, tape: str) -> None:
 
         for place, (step, operands) in enumerate(zip(segment.steps, segment.operands)):
             args = [fetch(operand, arg.dtype) for operand, arg in zip(operands, step.args)]
-            if step.op is EXPECT:
+            if step.op is GUARD:
                 code.fail_unless(args[0])
-            values.append(args[0] if step.op is EXPECT else compute(step, args))
+            values.append(args[0] if step.op is GUARD else compute(step, args))
             if (kept := segment.kept.get(place)) is not None:
                 code.store(code.offset(moving[kept.stride], kept.first), values[-1])
 
