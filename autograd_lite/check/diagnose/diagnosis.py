@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from ...engine.graph import Node
+from ...engine.internal.access import grad_node_of
 from ...engine.value import Value
 from ...ops.op import shape_of
 from ..findings import entry_name
@@ -97,7 +98,7 @@ def is_wrong(comparison: Comparison, variable: Variable) -> bool:
 def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
     """The trace's own gradient at each checked entry."""
     found, variables = trace.cotangents(), comparison.subject.variables
-    gradients = [found.get(each.value._ensure_grad_node(), np.zeros(each.shape)) for each in variables]
+    gradients = [found.get(grad_node_of(each.value), np.zeros(each.shape)) for each in variables]
     sampled: np.ndarray = np.concatenate(gradients, axis=None)[comparison.entries]
     return sampled
 

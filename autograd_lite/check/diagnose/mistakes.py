@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from ...engine.internal.access import grad_node_of
 from ..inputs.flat_function import Variable
 from ..numeric.comparison import Comparison
 from ..numeric.differences import Slope
@@ -40,7 +41,7 @@ class Evidence:
     def __init__(self, comparison: Comparison, variable: Variable) -> None:
         subject, places = comparison.subject, comparison.places(variable)
         self._subject, self._variable = subject, variable
-        self.name, self.shape, self.grad_node = variable.name, variable.shape, variable.value._ensure_grad_node()
+        self.name, self.shape, self.grad_node = variable.name, variable.shape, grad_node_of(variable.value)
         self.point = subject.point[variable.span].reshape(variable.shape)
         self.given = comparison.given[variable.place]
         self.is_misshapen = variable.name in comparison.misshapen

@@ -51,7 +51,7 @@ class _Use:
     """One application of an op, as a function of the operands that are tracked."""
 
     def __init__(self, node: Node, trace: Trace, sizes: dict[int, str]) -> None:
-        self._node, self._op, self._params, self._sizes = node, node.op, node.params or {}, sizes
+        self._applied, self._op, self._params, self._sizes = node, node.op, node.params or {}, sizes
         self._operands, self._line = operands_of(node), trace.line(node)
         self._forward = getattr(node.op.forward, "__wrapped__", node.op) if is_users(node.op) else node.op
         names = positional_names(self._forward) if is_users(node.op) else []
@@ -69,8 +69,8 @@ class _Use:
                 return [each._replace(where=(each.where[0].partition(", called")[0],)) for each in found]
 
         # Both signs and many sizes, so that a rule cannot get by with the special gradient that it met.
-        g = np.random.default_rng(0).uniform(0.5, 1.5, shape_of(self._node.data))
-        g = (g * np.resize([-1, 1], g.shape)).astype(np.result_type(self._node.data))[()]
+        g = np.random.default_rng(0).uniform(0.5, 1.5, shape_of(self._applied.data))
+        g = (g * np.resize([-1, 1], g.shape)).astype(np.result_type(self._applied.data))[()]
         mistakes = self._of_first_order(g) if order == 1 else self._of_second_order(g)
         if not mistakes and order == 1 and met is not None and np.isfinite(met).all():
             mistakes = self._of_first_order(met)
@@ -88,7 +88,7 @@ class _Use:
         operands = self._merged(changed)
         out = self._op(*operands, **self._params)
         try:
-            shares = input_cotangents(Node(self._op, self._node.args, self._node.params, out), g, operands)
+            shares = input_cotangents(Node(self._op, self._applied.args, self._applied.params, out), g, operands)
         except ValueError:  # the engine has refused a result for its shape, which is what to look at
             rules: Any = [getattr(rule, "__wrapped__", rule) for rule in self._op.rules]
             shares = [

@@ -14,7 +14,8 @@ from numpy import ndarray
 
 from ...engine.backward import cotangents
 from ...engine.graph import Marker, topological_order
-from ...engine.internal.storage import as_data
+from ...engine.internal.access import grad_node_of, node_of, numbers_of, set_numbers, standing_for
+from ...engine.internal.storage import as_data, snapshot
 from ...engine.modes import changed_mode, no_grad
 from ...engine.value import Value
 from ...ops.functions import as_operand
@@ -122,7 +123,7 @@ class Subject:
         if not self.variables:
             raise ValueError(NOTHING_TO_CHECK)
         self._starts = [variable.span.start for variable in self.variables]
-        self.point = np.concatenate([np.ravel(each.value._array) for each in self.variables], dtype=FLOAT64)
+        self.point = np.concatenate([np.ravel(numbers_of(each.value)) for each in self.variables], dtype=FLOAT64)
         self._wide = [as_data(self.point[each.span].reshape(each.shape)) for each in self.variables]
         if left := [self._paths[place] for place, holder in self._holders.items() if holder not in self._chosen]:
             self.remarks.append(f"Held fixed, and not checked: {', '.join(left[:5])}{', ...' * (len(left) > 5)}.")
@@ -178,18 +179,20 @@ class Subject:
                 data = as_data(data.reshape(variable.shape))
             if variable.dtype == FLOAT32 and not (wide and self._may_widen):
                 data = as_data(np.asarray(data, FLOAT32))
-            variable.value._array, variable.value._node = data, None
+            set_numbers(variable.value, data)
 
     def _arguments(self, plain: bool) -> Any:
         leaves = list(self._leaves)
         for place, holder in self._holders.items():
             given = leaves[place]
             if isinstance(given, Listed):
-                leaves[place] = holder._array.tolist() if plain or holder not in self._chosen else _as_lists(holder)
+                leaves[place] = (
+                    numbers_of(holder).tolist() if plain or holder not in self._chosen else _as_lists(holder)
+                )
             elif holder in self._chosen and self.call.in_place and isinstance(given, ndarray):
-                given[...] = holder._array
+                given[...] = numbers_of(holder)
             elif holder in self._chosen:
-                leaves[place] = _like(given, holder._array) if plain and not isinstance(given, Value) else holder
+                leaves[place] = _like(given, numbers_of(holder)) if plain and not isinstance(given, Value) else holder
         return tree_unflatten(self._structure, leaves)
 
     @property
@@ -254,7 +257,7 @@ class Subject:
         self._place(wide, start, moved)
         with changed_mode(lowest_tracked_level=0):
             output = as_vector(self.result())
-        root = output._node if isinstance(output, Value) else None
+        root = node_of(output) if isinstance(output, Value) else None
         nodes = topological_order([root] if root else [])
         try:
             passes = [cotangents(nodes, {root: w.astype(output.dtype)}, False) if root else {} for w in self.weights]
@@ -263,7 +266,7 @@ class Subject:
         self.single |= any(is_single(node.data) for node in nodes)
         self.is_built_in = all(node.op.is_builtin or isinstance(node.op, Marker) for node in nodes)
         return [
-            np.array([found.get(each.value._ensure_grad_node(), np.zeros(each.shape)) for found in passes], FLOAT64)
+            np.array([found.get(grad_node_of(each.value), np.zeros(each.shape)) for found in passes], FLOAT64)
             for each in self.variables
         ]
 
@@ -287,15 +290,10 @@ def gradient_function(subject: Subject) -> Callable[..., Any]:
     def gradient(*_: Any) -> Any:
         # The Values themselves stand in for the inner inputs, since a module or a closure may hold them.
         def weighted(inner: list[Value]) -> Any:
-            for value, replacement in zip(values, inner):
-                value._become(replacement)
-            output = as_vector(subject.result())
-            return np.sum(output * weights.astype(output.dtype))
+            with standing_for(values, inner):
+                output = as_vector(subject.result())
+                return np.sum(output * weights.astype(output.dtype))
 
-        outer = [(value._array, value._level, value._node, value._grad_node) for value in values]
-        result = grad(weighted)([value._snapshot() for value in values])
-        for value, slots in zip(values, outer):
-            value._array, value._level, value._node, value._grad_node = slots
-        return result
+        return grad(weighted)([snapshot(value) for value in values])
 
     return gradient

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.internal.access import numbers_of
 from ...engine.value import Value
 from .calls import Function, is_module, named_parameters, positional_names
 
@@ -20,7 +21,7 @@ _UPSTREAM = re.compile(r"g|dout|dy|d_?out(put)?|(grad|g)_?(out(put)?|y)|upstream
 def numbers(x: Any) -> np.ndarray:
     if isinstance(x, _SEQUENCES):
         return np.array([numbers(each) for each in x])
-    array = np.array(x._numbers() if isinstance(x, Value) else x)
+    array = np.array(numbers_of(x) if isinstance(x, Value) else x)
     if array.dtype == np.object_ and all(isinstance(each, (Value, int, float)) for each in array.flat):
         return numbers(array.tolist())
     if array.dtype.kind not in "fiub":
