@@ -9,12 +9,12 @@ import numpy as np
 
 from .diagnose.diagnosis import confirmed_trace, doubt, excuse, in_numbers, outside_rules, sizes_around
 from .diagnose.rules import wrong_rules
-from .diagnose.steps import subjects_of_steps
+from .diagnose.steps import functions_of_steps
 from .diagnose.tracing import Trace, traces_of
 from .findings import curve_of, report_on
 from .inputs.by_hand import HandWritten
 from .inputs.calls import Call, as_call
-from .inputs.flat_function import RuleError, Subject, gradient_function
+from .inputs.flat_function import FlatFunction, RuleError, gradient_function
 from .numeric.comparison import Comparison
 from .report import Report
 
@@ -63,44 +63,44 @@ def gradcheck(
     if intermediates is not None and grad is None:
         raise ValueError("intermediates= goes with grad=, which gives the gradients of the inputs.")
     call = as_call(f, inputs, loss)
-    subject = Subject(call) if grad is None else HandWritten(call, grad, intermediates)
-    with np.errstate(all="ignore"), subject.state:
-        report = _check(subject, same_draws)
+    function = FlatFunction(call) if grad is None else HandWritten(call, grad, intermediates)
+    with np.errstate(all="ignore"), function.state:
+        report = _check(function, same_draws)
         if order == 2 and report:
-            report = _with_second_order(report, subject)
-        subject.settle()
+            report = _with_second_order(report, function)
+        function.settle()
     return report
 
 
-def _check(subject: Subject, same_draws: bool) -> Report:
-    subject.prepare()
-    if not np.isfinite(subject.outputs).all():
+def _check(function: FlatFunction, same_draws: bool) -> Report:
+    function.prepare()
+    if not np.isfinite(function.outputs).all():
         return Report("inconclusive", remarks=["The function is NaN or infinite here. Check it at another point."])
-    if subject.state.draws_random_numbers and not same_draws and _varies(subject, 30, rewind=False):
+    if function.state.draws_random_numbers and not same_draws and _varies(function, 30, rewind=False):
         return Report("inconclusive", remarks=[_RANDOM])
-    if _varies(subject, 2):
+    if _varies(function, 2):
         return Report("inconclusive", remarks=[_UNREPEATABLE])
     try:
-        comparison = Comparison(subject)
+        comparison = Comparison(function)
     except RuleError as error:
-        if mistakes := list(wrong_rules(Trace(subject), sizes_around(subject))):
+        if mistakes := list(wrong_rules(Trace(function), sizes_around(function))):
             return Report("fail", mistakes=mistakes)
         raise error.__cause__ or error from None
-    if comparison.unsteady.any() and subject.single:  # part of it stays in float32, and the rest has hidden that
-        comparison = Comparison(subject, coarse=True)
+    if comparison.unsteady.any() and function.single:  # part of it stays in float32, and the rest has hidden that
+        comparison = Comparison(function, coarse=True)
     report = report_on(comparison)
-    if not report and _varies(subject, 20):
+    if not report and _varies(function, 20):
         return Report("inconclusive", remarks=[_UNREPEATABLE])
     report.curve = curve_of(comparison)
-    if isinstance(subject, HandWritten):
-        _diagnose_by_hand(report, subject, comparison)
+    if isinstance(function, HandWritten):
+        _diagnose_by_hand(report, function, comparison)
     elif report.verdict == "fail":
         _diagnose_graph(report, comparison)
     return report
 
 
-def _varies(subject: Subject, calls: int, rewind: bool = True) -> bool:
-    return any(not np.array_equal(subject.evaluate(rewind=rewind), subject.outputs) for _ in range(calls))
+def _varies(function: FlatFunction, calls: int, rewind: bool = True) -> bool:
+    return any(not np.array_equal(function.evaluate(rewind=rewind), function.outputs) for _ in range(calls))
 
 
 def _leave_undecided(report: Report, reason: str) -> None:
@@ -110,7 +110,7 @@ def _leave_undecided(report: Report, reason: str) -> None:
 
 
 def _diagnose_graph(report: Report, comparison: Comparison) -> None:
-    trace, sizes = Trace(comparison.subject), sizes_around(comparison.subject)
+    trace, sizes = Trace(comparison.function), sizes_around(comparison.function)
     report.mistakes = list(wrong_rules(trace, sizes))
     if not report.mistakes:
         report.mistakes = outside_rules(comparison, trace, sizes)
@@ -120,14 +120,14 @@ def _diagnose_graph(report: Report, comparison: Comparison) -> None:
             _leave_undecided(report, reason)
 
 
-def _diagnose_by_hand(report: Report, subject: HandWritten, comparison: Comparison) -> None:
-    if not (subject.steps or report.verdict == "fail" or comparison.faint.any()):
+def _diagnose_by_hand(report: Report, function: HandWritten, comparison: Comparison) -> None:
+    if not (function.steps or report.verdict == "fail" or comparison.faint.any()):
         return
-    trace, sizes = confirmed_trace(comparison), sizes_around(subject)
-    if reason := doubt(comparison, trace) if report else excuse(comparison, trace or next(traces_of(subject), None)):
+    trace, sizes = confirmed_trace(comparison), sizes_around(function)
+    if reason := doubt(comparison, trace) if report else excuse(comparison, trace or next(traces_of(function), None)):
         _leave_undecided(report, reason)
     rows = []
-    for node, step in subjects_of_steps(subject, trace):
+    for node, step in functions_of_steps(function, trace):
         with step.state:
             step.prepare()
             findings = Comparison(step)
@@ -144,11 +144,11 @@ def _diagnose_by_hand(report: Report, subject: HandWritten, comparison: Comparis
     report.rows = rows + report.rows
 
 
-def _with_second_order(first: Report, subject: Subject) -> Report:
-    subject.settle()  # the variables are where the last step left them
-    inputs = {variable.name: variable.value for variable in subject.variables}
-    gradient = Subject(Call(gradient_function(subject), inputs), subject.call)
-    gradient.single = subject.single
+def _with_second_order(first: Report, function: FlatFunction) -> Report:
+    function.settle()  # the variables are where the last step left them
+    inputs = {variable.name: variable.value for variable in function.variables}
+    gradient = FlatFunction(Call(gradient_function(function), inputs), function.call)
+    gradient.single = function.single
     with gradient.state:
         second = _check(gradient, same_draws=True)
     second.rows = first.rows + [
@@ -157,6 +157,6 @@ def _with_second_order(first: Report, subject: Subject) -> Report:
     second.remarks = list(dict.fromkeys(first.remarks + second.remarks))
     second.relative_error = max(second.relative_error, first.relative_error)
     if second.verdict == "fail":
-        second.mistakes = list(wrong_rules(Trace(subject), {}, order=2)) or second.mistakes
+        second.mistakes = list(wrong_rules(Trace(function), {}, order=2)) or second.mistakes
         second.remarks.append("The first derivatives are right: it is the second ones that are wrong.")
     return second

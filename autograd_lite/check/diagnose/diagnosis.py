@@ -13,7 +13,7 @@ from ...engine.internal.access import grad_node_of
 from ...engine.value import Value
 from ...ops.op import shape_of
 from ..findings import entry_name
-from ..inputs.flat_function import Subject, Variable
+from ..inputs.flat_function import FlatFunction, Variable
 from ..inputs.state import reachable
 from ..numeric.comparison import Comparison
 from ..numeric.sampling import largest
@@ -24,11 +24,11 @@ from .tracing import Trace, traces_of
 _MOST_DIAGNOSED = 40  # inputs
 
 
-def sizes_around(subject: Subject) -> dict[int, str]:
+def sizes_around(function: FlatFunction) -> dict[int, str]:
     """What each length that a constant factor might be stands for."""
-    around = reachable({**subject.call.inputs, "f": subject.call.f})
+    around = reachable({**function.call.inputs, "f": function.call.f})
     arrays = [(name, item) for name, item in around if isinstance(item, (np.ndarray, Value))]
-    checked = {variable.name for variable in subject.variables}
+    checked = {variable.name for variable in function.variables}
     arrays = sorted(arrays[:200], key=lambda pair: pair[0] in checked)  # the data before the weights
     shapes = {name: shape_of(item) for name, item in arrays if shape_of(item)}
 
@@ -59,7 +59,7 @@ def in_numbers(
     comparison: Comparison, trace: Trace | None, sizes: dict[int, str], node: Node | None = None
 ) -> list[Mistake]:
     """The mistakes in hand-written gradients. If they are of an intermediate, `node` is its place in the trace."""
-    variables = sorted(comparison.subject.variables, key=lambda each: not is_wrong(comparison, each))
+    variables = sorted(comparison.function.variables, key=lambda each: not is_wrong(comparison, each))
     evidence = [Evidence(comparison, variable) for variable in variables[:_MOST_DIAGNOSED]]
     failing = [each for each, variable in zip(evidence, variables) if is_wrong(comparison, variable)]
     found = {each: next(certain(each, failing, sizes), None) for each in failing}
@@ -97,7 +97,7 @@ def is_wrong(comparison: Comparison, variable: Variable) -> bool:
 
 def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
     """The trace's own gradient at each checked entry."""
-    found, variables = trace.cotangents(), comparison.subject.variables
+    found, variables = trace.cotangents(), comparison.function.variables
     gradients = [found.get(grad_node_of(each.value), np.zeros(each.shape)) for each in variables]
     sampled: np.ndarray = np.concatenate(gradients, axis=None)[comparison.entries]
     return sampled
@@ -105,7 +105,7 @@ def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
 
 def confirmed_trace(comparison: Comparison) -> Trace | None:
     """The function's graph, if its gradient is the measured one. It is not if it has missed part of the function."""
-    for trace in traces_of(comparison.subject):
+    for trace in traces_of(comparison.function):
         derived, slope = _by_chain_rule(comparison, trace), comparison.slope
         slack = (2 * comparison.allowed + np.abs(slope.jump)).sum(axis=1) + 1e-6 * largest(derived)
         if not (np.abs(derived - slope.value.sum(axis=1)) > slack).any():
@@ -127,9 +127,9 @@ def excuse(comparison: Comparison, trace: Trace | None) -> str | None:
             "sides. Check at another point, such as one with no exact zeros."
         )
     # What the rounding of each step can do to the result, beside what the longest step would have shown.
-    found, single = trace.cotangents(), comparison.subject.single
+    found, single = trace.cotangents(), comparison.function.single
     reach = {node: float(largest(np.asarray(g * node.data))) for node, g in found.items() if node.args}
-    shown = 1e-3 * largest(comparison.gap[wrong]) * max(largest(comparison.subject.point), 1)
+    shown = 1e-3 * largest(comparison.gap[wrong]) * max(largest(comparison.function.point), 1)
     for node, size in reach.items():
         if size * np.finfo(np.float32 if single else float).eps > shown and node.op.name in ("add", "subtract"):
             huge = largest(np.asarray(node.data))
@@ -139,7 +139,7 @@ def excuse(comparison: Comparison, trace: Trace | None) -> str | None:
 
 def doubt(comparison: Comparison, trace: Trace | None) -> str | None:
     """Where a slope is too small to measure, the chain rule can still speak against a claim."""
-    if trace is None or len(comparison.subject.weights) > 1:
+    if trace is None or len(comparison.function.weights) > 1:
         return None
     claimed, derived = comparison.claimed[:, 0], _by_chain_rule(comparison, trace)
     is_apart = np.abs(claimed - derived) > 0.6 * np.maximum(np.abs(claimed), np.abs(derived))
@@ -163,7 +163,7 @@ def outside_rules(comparison: Comparison, trace: Trace, sizes: dict[int, str]) -
         text = f"Every op's rule is right, but a hook on {trace.name(hooked[0]) or hooked[0].op.name} can change it."
         return [guesses[0]._replace(text=f"{guesses[0].text} {text}"), *guesses[1:]]
     with suppress(ArithmeticError, ValueError):
-        nearby = Comparison(comparison.subject.elsewhere(), most_entries=200)
+        nearby = Comparison(comparison.function.elsewhere(), most_entries=200)
         if not (nearby.wrong.any() or nearby.undecided.any() or nearby.failed_directions):
             text = (
                 "an op is exactly at a kink or a branch, where the chain rule does not give the slope of the whole. "

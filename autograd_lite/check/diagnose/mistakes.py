@@ -39,16 +39,16 @@ class Evidence:
     """One variable's claimed gradient, beside the slopes that were measured."""
 
     def __init__(self, comparison: Comparison, variable: Variable) -> None:
-        subject, places = comparison.subject, comparison.places(variable)
-        self._subject, self._variable = subject, variable
+        function, places = comparison.function, comparison.places(variable)
+        self._function, self._variable = function, variable
         self.name, self.shape, self.grad_node = variable.name, variable.shape, grad_node_of(variable.value)
-        self.point = subject.point[variable.span].reshape(variable.shape)
+        self.point = function.point[variable.span].reshape(variable.shape)
         self.given = comparison.given[variable.place]
         self.is_misshapen = variable.name in comparison.misshapen
         self.entries = comparison.entries[places] - variable.span.start
         self.slope = Slope(*(field[places] for field in comparison.slope))
         self.claimed, self.true, self.wrong = comparison.claimed[places], self.slope.value, comparison.wrong[places]
-        self.closeness = 1e-4 if subject.single else 1e-6
+        self.closeness = 1e-4 if function.single else 1e-6
         self.allowed = 2 * comparison.allowed[places]
         # A mended gradient gets more room, but never so much that a wrong entry would count as mended.
         room = self.allowed + 1e-6 * self.closeness * largest(self.true)
@@ -56,7 +56,7 @@ class Evidence:
         self._room = np.where(self.wrong & np.isfinite(self.claimed), np.minimum(room, cap), room)
         # How well the ratio of a claim to its slope can be known.
         self.sharpness = max(self.closeness, np.fmin.reduce(self.allowed / np.abs(self.true), None, initial=0.05) / 4)
-        self.row_weights = subject.weights.diagonal() if subject.by_rows else None
+        self.row_weights = function.weights.diagonal() if function.by_rows else None
 
     def sample(self, gradients: ndarray) -> ndarray:
         sampled: ndarray = gradients.reshape(len(gradients), -1).T[self.entries]
@@ -88,9 +88,9 @@ class Evidence:
         """Any one number is a multiple of another. So where all slopes are the same, a second point decides."""
         if np.ptp(np.abs(self.true[self.telling])) > 0.01 * largest(self.true):
             return True
-        if not self._subject.is_fixed and self._subject.point.size <= 100:
+        if not self._function.is_fixed and self._function.point.size <= 100:
             with suppress(ArithmeticError, ValueError, AssertionError):  # that point may be outside the domain
-                other = Evidence(Comparison(self._subject.elsewhere()), self._variable)
+                other = Evidence(Comparison(self._function.elsewhere()), self._variable)
                 is_remembered = np.array_equal(other.given, self.given) and not other.agrees(self.true)
                 if other.telling.any() and not is_remembered:
                     return other.agrees(other.claimed / factor)

@@ -16,7 +16,7 @@ from ...ops.op import Array, Op, shape_of
 from ...transforms.primitive import is_users
 from ..inputs.by_hand import HandWritten
 from ..inputs.calls import Call, positional_names
-from ..inputs.flat_function import Subject
+from ..inputs.flat_function import FlatFunction
 from ..numeric.comparison import Comparison
 from .diagnosis import confirmed_trace, in_numbers
 from .mistakes import Mistake
@@ -62,7 +62,7 @@ class _Use:
     def mistakes(self, met: Array, order: int) -> list[Mistake]:
         """`met` is the gradient that reached the op in its graph."""
         if isinstance(getattr(self._op.forward, "__self__", None), Subgraph):  # a checkpoint holds ops of its own
-            inner = Subject(Call(lambda *changed: self._op.forward(*self._merged(changed)), self._inputs))
+            inner = FlatFunction(Call(lambda *changed: self._op.forward(*self._merged(changed)), self._inputs))
             with inner.state:
                 inner.prepare()
                 found = wrong_rules(Trace(inner), self._sizes, order)
@@ -103,11 +103,11 @@ class _Use:
             function = self._forward if any(isinstance(each, Value) for each in changed) else self._op
             return np.sum(g * function(*self._merged(changed), **self._params))
 
-        subject = HandWritten(Call(weighted, self._inputs), lambda *changed: self._shares(g, changed))
-        with subject.state:
+        function = HandWritten(Call(weighted, self._inputs), lambda *changed: self._shares(g, changed))
+        with function.state:
             try:
-                subject.prepare()
-                comparison = Comparison(subject, _MOST_ENTRIES)
+                function.prepare()
+                comparison = Comparison(function, _MOST_ENTRIES)
             except ValueError as error:
                 return [Mistake("shape", f"it raised an error, as from a wrong shape or a missing transpose: {error}")]
             if not (comparison.wrong.any() or comparison.misshapen):
@@ -124,10 +124,10 @@ class _Use:
         def shares(*changed: Array) -> dict[str, Array]:
             return self._shares(changed[-1], changed[:-1])
 
-        subject = Subject(Call(shares, {**self._inputs, "the gradient": g}))
-        with subject.state:
-            subject.prepare()
-            if not Comparison(subject, _MOST_ENTRIES).wrong.any():
+        function = FlatFunction(Call(shares, {**self._inputs, "the gradient": g}))
+        with function.state:
+            function.prepare()
+            if not Comparison(function, _MOST_ENTRIES).wrong.any():
                 return []
         text = "its result is right, but not its own derivative. Write it in NumPy's functions, with no detach."
         return [Mistake("contribution", text)]

@@ -15,24 +15,24 @@ from ..inputs.user_gradients import meant_by
 from .tracing import Trace
 
 
-def subjects_of_steps(subject: HandWritten, trace: Trace | None) -> list[tuple[Node, HandWritten]]:
+def functions_of_steps(function: HandWritten, trace: Trace | None) -> list[tuple[Node, HandWritten]]:
     """For each intermediate with a claimed gradient, its node and what to check, in the order of the backward pass."""
-    if not subject.steps:
+    if not function.steps:
         return []
     if trace is None:
         raise ValueError(
-            f"grad= gave {', '.join(map(str, subject.steps))}, which are not inputs of f. To check them as "
+            f"grad= gave {', '.join(map(str, function.steps))}, which are not inputs of f. To check them as "
             "intermediates, f must also run on Values: write it in NumPy's functions alone."
         )
     names = trace.named.keys() | {name.partition("[")[0] for name in trace.named}
     steps = []
-    for key, claim in subject.steps.items():
+    for key, claim in function.steps.items():
         if (name := meant_by(str(key), names)) is None:
             known = ", ".join([name for name, node in trace.named.items() if node.args][:20]) or "none"
             raise ValueError(f"{key!r} is no input of f, nor a variable behind its result. Those are: {known}.")
-        steps += [(node, _subject_of_step(path, node, part, trace)) for path, node, part in _parts(name, claim, trace)]
+        steps += [(node, _function_of_step(path, node, part, trace)) for path, node, part in _parts(name, claim, trace)]
     for _, step in steps:
-        step.single = subject.single
+        step.single = function.single
     return sorted(steps, key=lambda step: -step[0].order)
 
 
@@ -45,7 +45,7 @@ def _parts(name: str, claim: Any, trace: Trace) -> Iterator[tuple[str, Node, Any
                 yield from _parts(f"{name}[{key!r}]", part, trace)
 
 
-def _subject_of_step(name: str, node: Node, claim: Any, trace: Trace) -> HandWritten:
+def _function_of_step(name: str, node: Node, claim: Any, trace: Trace) -> HandWritten:
     """The rest of the function, from one intermediate on, so that differences can move that alone."""
     later = {node}
     for each in reversed(trace.nodes):

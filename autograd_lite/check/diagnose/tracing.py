@@ -18,7 +18,7 @@ from ...engine.modes import Observer, changed_mode
 from ...engine.value import Value
 from ...ops.op import Array
 from ...support.trees import paths, tree_flatten
-from ..inputs.flat_function import Subject, as_vector
+from ..inputs.flat_function import FlatFunction, as_vector
 from ..inputs.porting import ported
 from ..inputs.state import is_machinery
 
@@ -40,13 +40,13 @@ def input_cotangents(node: Node, g: Array, operands: Sequence[Array] | None = No
 class Trace(Observer):
     """The graph of one call. If `lenient`, the function may turn its result into a plain number at the end."""
 
-    def __init__(self, subject: Subject, lenient: bool = False) -> None:
+    def __init__(self, function: FlatFunction, lenient: bool = False) -> None:
         self.sites: dict[Node, Site] = {}
         self._frames: dict[FrameType, None] = {}
         self._lenient, self._caller = lenient, sys._getframe()
         with changed_mode(observer=self):
-            result = subject.on_values()
-        output = as_vector(subject.output_in(result))
+            result = function.on_values()
+        output = as_vector(function.output_in(result))
         self.root = output._node if isinstance(output, Value) else None
         if self.root is None and lenient:
             alike = [node for node in self.sites if np.array_equal(np.ravel(node.data), np.ravel(output))]
@@ -54,8 +54,8 @@ class Trace(Observer):
         self.nodes = topological_order([self.root] if self.root else [])
         self.named = self._names(result)
         self._labels = {self.named[name]: name for name in sorted(self.named, key=lambda name: -name.count("["))}
-        self._labels |= {variable.value._ensure_grad_node(): variable.name for variable in subject.variables}
-        self._weights = subject.weights.sum(axis=0)
+        self._labels |= {variable.value._ensure_grad_node(): variable.name for variable in function.variables}
+        self._weights = function.weights.sum(axis=0)
         del self._frames, self._caller
 
     def made(self, value: Value) -> None:
@@ -92,7 +92,7 @@ class Trace(Observer):
 
     @property
     def seed(self) -> Array:
-        """The sum of the rows of the subject's weights, as the root's cotangent."""
+        """The sum of the rows of the function's weights, as the root's cotangent."""
         data = np.asarray(self.root and self.root.data)
         return self._weights.reshape(data.shape).astype(data.dtype)[()]
 
@@ -118,13 +118,13 @@ def _depth_in(sites: dict[Node, Site]) -> Callable[[FrameType], int]:
     return lambda frame: depths.get(frame.f_code, 0)
 
 
-def traces_of(subject: Subject) -> Iterator[Trace]:
+def traces_of(function: FlatFunction) -> Iterator[Trace]:
     """The graphs of a function that was written for plain NumPy, from ever bolder tries to run it on Values."""
     for port, lenient in ((False, False), (True, False), (True, True)):
-        other, trace = copy.copy(subject), None
+        other, trace = copy.copy(function), None
         with suppress(Exception):  # any library may refuse a Value, in any way
             if port:
-                other.call = subject.call._replace(f=ported(subject.call.f, subject.read_in_place))
+                other.call = function.call._replace(f=ported(function.call.f, function.read_in_place))
             trace = Trace(other, lenient)
         if trace is not None and trace.nodes:
             yield trace

@@ -1,4 +1,4 @@
-"""A subject whose gradient is written by hand, in any of the forms that people give one."""
+"""A function whose gradient is written by hand, in any of the forms that people give one."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ...engine.modes import changed_mode
 from ...ops.op import FLOAT64
 from ...support.trees import tree_flatten, tree_unflatten
 from .calls import NOTHING_TO_CHECK, Call, takes_nothing
-from .flat_function import Subject, Variable, is_single, outputs_in
+from .flat_function import FlatFunction, Variable, is_single, outputs_in
 from .user_gradients import by_path, numbers, upstream_place
 
 
-class HandWritten(Subject):
+class HandWritten(FlatFunction):
     """A plain NumPy function, with the gradient that someone wrote for it."""
 
     by_hand = True

@@ -69,8 +69,8 @@ def outputs_in(result: Any) -> list[Any]:
     return leaves
 
 
-class Subject:
-    """A function of Values, whose claimed derivatives are those of its graph. Use it inside `with subject.state`."""
+class FlatFunction:
+    """A function of Values, whose claimed derivatives are those of its graph. Use it inside `with function.state`."""
 
     by_hand = False
     is_fixed = False
@@ -152,8 +152,8 @@ class Subject:
         self.by_rows = self.outputs.size <= _MOST_ROWS and self.outputs.size * self.point.size <= _MOST_CELLS
         self.by_rows |= self.outputs.size == 1
 
-    def elsewhere(self) -> Subject:
-        """The same subject, at a point nearby."""
+    def elsewhere(self) -> FlatFunction:
+        """The same function, at a point nearby."""
         other = copy.copy(self)
         fractions = np.random.default_rng(0).uniform(0.03, 0.1, self.point.shape)
         other.point = np.where(self.point, self.point * (1 - fractions), fractions)
@@ -282,16 +282,16 @@ def _like(given: Any, data: Array) -> Array:
     return np.array(data)[()] if isinstance(given, np.generic) else data
 
 
-def gradient_function(subject: Subject) -> Callable[..., Any]:
-    """The gradient of the subject's weighted outputs, as a function whose own gradient can be checked."""
-    values, weights = [variable.value for variable in subject.variables], subject.weights.sum(axis=0)
+def gradient_function(function: FlatFunction) -> Callable[..., Any]:
+    """The gradient of the function's weighted outputs, as a function whose own gradient can be checked."""
+    values, weights = [variable.value for variable in function.variables], function.weights.sum(axis=0)
     weights = weights if len(weights) > 1 else np.ones(1)  # so that the report shows the second derivative itself
 
     def gradient(*_: Any) -> Any:
         # The Values themselves stand in for the inner inputs, since a module or a closure may hold them.
         def weighted(inner: list[Value]) -> Any:
             with standing_for(values, inner):
-                output = as_vector(subject.result())
+                output = as_vector(function.result())
                 return np.sum(output * weights.astype(output.dtype))
 
         return grad(weighted)([snapshot(value) for value in values])

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from ..inputs.flat_function import Subject, Variable
+from ..inputs.flat_function import FlatFunction, Variable
 from .differences import SAFETY, Slope, finite_sizes, rounding_noise
 from .sampling import Group, Survey, gap_between, largest
 from .step_search import Line
@@ -21,20 +21,20 @@ _ZERO = 1e-10  # a result that moves by less, over an ordinary distance, is take
 class Comparison:
     """The findings are arrays with a row for each checked entry, and a column for each row of the weights."""
 
-    def __init__(self, subject: Subject, most_entries: int = MOST_ENTRIES, coarse: bool = False) -> None:
-        self.subject, self.given = subject, subject.claims(wide=False)
-        pairs = zip(subject.variables, self.given)
+    def __init__(self, function: FlatFunction, most_entries: int = MOST_ENTRIES, coarse: bool = False) -> None:
+        self.function, self.given = function, function.claims(wide=False)
+        pairs = zip(function.variables, self.given)
         self.misshapen = {variable.name for variable, claim in pairs if not self._fits(variable, claim)}
         self._in_own_dtype = self._claims = self._flat(self.given)
-        if any(variable.dtype == np.float32 for variable in subject.variables):
+        if any(variable.dtype == np.float32 for variable in function.variables):
             with suppress(TypeError, ValueError, AssertionError):  # the gradient may insist on float32
-                self.given = subject.claims(wide=True)
+                self.given = function.claims(wide=True)
                 self._claims = self._flat(self.given)
-        self.survey = survey = Survey(subject, self._claims, most_entries, coarse)
+        self.survey = survey = Survey(function, self._claims, most_entries, coarse)
         self._judge()
 
         # Directions cover what a sample leaves out. In float32, they may also be far sharper than single entries.
-        may_vouch = subject.single and not self.wrong.any()
+        may_vouch = function.single and not self.wrong.any()
         for group in survey.groups:
             is_open = group in survey.sampled or (may_vouch and self.undecided[self._inside(group)].any())
             if (
@@ -56,14 +56,14 @@ class Comparison:
         return slice(*np.searchsorted(self.entries, [span.start, span.stop]).tolist())
 
     def _fits(self, variable: Variable, claim: ndarray) -> bool:
-        return claim.shape == (len(self.subject.weights), *variable.shape)
+        return claim.shape == (len(self.function.weights), *variable.shape)
 
     def _flat(self, claims: list[ndarray]) -> ndarray:
-        flat = np.full((self.subject.point.size, len(self.subject.weights)), np.nan)
-        for variable, claim in zip(self.subject.variables, claims):
+        flat = np.full((self.function.point.size, len(self.function.weights)), np.nan)
+        for variable, claim in zip(self.function.variables, claims):
             if self._fits(variable, claim):
                 flat[variable.span] = claim.reshape(len(claim), -1).T
-        flat[~np.isfinite(self.subject.point)] = 0  # no step moves such an entry, so it has no slope to check
+        flat[~np.isfinite(self.function.point)] = 0  # no step moves such an entry, so it has no slope to check
         return flat
 
     def line(self, place: int) -> Line:
@@ -85,7 +85,7 @@ class Comparison:
         resolved = own > SAFETY * slope.error
         known = np.where(resolved, own - SAFETY * slope.error, 0)
         overall, neighbours = largest(known, axis=0), np.empty(own.shape)
-        for places in map(self.places, self.subject.variables):
+        for places in map(self.places, self.function.variables):
             neighbours[places] = largest(known[places], axis=0)
 
         shared = np.where(resolved, neighbours, overall)
@@ -99,7 +99,7 @@ class Comparison:
         along = np.where(slope.steepest == 0, [np.fmax.reduce(each) for each in chords], slope.steepest)
         size = np.fmax(np.where(resolved, own, along), precision.small * neighbours)
         wider_size = np.maximum(size, 1e-2 * precision.small * overall)
-        reach = np.maximum(finite_sizes(self.subject.point[entries, None]), 1)
+        reach = np.maximum(finite_sizes(self.function.point[entries, None]), 1)
         is_zero = ~resolved & (slope.error * reach < _ZERO)
 
         # A failure needs a measurement that has settled, and a pass needs one that is sharp.
@@ -109,7 +109,7 @@ class Comparison:
         # A whole input whose slopes are lost beside those of the others passes only if they are claimed to be zero,
         # or if no one's own rule is involved.
         is_lost = slope.error <= precision.needed * np.maximum(wider_size, 1e-2 * precision.small * overall.max())
-        is_sharp |= ((is_zero | is_lost) & (self.claimed == 0)) | (is_lost & self.subject.is_built_in)
+        is_sharp |= ((is_zero | is_lost) & (self.claimed == 0)) | (is_lost & self.function.is_built_in)
         self.wrong = is_settled & ~agrees
         self.undecided = ~self.wrong & ~(is_sharp & agrees)
 
@@ -129,9 +129,9 @@ class Comparison:
 
     def _is_sharp(self, size: ndarray, resolved: ndarray) -> ndarray:
         is_sharp: ndarray = self.slope.error <= self.survey.precision.needed * size
-        if self.subject.single:  # a rough entry will do, if most of its input's are sharp or its directions are right
+        if self.function.single:  # a rough entry will do, if most of its input's are sharp or its directions are right
             is_vouched = np.zeros(size.shape, bool)
-            for places in map(self.places, self.subject.variables):
+            for places in map(self.places, self.function.variables):
                 is_vouched[places] = 2 * (is_sharp & resolved)[places].sum(axis=0) > resolved[places].sum(axis=0)
             for group in self._with_outcome("right", "kinked"):
                 is_vouched[self._inside(group)] = True
@@ -141,20 +141,20 @@ class Comparison:
     def _excuse_rounding(self, size: ndarray, is_zero: ndarray) -> None:
         """A right formula may lose digits that the function keeps, as sigmoid(x) - 1 does."""
         suspect = (self.wrong & (self.gap < _ROUGH * size)) | ((self.wrong | self.undecided) & is_zero)
-        suspect |= self.faint & self.subject.by_hand
+        suspect |= self.faint & self.function.by_hand
         if not suspect.any():
             return
 
         def claims_at(moved: ndarray) -> ndarray:
             with suppress(ArithmeticError, ValueError, TypeError, AssertionError):
-                return np.asarray(self._flat(self.subject.claims(True, 0, moved))[self.entries][suspect])
+                return np.asarray(self._flat(self.function.claims(True, 0, moved))[self.entries][suspect])
             return np.full(np.count_nonzero(suspect), np.nan)
 
         noise = self.claim_noise
-        noise[suspect] = SAFETY * rounding_noise(claims_at, self.subject.point, self.claimed[suspect])
+        noise[suspect] = SAFETY * rounding_noise(claims_at, self.function.point, self.claimed[suspect])
         if (unread := suspect & is_zero & (noise == 0)).any():  # what is left of a zero may flicker only now and then
             nudges = 1 + 1e-12 * np.random.default_rng(0).normal(size=8)
-            samples = [self.claimed[suspect], *(claims_at(self.subject.point * each) for each in nudges)]
+            samples = [self.claimed[suspect], *(claims_at(self.function.point * each) for each in nudges)]
             flicker = np.ptp(samples, axis=0)[unread[suspect]]
             noise[unread] = np.where(flicker < _ZERO, SAFETY * flicker, 0)
         explained = self.wrong & (self.gap <= self.allowed + noise)

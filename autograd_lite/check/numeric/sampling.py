@@ -1,4 +1,4 @@
-"""Measures a subject's slopes: every entry, or a sample of them and then all along random directions."""
+"""Measures a function's slopes: every entry, or a sample of them and then all along random directions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ..inputs.flat_function import Subject
+from ..inputs.flat_function import FlatFunction
 from .differences import SAFETY, Slope, finite_sizes, own_sizes, random_direction, rounding_noise
 from .step_search import Line
 
@@ -20,7 +20,7 @@ _CONFIRMED = 4  # wrong entries of a group that are tried at every step; a quick
 
 
 Group = range
-"""A stretch of the subject's flat vector."""
+"""A stretch of the function's flat vector."""
 Outcome = Literal["right", "kinked", "blurred", "narrowed", "wrong"]
 """A direction that disagrees is "narrowed" if an entry was found that does too, and otherwise "wrong"."""
 
@@ -63,9 +63,9 @@ def _span(group: Group) -> slice:
 class Survey:
     """The claims guide it, as to when a slope is known well enough and where to look closer."""
 
-    def __init__(self, subject: Subject, claims: ndarray, most_entries: int, coarse: bool) -> None:
+    def __init__(self, function: FlatFunction, claims: ndarray, most_entries: int, coarse: bool) -> None:
         """`claims` has a row for each entry. If `coarse`, outputs are taken to be no better than float32."""
-        self.subject, self._claims, self._coarse = subject, claims, coarse
+        self.function, self._claims, self._coarse = function, claims, coarse
         self._rng = np.random.default_rng(0)
         self.lines: dict[int, Line] = {}
         self.slopes: dict[int, Slope] = {}
@@ -75,14 +75,14 @@ class Survey:
 
         self._noises = {group: self._noise(group) for group in self._groups()}
         self.groups = list(self._noises)
-        self.precision = SINGLE if subject.single else DOUBLE
+        self.precision = SINGLE if function.single else DOUBLE
         overall = 1e-3 * largest(claims, axis=0)
         self._negligible = [  # for each variable, an error that will do for a slope of zero
-            self.precision.aim * np.maximum(largest(claims[each.span], axis=0), overall) for each in subject.variables
+            self.precision.aim * np.maximum(largest(claims[each.span], axis=0), overall) for each in function.variables
         ]
         count = max(_SAMPLED_ENTRIES // len(self.groups), 4)
         for group in self.groups:
-            if subject.point.size <= most_entries or len(group) <= 4 * count:
+            if function.point.size <= most_entries or len(group) <= 4 * count:
                 self._measure(group, np.array(group))
             else:
                 self.sampled.append(group)
@@ -90,25 +90,27 @@ class Survey:
 
     def _groups(self) -> list[Group]:
         """A stretch of the flat vector for each variable, or for several where there are many."""
-        variables = self.subject.variables
+        variables = self.function.variables
         starts = [variable.span.start for variable in variables[:: math.ceil(len(variables) / _MOST_GROUPS)]]
-        return [range(*ends) for ends in pairwise([*starts, self.subject.point.size])]
+        return [range(*ends) for ends in pairwise([*starts, self.function.point.size])]
 
     def _noise(self, group: Group) -> ndarray:
-        subject = self.subject
+        function = self.function
 
         def outputs_at(moved: ndarray) -> ndarray:
-            outputs = subject.nearby(group.start, moved)
+            outputs = function.nearby(group.start, moved)
             rounded.append(bool((outputs == outputs.astype(np.float32)).all()))
             return outputs
 
         rounded: list[bool] = []
-        noise = rounding_noise(outputs_at, subject.point[_span(group)], subject.outputs)
+        noise = rounding_noise(outputs_at, function.point[_span(group)], function.outputs)
         # Outputs that move, and yet always fit in float32, were computed in it.
-        in_single = all(rounded) and bool(noise.any()) and bool((noise < 1e-3 * largest(subject.outputs)).all())
-        subject.single |= in_single
-        in_single |= subject.stays_single
-        last_digit = np.spacing(np.abs(subject.outputs).astype(np.float32 if in_single or self._coarse else np.float64))
+        in_single = all(rounded) and bool(noise.any()) and bool((noise < 1e-3 * largest(function.outputs)).all())
+        function.single |= in_single
+        in_single |= function.stays_single
+        last_digit = np.spacing(
+            np.abs(function.outputs).astype(np.float32 if in_single or self._coarse else np.float64)
+        )
         return np.asarray(np.maximum(noise, last_digit * (4 if self._coarse else 1)))
 
     def _agrees(self, claim: ndarray, slope: Slope) -> ndarray:
@@ -125,11 +127,11 @@ class Survey:
 
     def _measure(self, group: Group, entries: ndarray) -> int:
         """Measure these entries, and count those whose claims look wrong."""
-        typical, aim = float(np.median(finite_sizes(self.subject.point[_span(group)][:1000]))), self.precision.aim
+        typical, aim = float(np.median(finite_sizes(self.function.point[_span(group)][:1000]))), self.precision.aim
         disagreements = 0
         for entry in entries.tolist():
-            claim, line = self._claims[entry], Line(self.subject, self._noises[group], entry, np.ones(1), typical)
-            negligible = self._negligible[self.subject.variable_at(entry).place]
+            claim, line = self._claims[entry], Line(self.function, self._noises[group], entry, np.ones(1), typical)
+            negligible = self._negligible[self.function.variable_at(entry).place]
 
             def is_enough(slope: Slope, claim: ndarray = claim, negligible: ndarray = negligible) -> ndarray:
                 flat = (claim == 0) & (slope.steepest == 0) & (slope.error <= negligible)
@@ -155,7 +157,7 @@ class Survey:
 
     def try_directions(self, group: Group) -> None:
         """Check all of a group's entries at once."""
-        point = self.subject.point[_span(group)]
+        point = self.function.point[_span(group)]
         # Steps in proportion to each entry stay in the domain. Equal steps give small entries their due.
         own = own_sizes(point)
         equal = np.maximum(own, own_sizes(np.sqrt(np.mean(point**2, keepdims=True))))
@@ -188,14 +190,14 @@ class Survey:
         return group.start + np.unique(np.flatnonzero(among)[[claims.argmin(), claims.argmax()]])
 
     def _kinked_entry(self, group: Group, direction: ndarray) -> int:
-        line = Line(self.subject, self._noises[group], group.start, direction)
+        line = Line(self.function, self._noises[group], group.start, direction)
         row = int(np.abs(line.search(lambda slope: np.asarray(slope.jump.any())).jump).argmax())
         return self._halve(group, direction, line.rung, lambda _, slope: float(slope.jump[row]))
 
     def _try_direction(self, group: Group, direction: ndarray) -> Outcome:
         terms = self._claims[_span(group)] * direction[:, None]
         claim, size = terms.sum(axis=0), np.hypot.reduce(terms, axis=0, initial=0)
-        line = Line(self.subject, self._noises[group], group.start, direction)
+        line = Line(self.function, self._noises[group], group.start, direction)
         slope = line.search(lambda slope: slope.error <= 1e-10 * size)
         gap = gap_between(claim, slope) - SAFETY * slope.error
         # One wrong entry in a million is a small part of the sum, so look into far less than would fail.
@@ -227,7 +229,7 @@ class Survey:
         def excess(low: int, high: int) -> float:
             part = np.zeros(direction.size)
             part[low:high] = direction[low:high]
-            return amount(part, Line(self.subject, self._noises[group], group.start, part).at(rung))
+            return amount(part, Line(self.function, self._noises[group], group.start, part).at(rung))
 
         low, high = 0, direction.size
         total = excess(low, high)

@@ -9,18 +9,20 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from ..inputs.flat_function import Subject
+from ..inputs.flat_function import FlatFunction
 from .differences import DIRECTION_GRAIN, Slope, extrapolate, finite_sizes, ladder, most_precise, steps_near
 
 _USUAL_STEP = 2.0**-13  # as a fraction of the argument
 
 
 class Line:
-    """The subject's weighted outputs as the entries from `start` on move along `direction`."""
+    """The function's weighted outputs as the entries from `start` on move along `direction`."""
 
-    def __init__(self, subject: Subject, noise: ndarray, start: int, direction: ndarray, typical: float = 1.0) -> None:
-        self._subject, self._noise, self._start, self._direction = subject, noise, start, direction
-        self._origin = subject.point[start : start + direction.size]
+    def __init__(
+        self, function: FlatFunction, noise: ndarray, start: int, direction: ndarray, typical: float = 1.0
+    ) -> None:
+        self._function, self._noise, self._start, self._direction = function, noise, start, direction
+        self._origin = function.point[start : start + direction.size]
         size = float(finite_sizes(self._origin)[0]) if direction.size == 1 else 1.0
         self._grain = 2 * math.ulp(size) if direction.size == 1 else DIRECTION_GRAIN
         self.steps = [step for step in ladder(size, typical) if step >= 8 * self._grain]
@@ -30,7 +32,7 @@ class Line:
 
     def change(self, step: float) -> ndarray:
         moved = self._origin + step * self._direction
-        change: ndarray = self._subject.nearby(self._start, moved) - self._subject.outputs
+        change: ndarray = self._function.nearby(self._start, moved) - self._function.outputs
         return change
 
     def at(self, rung: int) -> Slope:
@@ -41,8 +43,8 @@ class Line:
         return self.slopes[rung]
 
     def _weighed(self, steps: ndarray, after: ndarray, before: ndarray) -> Slope:
-        weights = self._subject.weights
-        if self._subject.by_rows:
+        weights = self._function.weights
+        if self._function.by_rows:
             scales = weights.diagonal()
             return extrapolate(steps, after * scales, before * scales, self._noise * np.abs(scales))
         # Outputs that do not move cancel exactly, so only those that do bring rounding.
@@ -95,7 +97,7 @@ class Line:
     def quotients(self, row: int) -> tuple[ndarray, ndarray, ndarray]:
         """Some steps, with the forward and the central difference quotient over each."""
         steps = np.array([steps_near(step, self._grain)[0] for step in self.steps[-32:]])
-        weights = self._subject.weights[row]
+        weights = self._function.weights[row]
         used = weights != 0
         after, before = (np.array([self.change(h)[used] @ weights[used] for h in side]) for side in (steps, -steps))
         return steps, after / steps, (after - before) / (2 * steps)
