@@ -40,7 +40,10 @@ def find_activations(listing: Listing, candidates: list[int], is_hidden: set[int
             regions.setdefault(start, []).append(entry)
     for start, region in regions.items():
         names = [listing.op_name(entry) for entry in region if not _is_linear(listing, entry)]
-        if not _OF_NORMALISING.issuperset(names) and 0 not in listing.shape(start):
+        can_be_measured = (
+            0 not in listing.shape(start) and listing.has_numbers(start) and listing.has_numbers(region[-1])
+        )
+        if can_be_measured and not _OF_NORMALISING.issuperset(names):
             yield _measured(listing, start, region, "+".join(dict.fromkeys(names)))
 
 

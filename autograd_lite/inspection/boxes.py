@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from ..engine.graph import RELEASED, Node
-from ..engine.internal.assignment import is_shape_only
+from ..engine.internal.access import is_shape_only
 from ..ops import indexing
 from ..ops.op import Array
 from ..render.diagram import Box
@@ -82,7 +82,7 @@ class Boxes:
 
     @cached_property
     def _data_sizes(self) -> list[float]:
-        return [size(x) for x in self.listing.data]
+        return [size(x) if self.listing.has_numbers(entry) else 0.0 for entry, x in enumerate(self.listing.data)]
 
     def size_of(self, entries: Iterable[int]) -> float | None:
         sizes = [each for entry in entries if (each := self.sizes[entry]) is not None]
@@ -116,8 +116,10 @@ class Boxes:
 
     def _value_lines(self, entry: int) -> tuple[str, ...]:
         x, node = numbers(self.listing.data[entry]), self.listing.nodes[entry]
+        if node is not None and is_shape_only(node.data):
+            return (f"shape {x.shape}",)
         text = value_text(x)
-        if not text.startswith("shape") or not x.size or is_shape_only(node):
+        if not text.startswith("shape") or not x.size:
             return (text,)
         if math.isfinite(self._data_sizes[entry]):
             return text, f"{float(x.min()) + 0:.3g} to {float(x.max()) + 0:.3g}"

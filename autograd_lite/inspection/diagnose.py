@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.backward import Cotangents, input_cotangents
 from ..engine.graph import RELEASED, VERSION, Node, data_of, operands_of
-from ..engine.internal.assignment import is_shape_only
+from ..engine.internal.access import is_shape_only
 from ..engine.internal.debugging import Origin, origin_at
 from ..engine.internal.masked import mask
 from ..engine.value import Value
@@ -77,6 +77,10 @@ def _not_finite(x: Array) -> Array:
     return not math.isfinite(x) if type(x) is float else ~np.isfinite(x)
 
 
+def _holds_nan(node: Node) -> bool:
+    return not is_shape_only(node.data) and math.isnan(size(node.data))
+
+
 def _any(flags: Array) -> bool:
     return flags if type(flags) is bool else bool(flags.any())
 
@@ -111,14 +115,14 @@ class _Search:
                 new = new & np.logical_not(inherited)
                 if type(arg) is Node:
                     culprits = inherited if np.shape(inherited) == np.shape(x) != () else culprits
-                    suspects[arg] = suspects.get(arg, False) | (True if is_shape_only(arg) else culprits)
-                    if math.isnan(size(node.data)) and not math.isnan(size(x)):
+                    suspects[arg] = suspects.get(arg, False) | (True if is_shape_only(arg.data) else culprits)
+                    if _holds_nan(node) and not _holds_nan(arg):
                         turned_nan[arg] = node
                     elif node in turned_nan:
                         turned_nan[arg] = turned_nan[node]
                 else:
                     origins.append((node, position, _not_finite(x)))
-            if _any(new) and not is_shape_only(node):
+            if _any(new) and not is_shape_only(node.data):
                 origins.append((node, None, new))
         return [
             self._forward_fault(node, position, bad, others, turned_nan.get(node))
@@ -188,7 +192,7 @@ class _Search:
             yield Fault("broadcast", message + self._whereabouts(node, others), remedy, node.op.name, line=_line(node))
 
     def _bad_and_used(self, node: Node) -> Array:
-        if is_shape_only(node):  # its numbers were not kept, so look behind it
+        if is_shape_only(node.data):  # its numbers were not kept, so look behind it
             return True
         bad = _not_finite(numbers(node.data))
         g = self.found.get(original_of(node))
@@ -237,7 +241,7 @@ class _Search:
     def _backward_fault(self, node: Node, share: Array, bad: Array, others: int) -> Fault:
         origin = origin_at(node.op, _inputs(node), share, bad, backward=True)
         remedy, sequel = origin.advice, ""
-        if any(not math.isfinite(size(x)) for x in _inputs(node)):
+        if any(not is_shape_only(x) and not math.isfinite(size(x)) for x in _inputs(node)):
             sequel = " One of its inputs was not finite, although the output is."
             remedy = "Diagnose that input to see where it began. Select with np.where before an op, not after it."
         return self._fault(node, origin, bad, others, sequel, remedy)

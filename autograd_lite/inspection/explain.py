@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.internal.access import grad_node_of
 from ..engine.value import Value
 from ..ops.op import Array
 from ..render import formula
@@ -89,7 +90,7 @@ def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> 
             raise ValueError("x is not tracked, so it has no gradient. Make it with requires_grad=True.")
         top, bottom = (
             listing.names[listing.outputs[0]] or "y",
-            x.label or listing.found.of_node.get(x._ensure_grad_node(), "x"),
+            x.label or listing.found.of_node.get(grad_node_of(x), "x"),
         )
         page = _Page()
         page.add(formula.partial(formula.name(top), formula.name(bottom)), formula.number(0))
@@ -336,7 +337,7 @@ class _Derivation:
         others = dict.fromkeys([*mentioned, *(entry for each in definitions.values() for entry in each.mentions)])
         for entry in [*defined, *sorted([each for each in others if each not in definitions][:_MOST_DEFINITIONS])]:
             shape, sides = listing.shape(entry), [definitions[entry]] if entry in definitions else []
-            if not shape or (not sides and math.prod(shape) <= _FEW_NUMBERS):
+            if not shape or (not sides and math.prod(shape) <= _FEW_NUMBERS and listing.has_numbers(entry)):
                 sides.append(self._values(listing.data[entry]))
             aside = _words(f"shape {shape}") if shape else None
             self.page.add(writer.name(entry), _equal(*sides), "=" if sides else "", aside)

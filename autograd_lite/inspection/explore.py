@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..engine.graph import Node, data_of, operands_of
-from ..engine.internal.assignment import is_shape_only
 from ..engine.value import Value
 from ..ops.op import Array, shape_of
 from ..render import formula
@@ -87,7 +86,7 @@ class _Export:
     def _entry(self, entry: int) -> list[Any]:
         listing, node = self.listing, self.listing.nodes[entry]
         name = listing.names[entry]
-        value = None if is_shape_only(node) and not np.any(listing.data[entry]) else self._numbers(listing.data[entry])
+        value = self._numbers(listing.data[entry]) if listing.has_numbers(entry) else None
         fields = [name and visible(name), value, self._numbers(self.boxes.gradients[entry])]
         if node is None or not node.args:
             return fields

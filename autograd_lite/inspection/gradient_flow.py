@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import Cotangents
+from ..engine.internal.access import grad_node_of
 from ..engine.value import Value
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
@@ -244,10 +245,8 @@ def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, 
     if parameters is None:
         for model in listing.found.models:
             named = list(model.named_parameters())
-            if any(parameter._grad_node in listing.places for _, parameter in named):
-                yield from (
-                    (listing.found.parameters[parameter._ensure_grad_node()], parameter) for _, parameter in named
-                )
+            if any(grad_node_of(parameter) in listing.places for _, parameter in named):
+                yield from ((listing.found.parameters[grad_node_of(parameter)], parameter) for _, parameter in named)
         return
     for place, each in enumerate(tree_flatten(list(parameters) if isinstance(parameters, Iterator) else parameters)[0]):
         if hasattr(each, "named_parameters"):
@@ -255,8 +254,8 @@ def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, 
         elif isinstance(each, Value):
             name = (
                 each.label
-                or listing.found.parameters.get(each._ensure_grad_node())
-                or listing.found.of_node.get(each._ensure_grad_node())
+                or listing.found.parameters.get(grad_node_of(each))
+                or listing.found.of_node.get(grad_node_of(each))
             )
             yield name or f"parameter {place}", each
         else:
@@ -265,7 +264,7 @@ def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, 
 
 def _unreached(listing: Listing, found: Cotangents, parameters: Any) -> Iterator[Finding]:
     named = _named_parameters(listing, parameters)
-    if names := [name for name, parameter in named if parameter.requires_grad and parameter._grad_node not in found]:
+    if names := [name for name, parameter in named if parameter.requires_grad and grad_node_of(parameter) not in found]:
         yield Finding(
             "unreached",
             f"No gradient reaches {_listed(names)}.",

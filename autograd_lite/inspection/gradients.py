@@ -65,7 +65,10 @@ def replay(listing: Listing) -> Cotangents:
 
 
 def _all_finite(listing: Listing) -> bool:
-    return all(math.isfinite(x) if type(x) is float else np.isfinite(x).all() for x in listing.data)
+    return all(
+        math.isfinite(x) if type(x) is float else not listing.has_numbers(entry) or np.isfinite(x).all()
+        for entry, x in enumerate(listing.data)
+    )
 
 
 def contributions(node: Node, g: Array) -> list[Array]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ..engine.graph import RELEASED, VERSION, Node, topological_order
-from ..engine.internal.assignment import is_shape_only
+from ..engine.internal.access import grad_node_of, is_shape_only, node_of, numbers_of
 from ..engine.internal.blocks import Block
 from ..engine.value import Value
 from ..ops import indexing
@@ -49,8 +49,8 @@ class Listing:
         self._constants: dict[Any, int] = {}
         self._known: dict[int, str | None] = {}
 
-        numbers = [output._numbers() for output in outputs]
-        roots = [output._node or output._new_version() for output in outputs]
+        numbers = [numbers_of(output) for output in outputs]
+        roots = [node_of(output) for output in outputs]
         self.roots = [root for root in roots if root is not None]
         self.graph = topological_order(self.roots)
         if len(self.graph) > most_nodes:
@@ -80,7 +80,7 @@ class Listing:
 
     def place_of(self, value: Value) -> int | None:
         require_values(self.tool, [value])
-        return None if value._grad_node is None else self.places.get(value._grad_node)
+        return self.places.get(grad_node_of(value))
 
     def op_node(self, entry: int) -> Node:
         """The node of an entry that is known to be no constant."""
@@ -90,6 +90,10 @@ class Listing:
 
     def shape(self, entry: int) -> tuple[int, ...]:
         return shape_of(self.data[entry])
+
+    def has_numbers(self, entry: int) -> bool:
+        """False where the engine dropped them and kept only the shape. Such data must not be looked at."""
+        return self.nodes[entry] is None or not is_shape_only(self.data[entry])
 
     @cached_property
     def users(self) -> list[list[int]]:
@@ -156,7 +160,7 @@ class Listing:
         places, metadata = self.places, node.metadata
         if node.op is VERSION:
             grad_node = node.args[0]
-            if not grad_node.args or is_shape_only(grad_node):
+            if not grad_node.args or is_shape_only(grad_node.data):
                 self.data[places[grad_node]] = innermost(node.data)
             return
         operands = [
