@@ -1,4 +1,8 @@
-"""The recorded program: a list of ops on arrays of known shape and dtype."""
+"""The intermediate representation: a list of steps, each one op on arrays of known shape and dtype.
+
+A recorded program may hold any op. A lowered one holds only elementwise ops, VIEWS, REDUCTIONS, matmul, gather,
+scatter, and the ops that are defined here.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,33 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.op import Op, Params, Shape
+from ..ops import arithmetic, indexing, reductions, shapes, windows
+from ..ops.op import OPS, Op, Params, Shape
 from ..ops.products import matmul
 
-# Its argument had the value in params["value"] when the program was recorded, and control flow
-# depended on that. If it differs at replay, nothing is committed. Once simplified, its argument must be true.
+
+class NumPyCall(Op):
+    """An op that has no machine code: the compiled program stops to call its `forward`."""
+
+
+# Control flow depended on its argument, which was params["value"] when the program was recorded. If it differs
+# in a later call, that call stops before it has changed anything. Once lowered, its argument must simply be true.
 GUARD = Op("guard", np.equal)
+SLICE = Op("slice", np.take)  # the elements in params["region"], which is a range for each axis
+REPLACE = Op("replace", np.put)  # the first argument, with the second in params["region"]
+ASSEMBLE = Op("assemble", np.block)  # zeros, with each argument put in its own one of params["regions"]
+OVERLAY = Op("overlay", np.block)  # the same, for regions that overlap, and add up
+BLAS_PRODUCT = NumPyCall("matmul", matmul.forward)
+
+VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast_to, SLICE, windows.windows}
+REDUCTIONS: dict[Op | None, Op] = {  # each with the op that combines two of its elements
+    reductions.total: arithmetic.add,
+    reductions.largest: arithmetic.maximum,
+    reductions.smallest: arithmetic.minimum,
+    reductions.any_true: OPS["logical_or"],
+    reductions.all_true: OPS["logical_and"],
+}
+_CHECKED = {GUARD, indexing.gather, indexing.scatter}
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +54,7 @@ class Variable:
     kind: type = np.ndarray
     """What the plain run holds here: an array, a NumPy scalar, or a Python number."""
     number: int = -1
-    """Of a simplified step: the later it was made, the higher."""
+    """Of a lowered step: the later it was made, the higher."""
 
     @property
     def size(self) -> int:
@@ -45,6 +70,31 @@ def constant(x: Any) -> Variable:
     return Variable(array.shape, array.dtype, constant=array, kind=type(x))
 
 
+def is_elementwise(step: Variable) -> bool:
+    return step.op is not None and step.op.elementwise
+
+
+def can_fail(step: Variable) -> bool:
+    """Whether a call may stop here, so that no input may be overwritten before this step."""
+    return step.op in _CHECKED or (type(step.op) is NumPyCall and not isinstance(step.op.forward, np.ufunc))
+
+
+def base_of(x: Variable) -> Variable:
+    """What a view is a view of."""
+    while x.op in VIEWS:
+        x = x.args[0]
+    return x
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple([length for length in shape if length != 1])
+
+
+def is_trivial_reshape(step: Variable) -> bool:
+    """Whether it only adds or drops axes of length 1."""
+    return step.op is shapes.reshape and squeezed(step.shape) == squeezed(step.args[0].shape)
+
+
 @dataclass(slots=True)
 class Program:
     inputs: list[Variable] = field(default_factory=list)
@@ -53,6 +103,9 @@ class Program:
     """Each is written to new memory."""
     updates: dict[Variable, Variable] = field(default_factory=dict)
     """For each input that is changed in place, what it holds in the end."""
+
+    def results(self) -> list[Variable]:
+        return [*self.outputs, *self.updates.values()]
 
     def estimate(self) -> tuple[float, float]:
         """Very roughly, in nanoseconds: how long it takes compiled, and how much longer plain."""

@@ -24,7 +24,7 @@ from .frontend.guards import Guards
 from .frontend.recording import Trace
 from .frontend.tracer import is_real, replace_escaped
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
-from .passes.kernels import Shared
+from .passes.kernels import Parallel
 
 MAX_RECORDINGS = 32
 # Once the cache is full, a call that fits no recording runs plain, and only one in this many records.
@@ -188,7 +188,7 @@ class Compiled:
         for number, replay in enumerate(self._replays, 1):
             plan, calls = replay.executable.schedule, replay.executable.numpy_calls
             names = Counter(call.op.name for call in calls)
-            threaded = sum(isinstance(kernel, Shared) for kernel in plan.kernels)
+            threaded = sum(isinstance(kernel, Parallel) for kernel in plan.kernels)
             in_numpy = ", ".join(f"{name} ({count})" for name, count in names.items()) or "none"
             lines.append(
                 f"recording {number}: operations: {len(plan.program.steps)}, "

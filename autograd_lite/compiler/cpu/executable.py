@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Program, Variable
+from ..ir import NumPyCall, Program, Variable
 from ..passes.buffers import ALIGNMENT, View
-from ..passes.forms import NumPyCall
-from ..passes.kernels import Call, Kernel, Shared
-from ..passes.lower import simplify
+from ..passes.kernels import Call, Kernel, Parallel
+from ..passes.lower import lower
 from ..passes.schedule import schedule
 from ..passes.slices import push_slices
+from ..target import BYTE
 from . import llvm
-from .emit.builder import BYTE, FAILED
+from .emit.builder import FAILED
 from .emit.driver import Driver
 from .emit.objects import IN_USE, python_function
 from .pacing import Pacer
@@ -50,14 +50,14 @@ class Executable:
 
     def __init__(self, program: Program, arguments: set[Variable]) -> None:
         target = llvm.host()
-        self.schedule = schedule(push_slices(simplify(program, target.machine)), target.machine)
+        self.schedule = schedule(push_slices(lower(program, target.machine)), target.machine)
         self._written = [slot for slot, each in enumerate(program.inputs) if each in program.updates]
         self._only_read = [
             slot
             for slot, each in enumerate(program.inputs)
             if each in arguments and each.shape and each not in program.updates
         ]
-        self.is_threaded = any(isinstance(kernel, Shared) for kernel in self.schedule.kernels) and thread_count() > 1
+        self.is_threaded = any(isinstance(kernel, Parallel) for kernel in self.schedule.kernels) and thread_count() > 1
         self.pacer = Pacer()
         # A thread in a call holds one pair. The two take turns, since the last call's results are often still in use.
         self.spare_workspaces: list[list[Workspace]] = []

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...ops import shapes
 from ...ops.op import Shape
-from ..ir import Variable
-from .forms import SLICE, Region, long_axes, shape_of
+from ..ir import SLICE, Variable, squeezed
+from .regions import Region, shape_of
 
 ALIGNMENT = 64
 
@@ -93,7 +93,7 @@ class View(NamedTuple):
         return np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
 
     def reshaped(self, shape: Shape) -> View | None:
-        if long_axes(shape) == long_axes(self.shape):
+        if squeezed(shape) == squeezed(self.shape):
             long = (stride for length, stride in zip(self.shape, self.strides) if length != 1)
             return self._replace(shape=shape, strides=tuple([0 if length == 1 else next(long) for length in shape]))
         try:
@@ -120,6 +120,24 @@ def contiguous(shape: Shape, dtype: np.dtype[Any], buffer: Buffer | None = None,
         strides[axis] = nbytes
         nbytes *= shape[axis]
     return View(buffer or Buffer(nbytes), 0, shape, tuple(strides), dtype)
+
+
+class Axis(NamedTuple):
+    """An axis of a loop, with the stride of each pointer along it."""
+
+    length: int
+    strides: tuple[int, ...]
+
+
+def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
+    """The fewest axes that walk several arrays of one shape together."""
+    axes: list[Axis] = []
+    for length, along in zip(shape, zip(*strides)):
+        if axes and axes[-1].strides == tuple(length * stride for stride in along):
+            axes[-1] = Axis(axes[-1].length * length, along)
+        elif length != 1:
+            axes.append(Axis(length, along))
+    return axes
 
 
 def pack_temporaries(uses: Sequence[Iterable[Buffer]]) -> int:

@@ -10,8 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ...ops.op import Op, Shape
-from ..ir import GUARD, Variable
-from .forms import ASSEMBLE, FOLDS, VIEWS, base_of, is_elementwise, only_renumbers
+from ..ir import ASSEMBLE, GUARD, REDUCTIONS, VIEWS, Variable, base_of, is_elementwise, is_trivial_reshape
 
 # Writes its argument into params["whole"], as the part numbered params["place"].
 PUT = Op("put", np.positive, elementwise=True)
@@ -57,7 +56,7 @@ def _with_puts(steps: list[Variable]) -> list[Variable]:
         if step.op is ASSEMBLE:
             new = []
             for place, part in enumerate(step.args):
-                while only_renumbers(part):
+                while is_trivial_reshape(part):
                     part = part.args[0]
                 new.append(Variable(part.shape, part.dtype, PUT, (part,), {"whole": step, "place": place}))
                 puts[part if part.shape and is_elementwise(part) else step].append(new[-1])
@@ -88,12 +87,11 @@ def _into_their_users(steps: list[Variable]) -> list[Group]:
             continue
         for step in stretch:
             place, in_step = first_use.get(step, (-1, False))
-            is_loop = is_elementwise(step) or step.op in FOLDS
+            is_loop = is_elementwise(step) or step.op in REDUCTIONS
             if not (is_elementwise(step) and in_step and len(groups[place].steps) < _MOST_FUSED):
                 place = len(groups)
-                groups.append(
-                    Group("loop" if is_loop else "call", [], step.args[0].shape if step.op in FOLDS else step.shape)
-                )
+                shape = step.args[0].shape if step.op in REDUCTIONS else step.shape
+                groups.append(Group("loop" if is_loop else "call", [], shape))
             groups[place].steps.append(step)
             for arg in step.args:
                 use(base_of(arg), place, is_loop and arg.op not in VIEWS and arg.shape == groups[place].shape)
@@ -133,9 +131,9 @@ def _can_follow(group: Group, earlier: Group) -> bool:
     both = Group("loop", earlier.steps + group.steps)
     if earlier.kind != "loop" or earlier.shape != group.shape or len(both.steps) > _MOST_FUSED:
         return False
-    if len({step.params["axis"] for step in both.steps if step.op in FOLDS}) > 1:
+    if len({step.params["axis"] for step in both.steps if step.op in REDUCTIONS}) > 1:
         return False
     if sum(arg.size > 1 for arg in both.operands()) > _MOST_STREAMS:
         return False
     members = set(earlier.steps)
-    return all(arg in members and arg.op not in FOLDS for arg in group.operands() if base_of(arg) in members)
+    return all(arg in members and arg.op not in REDUCTIONS for arg in group.operands() if base_of(arg) in members)

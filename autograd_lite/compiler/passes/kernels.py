@@ -65,7 +65,7 @@ class Scalars:
 
 
 @dataclass(slots=True)
-class Shared:
+class Parallel:
     """`count` copies of a kernel, which threads share out. Each view moves on by its step from one to the next.
 
     `rest` then finishes what they left. Its views move on in the same way.
@@ -81,7 +81,7 @@ class Shared:
         return self.reach
 
 
-Kernel = Loop | Call | Scalars | Shared
+Kernel = Loop | Call | Scalars | Parallel
 
 
 @dataclass(slots=True)

@@ -10,11 +10,9 @@ import numpy as np
 
 from ...ops import arithmetic, indexing, products, reductions, windows
 from ...ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
-from ..cpu.emit.builder import INT64, Machine
-from ..cpu.emit.elementwise import LANE_BY_LANE, has_kernel
-from ..ir import GUARD, Program, Variable
-from . import forms
-from .forms import ASSEMBLE, BLAS_PRODUCT, FOLDS, REPLACE, NumPyCall
+from ..ir import ASSEMBLE, BLAS_PRODUCT, GUARD, REDUCTIONS, REPLACE, NumPyCall, Program, Variable
+from ..target import C_FUNCTIONS, INT64, Machine
+from .regions import region_of, shape_of, whole
 from .rewrites import Builder
 
 _CASTS = (arithmetic.astype, arithmetic.to_integer, arithmetic.copy, arithmetic.positive)
@@ -28,10 +26,10 @@ _MOST_LANE_BY_LANE = 512  # elements; on more, NumPy's own vector code wins
 _LONGEST_SUM_OF_PRODUCTS = 2048  # so that a panel of the right operand stays in cache
 
 
-def simplify(program: Program, machine: Machine) -> Program:
+def lower(program: Program, machine: Machine) -> Program:
     # After a call of LAPACK, BLAS's own threads hold the cores for a while, so large products are quicker there.
     factorises = any(step.op is not None and step.op.core_ndim == 2 for step in program.steps)
-    rewriter = _Rewriter(_LARGEST_PRODUCT_BESIDE_LAPACK if factorises else machine.largest_product)
+    rewriter = _Rewriter(machine, _LARGEST_PRODUCT_BESIDE_LAPACK if factorises else machine.largest_product)
     for step in program.steps:
         rewriter.renamed[step] = rewriter.rewrite(step)
     return rewriter.program(program, rewriter.find)
@@ -40,9 +38,9 @@ def simplify(program: Program, machine: Machine) -> Program:
 class _Rewriter(Builder):
     """The method `_name` rewrites the op of that name. It gives None where there is no kernel."""
 
-    def __init__(self, largest_product: int) -> None:
+    def __init__(self, machine: Machine, largest_product: int) -> None:
         super().__init__()
-        self.largest_product = largest_product
+        self.machine, self.largest_product = machine, largest_product
         self.renamed: dict[Variable, Variable] = {}
 
     def find(self, variable: Variable) -> Variable:
@@ -58,7 +56,7 @@ class _Rewriter(Builder):
             return self.make(op, args, (), FLOAT64)  # most of a scalar program
         has_odd_floats = any(x.dtype.kind == "f" and x.dtype not in (FLOAT32, FLOAT64) for x in (step, *args))
         if (op.is_builtin or op is GUARD) and (op.name in _VIEWS or not has_odd_floats):
-            special = self._elementwise if op.elementwise else self._fold if op in FOLDS else None
+            special = self._elementwise if op.elementwise else self._fold if op in REDUCTIONS else None
             special = special or getattr(self, f"_{op.name}", None)
             if special is not None and (rewritten := special(step, args)) is not None:
                 return rewritten
@@ -86,7 +84,8 @@ class _Rewriter(Builder):
         if op is arithmetic.add and (patched := self._patched(*args) or self._patched(*args[::-1])) is not None:
             return patched
         is_ufunc = isinstance(op.forward, np.ufunc)
-        if has_kernel(op, dtypes) and not (is_ufunc and op.name in LANE_BY_LANE and step.size > _MOST_LANE_BY_LANE):
+        is_quicker_in_numpy = is_ufunc and op.name in C_FUNCTIONS and step.size > _MOST_LANE_BY_LANE
+        if self.machine.has_kernel(op, dtypes) and not is_quicker_in_numpy:
             return self.elementwise(op, args, step.dtype)
         if is_ufunc and all(dtype.kind == "f" for dtype in dtypes):  # it cannot raise
             return self.make(NumPyCall(op.name, op.forward), args, step.shape, step.dtype)
@@ -154,7 +153,7 @@ class _Rewriter(Builder):
         length, axis = inner // count, len(shape) - 2
 
         def between(start: int, stop: int) -> tuple[Variable, Variable]:
-            terms, (*rows, _), (*stack, _, columns) = range(start, stop), forms.whole(a.shape), forms.whole(b.shape)
+            terms, (*rows, _), (*stack, _, columns) = range(start, stop), whole(a.shape), whole(b.shape)
             return self.slice(a, (*rows, terms)), self.slice(b, (*stack, terms, columns))
 
         left, right = between(0, count * length)
@@ -182,26 +181,26 @@ class _Rewriter(Builder):
         return self.make(windows.windows, args, step.shape, step.dtype, **step.params)
 
     def _subscript(self, step: Variable, args: list[Variable]) -> Variable:
-        return self.reshape(self.slice(args[0], forms.region_of(step.params["key"], args[0].shape)), step.shape)
+        return self.reshape(self.slice(args[0], region_of(step.params["key"], args[0].shape)), step.shape)
 
     def _replace(self, step: Variable, args: list[Variable]) -> Variable:
-        region = forms.region_of(step.params["key"], step.shape)
+        region = region_of(step.params["key"], step.shape)
         part = self._filling(self.cast(args[1], step.dtype), step.params["key"], step.shape)
-        if region == forms.whole(step.shape) or not part.size:
+        if region == whole(step.shape) or not part.size:
             return part if part.shape == step.shape else self.cast(args[0], step.dtype)
         return self.make(REPLACE, [self.cast(args[0], step.dtype), part], step.shape, step.dtype, region=region)
 
     def _filling(self, part: Variable, key: indexing.Key, shape: Shape) -> Variable:
         """The part, in the shape of the region that it is written to."""
         picked = np.broadcast_to(False, shape)[key].shape
-        return self.reshape(self.broadcast(part, picked), forms.shape_of(forms.region_of(key, shape)))
+        return self.reshape(self.broadcast(part, picked), shape_of(region_of(key, shape)))
 
     def _embed(self, step: Variable, args: list[Variable]) -> Variable | None:
         if step.dtype.kind != "f":
             return None
         keys = step.params["keys"]
         parts = [self._filling(self.cast(arg, step.dtype), key, step.shape) for arg, key in zip(args, keys)]
-        return self.embed(parts, [forms.region_of(key, step.shape) for key in keys], step.shape, step.dtype)
+        return self.embed(parts, [region_of(key, step.shape) for key in keys], step.shape, step.dtype)
 
     def _concatenate(self, step: Variable, args: list[Variable]) -> Variable:
         return self._joined(step, args, [arg.shape[step.params["axis"]] for arg in args])
@@ -210,7 +209,7 @@ class _Rewriter(Builder):
         return self._joined(step, args, [1] * len(args))
 
     def _joined(self, step: Variable, args: list[Variable], lengths: list[int]) -> Variable:
-        axis, everything = step.params["axis"], forms.whole(step.shape)
+        axis, everything = step.params["axis"], whole(step.shape)
         ranges = (range(*ends) for ends in pairwise(accumulate(lengths, initial=0)))
         regions = [(*everything[:axis], each, *everything[axis + 1 :]) for each in ranges]
         return self.embed([self.cast(arg, step.dtype) for arg in args], regions, step.shape, step.dtype)

@@ -9,11 +9,10 @@ import math
 from collections.abc import Iterator
 
 from ...ops import products
-from ..cpu.emit.builder import Machine
-from ..cpu.emit.elementwise import cost_of
 from ..ir import Variable
+from ..target import Machine, cost_of
 from .buffers import Buffer, View, contiguous
-from .kernels import Call, Kernel, Loop, Shared, Store
+from .kernels import Call, Kernel, Loop, Parallel, Store
 
 _FEWEST_CYCLES = 16_000  # in a kernel that is worth sharing
 _CYCLES_IN_A_PIECE = 12_000
@@ -32,7 +31,7 @@ def share_out(kernels: list[Kernel], machine: Machine) -> Iterator[Kernel]:
             parts = _share_loop(kernel, machine, _FEWEST_CYCLES * follows)
         elif isinstance(kernel, Call) and kernel.op is products.matmul:
             parts = [_share_product(kernel, machine, _FEWEST_CYCLES * follows)]
-        if isinstance(parts[0], Shared):
+        if isinstance(parts[0], Parallel):
             written = [store.view for store in kernel.stores] if isinstance(kernel, Loop) else kernel.views()[-1:]
             spread.update(view.buffer for view in written)
         yield from parts
@@ -81,20 +80,20 @@ def _share_loop(loop: Loop, machine: Machine, fetching: int) -> list[Kernel]:
         cut = [_cut(view, axis, length) for view in views]
         return loop.with_views(cut[0].shape, cut)
 
-    return [Shared(part(piece), count, steps, part(length % piece) if length % piece else None, reach), *finishing]
+    return [Parallel(part(piece), count, steps, part(length % piece) if length % piece else None, reach), *finishing]
 
 
 def _share_product(call: Call, machine: Machine, fetching: int) -> Kernel:
     result = call.result
     left, right = (view.broadcast(result.shape[:-2] + view.shape[-2:]) for view in call.args)
     *stack, rows, columns = result.shape
-    cycles = math.prod(stack) * rows * left.shape[-1] * machine.vectors(right) / 2 + result.nbytes / 32
+    cycles = math.prod(stack) * rows * left.shape[-1] * machine.vectors(columns, right.dtype) / 2 + result.nbytes / 32
     is_stack = bool(stack) and (any(left.strides[:-2]) or math.prod(stack) * columns >= rows)
     # Each thread should read only its share of the larger operand.
     if is_stack and max(stack) >= 2:
         axis, unit, moving = stack.index(max(stack)), 1, (True, True, True)
     elif columns > 2 * rows:
-        axis, unit, moving = len(stack) + 1, machine.panel(result.dtype), (False, True, True)
+        axis, unit, moving = len(stack) + 1, machine.tile_columns(result.dtype), (False, True, True)
     else:
         axis, unit, moving = len(stack), machine.tile_rows(rows, columns, result.dtype), (True, False, True)
     length = result.shape[axis]
@@ -107,4 +106,4 @@ def _share_product(call: Call, machine: Machine, fetching: int) -> Kernel:
         return Call(call.op, [a, b], c)
 
     steps = [piece * view.strides[axis] * moves for view, moves in zip((left, right, result), moving)]
-    return Shared(part(piece), length // piece, steps, part(length % piece) if length % piece else None, call.views())
+    return Parallel(part(piece), length // piece, steps, part(length % piece) if length % piece else None, call.views())

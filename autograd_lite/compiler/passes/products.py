@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...ops import products
 from ...ops.op import Shape
-from ..cpu.emit.builder import Machine
+from ..target import Machine
 from .buffers import View, contiguous
 from .kernels import Call
 from .layout import Placement
@@ -31,7 +31,8 @@ def add_product(
 
     def cycles(order: Shape) -> float:
         left, right = choices[order]
-        multiplying = math.prod(shape) // right.shape[-1] * left.shape[-1] * machine.vectors(right) / 2
+        inner, columns = right.shape[-2:]
+        multiplying = math.prod(shape) // columns * inner * machine.vectors(columns, right.dtype) / 2
         is_ready = _has_rows(right) or placement.has_copy(right, tuple(range(len(right.shape))))
         transposed = (0 if is_ready else right.size / uses[order == straight]) + (
             math.prod(shape) if wanted not in (None, order) else 0
@@ -53,7 +54,7 @@ def _has_rows(x: View) -> bool:
 
 
 def _add_kernels(placement: Placement, machine: Machine, left: View, right: View, result: View) -> None:
-    (rows, inner), columns, width = left.shape[-2:], right.shape[-1], machine.panel(right.dtype)
+    (rows, inner), columns, width = left.shape[-2:], right.shape[-1], machine.tile_columns(right.dtype)
     if columns >= _WORTH_COPYING * 4 and _is_crowded(left.strides[-1], inner) and left.nbytes > _LARGE:
         left = placement.in_order(left, tuple(range(len(left.shape))))
     is_large = len(result.shape) == 2 and columns > width and rows >= _WORTH_COPYING and right.nbytes > _LARGE

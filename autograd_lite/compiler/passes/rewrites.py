@@ -12,10 +12,22 @@ import numpy as np
 
 from ...ops import arithmetic, shapes
 from ...ops.op import Op, Shape
-from ..ir import Program, Variable, constant
-from . import forms
+from ..ir import (
+    ASSEMBLE,
+    OVERLAY,
+    REDUCTIONS,
+    REPLACE,
+    SLICE,
+    VIEWS,
+    Program,
+    Variable,
+    base_of,
+    can_fail,
+    constant,
+    is_elementwise,
+)
 from .buffers import View, contiguous
-from .forms import ASSEMBLE, FOLDS, OVERLAY, REPLACE, SLICE, VIEWS, Region, base_of, is_elementwise
+from .regions import Region, are_apart, as_key, inverse, of_operand, relative, shape_of, size_of, whole, within
 
 MOST_PIECES = 64  # that one loop is cut into
 _SHORTEST_PIECE = 8  # elements side by side; fewer would waste the vectors
@@ -35,7 +47,7 @@ class Builder:
         updates = {target: find(final) for target, final in old.updates.items()}
         needed, steps = {*outputs, *updates.values()}, []
         for step in reversed(self.steps):
-            if step in needed or forms.can_fail(step):
+            if step in needed or can_fail(step):
                 needed.update(step.args)
                 steps.append(step)
         return Program(old.inputs, steps[::-1], outputs, updates)
@@ -85,19 +97,19 @@ class Builder:
         return self._view(shapes.transpose, x, shape, axes=axes)
 
     def slice(self, x: Variable, region: Region) -> Variable:
-        if region == forms.whole(x.shape):
+        if region == whole(x.shape):
             return x
-        if not forms.size_of(region):
-            return self.zeros(forms.shape_of(region), x.dtype)
+        if not size_of(region):
+            return self.zeros(shape_of(region), x.dtype)
         for _ in range(_FARTHEST_LOOKED_BACK):
             if (source := _source_of(x, region)) is None:
                 break
             x, region = source
-        if region == forms.whole(x.shape):
+        if region == whole(x.shape):
             return x
         if x.op is shapes.broadcast_to:
-            return self.broadcast(self._slice_of_operand(x.args[0], region), forms.shape_of(region))
-        return self._view(SLICE, x, forms.shape_of(region), region=region)
+            return self.broadcast(self._slice_of_operand(x.args[0], region), shape_of(region))
+        return self._view(SLICE, x, shape_of(region), region=region)
 
     def _view(self, op: Op, x: Variable, shape: Shape, /, **params: Any) -> Variable:
         base = x
@@ -108,7 +120,7 @@ class Builder:
         return self.make(op, [x], shape, x.dtype, **params)
 
     def _slice_of_operand(self, x: Variable, region: Region) -> Variable:
-        return self.slice(x, forms.of_operand(region, x.shape))
+        return self.slice(x, of_operand(region, x.shape))
 
     # Arithmetic
 
@@ -152,7 +164,7 @@ class Builder:
                 undone.append(self.reshape(arg, ()))
             elif view.op is shapes.transpose:
                 padded = self.reshape(arg, (1,) * (view.ndim - arg.ndim) + arg.shape)
-                undone.append(self.transpose(padded, forms.inverse(view.params["axes"])))
+                undone.append(self.transpose(padded, inverse(view.params["axes"])))
             elif arg is view or _strides_of(arg).broadcast(view.shape).reshaped(before) is not None:
                 undone.append(self.reshape(self.broadcast(arg, view.shape), before))
             else:
@@ -178,19 +190,19 @@ class Builder:
             return self.reshape(self.fold(op, x.args[0], before), kept)
         if math.prod(kept) == 1 and _has_large_pieces(x):
             totals = [self.reshape(self.fold(op, part, tuple(range(part.ndim))), ()) for part in x.args]
-            return self.reshape(reduce(lambda a, b: self.elementwise(FOLDS[op], [a, b], x.dtype), totals), kept)
+            return self.reshape(reduce(lambda a, b: self.elementwise(REDUCTIONS[op], [a, b], x.dtype), totals), kept)
         return self.make(op, [x], kept, x.dtype, axis=axes)
 
     def embed(self, parts: Sequence[Variable], regions: Sequence[Region], shape: Shape, dtype: Any) -> Variable:
         """Zeros, with each part added in its region."""
-        pairs = [(self.reshape(part, forms.shape_of(r)), r) for part, r in zip(parts, regions) if part.size]
+        pairs = [(self.reshape(part, shape_of(r)), r) for part, r in zip(parts, regions) if part.size]
         if not pairs:
             return self.zeros(shape, dtype)
         if _is_cut_along_one_axis([region for _, region in pairs], shape):
             pairs = self._summed_by_interval(pairs, shape, dtype)
         elif _overlap([region for _, region in pairs], shape):
             return self.make(OVERLAY, [part for part, _ in pairs], shape, dtype, regions=tuple(r for _, r in pairs))
-        if pairs[0][1] == forms.whole(shape):
+        if pairs[0][1] == whole(shape):
             return pairs[0][0]
         return self.make(ASSEMBLE, [part for part, _ in pairs], shape, dtype, regions=tuple(r for _, r in pairs))
 
@@ -198,14 +210,14 @@ class Builder:
         self, pairs: list[tuple[Variable, Region]], shape: Shape, dtype: Any
     ) -> list[tuple[Variable, Region]]:
         """Between one end of a part and the next, the same parts overlap, so there the result is a plain sum."""
-        everything = forms.whole(shape)
+        everything = whole(shape)
         axis = next((axis for _, region in pairs for axis, r in enumerate(region) if r != everything[axis]), 0)
         ends = {0, shape[axis], *(end for _, region in pairs for end in (region[axis][0], region[axis][-1] + 1))}
         summed = []
         for start, stop in pairwise(sorted(ends)):
             piece = (*everything[:axis], range(start, stop), *everything[axis + 1 :])
-            terms = [self.slice(part, inner) for part, r in pairs if (inner := forms.relative(r, piece)) is not None]
-            first, *others = terms or [self.zeros(forms.shape_of(piece), dtype)]
+            terms = [self.slice(part, inner) for part, r in pairs if (inner := relative(r, piece)) is not None]
+            first, *others = terms or [self.zeros(shape_of(piece), dtype)]
             summed.append((reduce(lambda a, b: self.elementwise(arithmetic.add, [a, b], dtype), others, first), piece))
         return summed
 
@@ -223,13 +235,13 @@ def _is_fusible(x: Variable) -> bool:
 def _source_of(x: Variable, region: Region) -> tuple[Variable, Region] | None:
     """The same elements in the array that `x` took them from, if there is one."""
     if x.op is SLICE:
-        return x.args[0], forms.within(x.params["region"], region)
-    if x.op is REPLACE and forms.are_apart(x.params["region"], region):
+        return x.args[0], within(x.params["region"], region)
+    if x.op is REPLACE and are_apart(x.params["region"], region):
         return x.args[0], region
     parts = [(x.args[1], x.params["region"])] if x.op is REPLACE else []
     if x.op is ASSEMBLE and len(x.args) <= MOST_PIECES:
         parts = list(zip(x.args, x.params["regions"]))
-    return next(((part, inner) for part, place in parts if (inner := forms.relative(place, region)) is not None), None)
+    return next(((part, inner) for part, place in parts if (inner := relative(place, region)) is not None), None)
 
 
 def _has_large_pieces(x: Variable) -> bool:
@@ -260,5 +272,5 @@ def _is_cut_along_one_axis(regions: list[Region], shape: Shape) -> bool:
 def _overlap(regions: list[Region], shape: Shape) -> bool:
     covered = np.zeros(shape, bool)
     for region in regions:
-        covered[forms.as_key(region)] = True
-    return bool(np.count_nonzero(covered) < sum(map(forms.size_of, regions)))
+        covered[as_key(region)] = True
+    return bool(np.count_nonzero(covered) < sum(map(size_of, regions)))

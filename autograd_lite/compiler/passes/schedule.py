@@ -9,11 +9,22 @@ import numpy as np
 
 from ...ops import indexing, products, shapes
 from ...ops.op import Shape
-from ..cpu.emit.builder import BYTE, Machine
-from ..ir import Program, Variable, constant
+from ..ir import (
+    ASSEMBLE,
+    BLAS_PRODUCT,
+    OVERLAY,
+    REDUCTIONS,
+    REPLACE,
+    NumPyCall,
+    Program,
+    Variable,
+    base_of,
+    can_fail,
+    constant,
+)
+from ..target import BYTE, Machine
 from .buffers import View, contiguous, pack_temporaries
 from .donation import deliver
-from .forms import ASSEMBLE, BLAS_PRODUCT, FOLDS, OVERLAY, REPLACE, NumPyCall, base_of, can_fail
 from .fuse import PUT, Group, fuse
 from .kernels import Call, Loop, Scalars, Schedule, Store
 from .layout import Placement
@@ -91,13 +102,13 @@ class _Scheduler(Placement):
         orders = [*(view.order for view in targets.values()), *(order for order, _ in votes.most_common(1))]
         order = orders[0] if orders else tuple(range(len(shape)))
 
-        steps = [step for step in group.steps if step.op is not PUT and step.op not in FOLDS]
+        steps = [step for step in group.steps if step.op is not PUT and step.op not in REDUCTIONS]
         stores = [Store(step, self.new(step, order)) for step in steps if step in self.last_read]
         stores += [Store(step.args[0], view) for step, view in targets.items()]
         for step in group.steps:
-            if step.op in FOLDS:
+            if step.op in REDUCTIONS:
                 result = self.new(step, self.wanted_order.get(step, order))
-                stores.append(Store(step.args[0], result.broadcast(shape), FOLDS[step.op]))
+                stores.append(Store(step.args[0], result.broadcast(shape), REDUCTIONS[step.op]))
         if steps or len(loads) > 1:
             loads = {x: self.in_order(view, order) if _goes_across(view, order) else view for x, view in loads.items()}
         self.add_loop(Loop(shape, loads, steps, stores), order)

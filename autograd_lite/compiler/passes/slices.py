@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ...ops import shapes
-from ..cpu.emit.elementwise import cost_of
-from ..ir import Program, Variable
-from . import forms
-from .forms import FOLDS, SLICE, Region, is_elementwise
+from ..ir import REDUCTIONS, SLICE, Program, Variable, base_of, is_elementwise, is_trivial_reshape
+from ..target import cost_of
+from .regions import Region, inverse, of_operand, shape_of, size_of, whole, within
 from .rewrites import MOST_PIECES, Builder
 
 _MOST_REPEATS = 3  # of a cheap op, for slices that overlap as x[1:] and x[:-1] do
@@ -16,14 +15,14 @@ _CHEAP = 2
 
 
 def push_slices(program: Program) -> Program:
-    if not any(step.op is SLICE and is_elementwise(forms.base_of(step)) for step in program.steps):
+    if not any(step.op is SLICE and is_elementwise(base_of(step)) for step in program.steps):
         return program
     wanted: defaultdict[Variable, dict[Region, None]] = defaultdict(dict)
     for final in (*program.outputs, *program.updates.values()):
-        wanted[final][forms.whole(final.shape)] = None
+        wanted[final][whole(final.shape)] = None
     for step in reversed(program.steps):
         if not _is_worth_slicing(step, wanted[step]):
-            wanted[step] = {forms.whole(step.shape): None}
+            wanted[step] = {whole(step.shape): None}
         for region in wanted[step]:
             for arg, part in zip(step.args, _regions_read(step, region)):
                 wanted[arg][part] = None
@@ -31,33 +30,33 @@ def push_slices(program: Program) -> Program:
     builder, built = Builder(), dict[tuple[Variable, Region], Variable]()
 
     def find(x: Variable, region: Region) -> Variable:
-        return built.get((x, region)) or builder.slice(built.get((x, forms.whole(x.shape)), x), region)
+        return built.get((x, region)) or builder.slice(built.get((x, whole(x.shape)), x), region)
 
     for step in program.steps:
         for region in wanted[step]:
             args = list(map(find, step.args, _regions_read(step, region)))
-            built[step, region] = _rebuilt(builder, step, args, forms.shape_of(region))
-    return builder.program(program, lambda final: find(final, forms.whole(final.shape)))
+            built[step, region] = _rebuilt(builder, step, args, shape_of(region))
+    return builder.program(program, lambda final: find(final, whole(final.shape)))
 
 
 def _is_worth_slicing(step: Variable, regions: dict[Region, None]) -> bool:
-    if step.op in (SLICE, shapes.transpose) or forms.only_renumbers(step):
+    if step.op in (SLICE, shapes.transpose) or is_trivial_reshape(step):
         return True
-    if not is_elementwise(step) or forms.whole(step.shape) in regions or len(regions) > 4 * MOST_PIECES:
+    if not is_elementwise(step) or whole(step.shape) in regions or len(regions) > 4 * MOST_PIECES:
         return False
-    return sum(map(forms.size_of, regions)) <= step.size * (_MOST_REPEATS if cost_of(step) <= _CHEAP else 1)
+    return sum(map(size_of, regions)) <= step.size * (_MOST_REPEATS if cost_of(step) <= _CHEAP else 1)
 
 
 def _regions_read(step: Variable, region: Region) -> list[Region]:
     """Of each argument."""
     if step.op is SLICE:
-        return [forms.within(step.params["region"], region)]
+        return [within(step.params["region"], region)]
     if step.op is shapes.transpose:
-        return [tuple(region[axis] for axis in forms.inverse(step.params["axes"]))]
-    if forms.only_renumbers(step):
+        return [tuple(region[axis] for axis in inverse(step.params["axes"]))]
+    if is_trivial_reshape(step):
         ranges = (each for each, length in zip(region, step.shape) if length != 1)
         return [tuple(range(1) if length == 1 else next(ranges) for length in step.args[0].shape)]
-    return [forms.of_operand(region, x.shape) if is_elementwise(step) else forms.whole(x.shape) for x in step.args]
+    return [of_operand(region, x.shape) if is_elementwise(step) else whole(x.shape) for x in step.args]
 
 
 def _rebuilt(builder: Builder, step: Variable, args: list[Variable], shape: tuple[int, ...]) -> Variable:
@@ -68,7 +67,7 @@ def _rebuilt(builder: Builder, step: Variable, args: list[Variable], shape: tupl
         return builder.transpose(args[0], step.params["axes"])
     if step.op is shapes.reshape:
         return builder.reshape(args[0], shape)
-    if step.op in FOLDS:
+    if step.op in REDUCTIONS:
         return builder.fold(step.op, args[0], step.params["axis"])
     if is_elementwise(step):
         return builder.elementwise(step.op, args, step.dtype)

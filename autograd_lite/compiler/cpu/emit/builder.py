@@ -9,46 +9,15 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ....ops.op import BOOL
-from ...passes.buffers import View
+from ...passes.buffers import Axis
+from ...target import BYTE, INT32, INT64, Dtype, Machine
 
-INT32, INT64, BYTE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint8)
-Dtype = np.dtype[Any]
 FAILED = 1  # what a kernel returns to stop the replay
-
-
-class Machine(NamedTuple):
-    """What the shape of a kernel depends on."""
-
-    vector_bytes: int
-    registers: int
-    masked_moves: bool
-
-    def lanes(self, dtype: Dtype) -> int:
-        return self.vector_bytes // max(dtype.itemsize, 4)
-
-    def vectors(self, matrix: View) -> int:
-        """How many it takes to cover one row."""
-        return -(-matrix.shape[-1] // self.lanes(matrix.dtype))
-
-    def panel(self, dtype: Dtype) -> int:
-        """The most columns in the tile of a product, which stays in registers."""
-        return self.registers // 8 * self.lanes(dtype)
-
-    def tile_rows(self, rows: int, columns: int, dtype: Dtype) -> int:
-        vectors = -(-min(columns, self.panel(dtype)) // self.lanes(dtype))
-        most = min(12, self.registers * 3 // 4 // vectors)
-        # A height that divides the rows needs no second tile for the remainder.
-        return next((height for height in range(most, most * 2 // 3 - 1, -1) if rows % height == 0), most)
-
-    @property
-    def largest_product(self) -> int:
-        """In multiplications; larger ones go to BLAS. With narrow vectors it may have matrix hardware to use."""
-        return 1 << (31 if self.vector_bytes >= 32 else 22)
 
 
 def type_name(dtype: Dtype, lanes: int = 1) -> str:
@@ -378,24 +347,6 @@ class Code:
             return nothing
 
         self.nest(axes, pointers, visit)
-
-
-class Axis(NamedTuple):
-    """An axis of a loop, with the stride of each pointer along it."""
-
-    length: int
-    strides: tuple[int, ...]
-
-
-def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
-    """The fewest axes that walk several arrays of one shape together."""
-    axes: list[Axis] = []
-    for length, along in zip(shape, zip(*strides)):
-        if axes and axes[-1].strides == tuple(length * stride for stride in along):
-            axes[-1] = Axis(axes[-1].length * length, along)
-        elif length != 1:
-            axes.append(Axis(length, along))
-    return axes
 
 
 def _type_in(operand: str) -> str:

@@ -11,10 +11,11 @@ import numpy as np
 from ....ops import indexing, products
 from ....ops.op import BOOL
 from ...ir import GUARD, Variable
-from ...passes.buffers import View
-from ...passes.kernels import Call, Kernel, Loop, Scalars, Schedule, Shared
+from ...passes.buffers import Axis, View
+from ...passes.kernels import Call, Kernel, Loop, Parallel, Scalars, Schedule
 from ...passes.reroll import reroll
-from .builder import INT32, INT64, Axis, Code, Dtype, Machine, Module, Vector
+from ...target import INT32, INT64, Dtype, Machine
+from .builder import Code, Module, Vector
 from .lookups import emit_guard, emit_lookup
 from .loops import emit_loop
 from .matrices import emit_matmul
@@ -66,7 +67,7 @@ class Driver:
     def _add(self, code: Code, kernel: Kernel) -> None:
         if isinstance(kernel, Scalars):
             self._add_scalars(code, kernel)
-        elif isinstance(kernel, Shared):
+        elif isinstance(kernel, Parallel):
             self._add_shared(code, kernel)
         elif all(length == 1 for view in kernel.views() for length in view.shape):
             _emit(code, kernel, lambda view: self._pointer(code, view))
@@ -96,7 +97,7 @@ class Driver:
             self._functions[key] = _finish(body, [f"ptr %p{place}" for place in range(len(used))]), used
         return self._functions[key]
 
-    def _add_shared(self, code: Code, shared: Shared) -> None:
+    def _add_shared(self, code: Code, shared: Parallel) -> None:
         task, piece = Code(self.kernels), "%piece"
         number = Vector(task, piece, INT64, 1)
         for kernel, applies in ((shared.kernel, number < shared.count), (shared.rest, number >= shared.count)):

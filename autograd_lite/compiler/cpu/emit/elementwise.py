@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from ....ops.op import Op
 from ...ir import Variable
+from ...target import C_FUNCTIONS, VECTOR_FUNCTIONS
 from . import mathematics
-from .builder import Dtype, Vector
+from .builder import Vector
 
 Instructions = Callable[..., Vector]
 
@@ -24,21 +24,6 @@ def _extreme(beats: Instructions) -> Instructions:
 def _intrinsic(name: str) -> Instructions:
     return lambda x, *others: x.intrinsic(name, *others)
 
-
-_C_NAMES = {
-    **{name: name for name in ("tan", "sinh", "exp2", "log2", "log10", "cbrt", "fmod", "hypot")},
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "power": "pow",
-}
-_VECTOR_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "cosh", "sin", "cos", "erf", "erfc")
-LANE_BY_LANE = set(_C_NAMES)
-_COSTS = {
-    "divide": 6,
-    "reciprocal": 6,
-    "sqrt": 8,
-    **dict.fromkeys(_VECTOR_FUNCTIONS, 25),
-    **dict.fromkeys(_C_NAMES, 400),
-}
 
 _FOR_ALL: dict[str, Instructions] = {
     "less": operator.lt,
@@ -68,8 +53,8 @@ _FOR_FLOATS: dict[str, Instructions] = {
     "isinf": lambda x: x.intrinsic("fabs").equals(float("inf")),
     "isfinite": lambda x: x.intrinsic("fabs") < float("inf"),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: getattr(mathematics, name) for name in _VECTOR_FUNCTIONS},
-    **{name: mathematics.from_c_library(c_name) for name, c_name in _C_NAMES.items()},
+    **{name: getattr(mathematics, name) for name in VECTOR_FUNCTIONS},
+    **{name: mathematics.from_c_library(c_name) for name, c_name in C_FUNCTIONS.items()},
 }
 _FOR_BITS: dict[str, Instructions] = {
     **dict.fromkeys(("logical_and", "bitwise_and"), operator.and_),
@@ -80,7 +65,7 @@ _FOR_BITS: dict[str, Instructions] = {
 _FOR_UNSIGNED: dict[str, Instructions] = {
     "right_shift": lambda x, y: (y < 8 * x.dtype.itemsize).choose(x.same(f"lshr {x}, {y.name}"), 0),
 }
-_BY_KIND = {
+INSTRUCTIONS = {
     "f": _FOR_ALL | _FOR_NUMBERS | _FOR_FLOATS,
     "i": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS,
     "u": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS | _FOR_UNSIGNED,
@@ -88,17 +73,8 @@ _BY_KIND = {
 }
 
 
-def has_kernel(op: Op, dtypes: Sequence[Dtype]) -> bool:
-    return (op.name == "where" or dtypes[0] == dtypes[-1]) and op.name in _BY_KIND[dtypes[-1].kind]
-
-
-def cost_of(step: Variable) -> int:
-    """Roughly, in instructions for one vector."""
-    return _COSTS.get(step.op.name, 1) if step.op else 0
-
-
 def apply(name: str, *args: Vector) -> Vector:
-    return _BY_KIND[args[-1].dtype.kind][name](*args)
+    return INSTRUCTIONS[args[-1].dtype.kind][name](*args)
 
 
 def compute(step: Variable, args: Sequence[Vector]) -> Vector:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ....ops import indexing
-from ...passes.buffers import View
+from ...passes.buffers import Axis, View, merged_axes
 from ...passes.kernels import Call
-from .builder import INT64, Axis, Code, merged_axes
+from ...target import INT64
+from .builder import Code
 
 
 def emit_guard(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 
 from ....ops.op import FLOAT32, FLOAT64
 from ...ir import Variable
-from ...passes.buffers import View
+from ...passes.buffers import Axis, View, merged_axes
 from ...passes.kernels import Loop
-from .builder import Axis, Code, Vector, merged_axes
-from .elementwise import apply, compute, cost_of
+from ...target import cost_of
+from .builder import Code, Vector
+from .elementwise import apply, compute
 from .matrices import emit_transpose
 
 _LONG_SUM = 512  # terms in one float32 accumulator, beyond which its rounding would show beside NumPy's

@@ -10,7 +10,8 @@ from functools import cache, wraps
 import numpy as np
 
 from ....ops.op import FLOAT64
-from .builder import INT32, INT64, Code, Vector
+from ...target import INT32, INT64
+from .builder import Code, Vector
 
 Function = Callable[[Vector], Vector]
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...passes.buffers import View
+from ...passes.buffers import Axis, View, merged_axes
 from ...passes.kernels import Call
-from .builder import INT64, Axis, Code, Dtype, Vector, merged_axes
+from ...target import INT64, Dtype
+from .builder import Code, Vector
 
 
 def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
@@ -49,7 +50,7 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
     code.each(
         batch,
         [pointer_to(view) for view in (a, b, c)],
-        lambda at: code.blocks(columns, code.machine.panel(dtype), at, panel),
+        lambda at: code.blocks(columns, code.machine.tile_columns(dtype), at, panel),
     )
 
 

@@ -12,9 +12,10 @@ from functools import partial
 import numpy as np
 
 from ...ir import Variable
-from ...passes.buffers import View
+from ...passes.buffers import Axis, View
 from ...passes.kernels import Schedule
-from .builder import BYTE, INT32, INT64, Axis, Code, Vector
+from ...target import BYTE, INT32, INT64
+from .builder import Code, Vector
 
 IN_USE = 2  # plus the place of an allocation: what a call returns if an earlier call's result there is still in use
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ...ir import GUARD
+from ...passes.buffers import Axis
 from ...passes.reroll import CELL, Operand, Segment
-from .builder import INT64, Axis, Code, Dtype, Vector
+from ...target import INT64, Dtype
+from .builder import Code, Vector
 from .elementwise import compute
 
 
