@@ -1,5 +1,9 @@
 """Neural networks on autograd_lite, with PyTorch's names, defaults and weight layouts."""
 
+# Tells ag.jit that this package never changes its own functions or globals, and that it searches a Block's attributes
+# by name only to find modules and parameters. Messages then name the user's line, and not one in here.
+__autograd_lite_layers__ = True
+
 from . import init, scalar
 from .criteria import (
     BCELoss,

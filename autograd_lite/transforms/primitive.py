@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 from functools import partial, update_wrapper
 from typing import Any
@@ -12,7 +11,8 @@ import numpy as np
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to, broadcasts_to
-from ..support.closures import closure
+from ..support.bytecode import names_in, names_rebound
+from ..support.objects import outside_variables
 from .boundary import Function, settled, zeros_like
 
 
@@ -68,25 +68,27 @@ def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Array
     if result is None or isinstance(result, tuple):
         raise TypeError(f"{name} must return one array. Join several results with np.stack, and slice them outside.")
     result = settled(result)
-    if isinstance(result, Box) and result._level >= 0:
+    if innermost(result) is not result:
         raise TypeError(f"{name} uses a tracked Value that is not one of its arguments. Pass it as one, with a rule.")
     return np.array(result)[()]
 
 
 class _CheckedForward:
+    """A user's function. It may save something outside itself for its rule, as in `cache["y"] = y`."""
+
     def __init__(self, name: str, function: Function) -> None:
         self.name, self.__wrapped__ = name, function
-        self.leaves_notes = False
-        self.latest: tuple[Array, ...] = ()
+        self.may_save_state = False
+        self.latest_args: tuple[Array, ...] = ()
 
     def __call__(self, *args: Array, **params: Any) -> Array:
-        if self.leaves_notes:
-            self.latest = tuple(map(np.copy, args))
+        if self.may_save_state:
+            self.latest_args = tuple(map(np.copy, args))
         return _run(self.name, self.__wrapped__, *args, **params)
 
-    def bring_back(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
+    def refresh_saved_state(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
         """If a later call may have overwritten what this one saved for its rule, repeat this one."""
-        if all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.latest, args)):
+        if all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.latest_args, args)):
             return
         if not np.array_equal(self(*args, **params), out, equal_nan=True):
             raise RuntimeError(
@@ -96,73 +98,70 @@ class _CheckedForward:
 
 
 def _changeable_state(function: Any) -> set[Any]:
-    """Tokens for the outside variables and objects through which a function could pass notes to another."""
+    """Where a function could save something for another: the variables that it rebinds, and its containers' ids."""
     tokens: set[Any] = {id(function.__self__)} if inspect.ismethod(function) else set()
-    function = getattr(function, "__func__", function)
-    if inspect.isfunction(function):
-        rebound = {
-            each.argval for each in dis.get_instructions(function) if each.opname in ("STORE_DEREF", "STORE_GLOBAL")
-        }
-        tokens |= rebound
-        tokens |= {id(x) for _, _, x in closure(function) if _is_container(x)}
-        tokens |= {id(x) for name in function.__code__.co_names if _is_container(x := function.__globals__.get(name))}
+    if inspect.isfunction(function := getattr(function, "__func__", function)):
+        tokens |= names_rebound(function.__code__)
+        tokens |= {id(each.item) for each in outside_variables(function) if _is_container(each.item)}
     return tokens
 
 
 def _is_container(x: Any) -> bool:
-    return isinstance(x, (list, dict, np.ndarray)) or (
-        hasattr(x, "__dict__") and not (callable(x) or inspect.ismodule(x))
-    )
+    is_instance = hasattr(x, "__dict__") and not (callable(x) or inspect.ismodule(x))
+    return is_instance or isinstance(x, (list, dict, np.ndarray))
 
 
 class _CheckedRule:
+    """A user's rule, with checks of the shape that it returns and of what it reads."""
+
     def __init__(self, name: str, position: int, rule: Rule, forward: _CheckedForward, elementwise: bool) -> None:
         self.name, self.position, self.__wrapped__, self.forward = name, position, rule, forward
         self.known_to_be_pure = False
         code = getattr(rule, "__code__", None)
-        reads = _changeable_state(rule) | set(code.co_names + code.co_freevars if code else ())
-        forward.leaves_notes |= not reads.isdisjoint(_changeable_state(forward.__wrapped__))
+        reads = _changeable_state(rule) | ({*names_in(code), *code.co_freevars} if code else set())
+        forward.may_save_state |= not reads.isdisjoint(_changeable_state(forward.__wrapped__))
         # A first derivative needs only numbers, so there the rule may use any library.
         self.opaque = Op(f"gradient of {name}", self._on_numbers, elementwise=elementwise)
 
     def _on_numbers(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
-        self.forward.bring_back(out, args, params)
-        return _run(f"The rule of {self.name}", self._share, g, out, *args, **params)
+        self.forward.refresh_saved_state(out, args, params)
+        return _run(f"The rule of {self.name}", self._cotangent, g, out, *args, **params)
 
     def __call__(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
         if shape_of(g) != shape_of(out):
             g = broadcast_to(g, shape=shape_of(out))
         if not any(map(is_differentiated, (g, out, *args))):
             return self.opaque(g, out, *args, **params)
-        if not self.known_to_be_pure and (self.forward.leaves_notes or any(map(is_differentiated, args))):
+        if not self.known_to_be_pure and (self.forward.may_save_state or any(map(is_differentiated, args))):
             self._check_purity(args, params)
-        return self._share(g, out, *args, **params)
+        return self._cotangent(g, out, *args, **params)
 
-    def _share(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
-        share, primal = self.__wrapped__(g, out, *args, **params), args[self.position]
-        if share is None:
+    def _cotangent(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
+        cotangent, primal = self.__wrapped__(g, out, *args, **params), args[self.position]
+        if cotangent is None:
             return zeros_like(out if self.opaque.elementwise else primal)
-        share, wanted = as_operand(share), shape_of(primal)
+        cotangent, wanted = as_operand(cotangent), shape_of(primal)
         spread = np.broadcast_shapes(shape_of(g), shape_of(out))
-        if shape_of(share) != wanted and not (shape_of(share) == spread and broadcasts_to(wanted, shape_of(out))):
+        can_unbroadcast = shape_of(cotangent) == spread and broadcasts_to(wanted, shape_of(out))
+        if shape_of(cotangent) != wanted and not can_unbroadcast:
             raise ValueError(
-                f"The rule of {self.name} gave a gradient of shape {shape_of(share)} for argument {self.position}, "
-                f"which has shape {wanted}. Make it return that shape."
+                f"The rule of {self.name} gave a gradient of shape {shape_of(cotangent)} for argument "
+                f"{self.position}, which has shape {wanted}. Make it return that shape."
             )
-        return share
+        return cotangent
 
     def _check_purity(self, args: tuple[Array, ...], params: dict[str, Any]) -> None:
         """A rule that reads what `forward` saved would give wrong higher derivatives, since that is not tracked."""
         points = [_one_example(arg) for arg in args]
         moved = [x * 1.001 + 0.001 if position == self.position else x for position, x in enumerate(points)]
-        result, shares = self.forward(*points, **params), []
+        result, cotangents = self.forward(*points, **params), []
         for last_seen in (moved, points):
             try:
                 self.forward(*last_seen, **params)
             except (ArithmeticError, ValueError):  # the moved point is outside its domain
                 continue
-            shares.append(np.array(self._share(np.ones_like(result), result, *points, **params)))
-        if not np.array_equal(shares[0], shares[-1], equal_nan=True):
+            cotangents.append(np.array(self._cotangent(np.ones_like(result), result, *points, **params)))
+        if not np.array_equal(cotangents[0], cotangents[-1], equal_nan=True):
             raise RuntimeError(
                 f"The rule of {self.name} reads something that the function saved, so its higher derivatives would be "
                 "wrong. Compute all that the rule needs from `out` and the arguments."
@@ -171,6 +170,7 @@ class _CheckedRule:
 
 
 def _one_example(x: Array) -> Array:
-    numbers = innermost(x)
+    """Its plain numbers; under vmap, those of the first example."""
+    numbers = innermost(x)  # under jit this is a tracer, and never a Value
     numbers = np.asarray(numbers._array if isinstance(numbers, Box) else numbers)
     return numbers[(0,) * (numbers.ndim - len(shape_of(x)))]

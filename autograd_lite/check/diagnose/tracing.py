@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import copy
 import linecache
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from ...engine.backward import cotangents
 from ...engine.graph import LEAF, VERSION, Node, operands_of, topological_order
-from ...engine.modes import Observer, changed_mode
+from ...engine.internal.access import grad_node_of, node_of, observing_whole_graph
+from ...engine.modes import Observer
 from ...engine.value import Value
 from ...ops.op import Array
+from ...support.frames import CallLog, Site
+from ...support.objects import dict_of
 from ...support.trees import paths, tree_flatten
 from ..inputs.flat_function import FlatFunction, as_vector
 from ..inputs.porting import ported
-from ..inputs.state import is_machinery
-
-Site = tuple[tuple[CodeType, int, int], ...]
-"""The user's calls that led to an op, innermost first: the code, the instruction and the line."""
 
 
 def input_cotangents(node: Node, g: Array, operands: Sequence[Array] | None = None) -> list[Array]:
@@ -41,43 +38,33 @@ class Trace(Observer):
     """The graph of one call. If `lenient`, the function may turn its result into a plain number at the end."""
 
     def __init__(self, function: FlatFunction, lenient: bool = False) -> None:
-        self.sites: dict[Node, Site] = {}
-        self._frames: dict[FrameType, None] = {}
-        self._lenient, self._caller = lenient, sys._getframe()
-        with changed_mode(observer=self):
+        self.sites: dict[Node, Site] = {}  # the user's calls that made each node
+        self._lenient, self._calls = lenient, CallLog()
+        with observing_whole_graph(self):
             result = function.on_values()
         output = as_vector(function.output_in(result))
-        self.root = output._node if isinstance(output, Value) else None
+        self.root = node_of(output) if isinstance(output, Value) else None
         if self.root is None and lenient:
             alike = [node for node in self.sites if np.array_equal(np.ravel(node.data), np.ravel(output))]
             self.root = alike[-1] if alike else None
         self.nodes = topological_order([self.root] if self.root else [])
         self.named = self._names(result)
         self._labels = {self.named[name]: name for name in sorted(self.named, key=lambda name: -name.count("["))}
-        self._labels |= {variable.value._ensure_grad_node(): variable.name for variable in function.variables}
+        self._labels |= {grad_node_of(variable.value): variable.name for variable in function.variables}
         self._weights = function.weights.sum(axis=0)
-        del self._frames, self._caller
+        del self._calls
 
     def made(self, value: Value) -> None:
-        if value._node is None:
-            return
-        site, frame = [], sys._getframe(1)
-        while frame.f_back is not None and frame is not self._caller:
-            if not is_machinery(frame.f_code.co_filename):
-                site.append((frame.f_code, frame.f_lasti, frame.f_lineno))
-                self._frames[frame] = None  # its variables outlive the call for as long as it is held
-            frame = frame.f_back
-        self.sites[value._node] = tuple(site)
-        if self._lenient:
-            value._node.annotate().differentiated = True
+        node = node_of(value)
+        if node is not None and node.op is not VERSION:
+            self.sites[node] = self._calls.note_site()
+            if self._lenient:
+                node.annotate().differentiated = True  # which lets float() take it
 
     def _names(self, result: Any) -> dict[str, Node]:
         """The results by label, by the variable or attribute that held them, and by their key in a returned dict."""
         named = {node.metadata.label: node for node in self.nodes if node.metadata and node.metadata.label}
-        scopes = []
-        for frame in sorted(self._frames, key=_depth_in(self.sites), reverse=True):
-            variables = frame.f_locals
-            scopes += [getattr(variables.get("self"), "__dict__", {}), variables]
+        scopes = [scope for each in self._calls.variables() for scope in (dict_of(each.get("self")), each)]
         scopes += [part for part in result if isinstance(part, dict)] if isinstance(result, (tuple, list)) else []
         used = set(self.nodes)
         for scope in scopes:
@@ -86,8 +73,8 @@ class Trace(Observer):
             for name, tree in [*keyed, *scope.items()]:
                 leaves, structure = tree_flatten(tree)
                 for path, leaf in zip(paths(structure, str(name)), leaves):
-                    if isinstance(leaf, Value) and (node := leaf._node or leaf._grad_node) in used:
-                        named[path] = node
+                    if isinstance(leaf, Value):
+                        named.update((path, n) for n in (grad_node_of(leaf), node_of(leaf)) if n and n in used)
         return named
 
     @property
@@ -111,11 +98,6 @@ class Trace(Observer):
         shown = f" (`{source}`)" if 0 < len(source) <= 80 and "gradcheck" not in source else ""
         function = f" of {code.co_name}" if code.co_name.isidentifier() else ""
         return f" on line {number}{function}{shown}" if source else ""
-
-
-def _depth_in(sites: dict[Node, Site]) -> Callable[[FrameType], int]:
-    depths = {code: len(site) - place for site in set(sites.values()) for place, (code, _, _) in enumerate(site)}
-    return lambda frame: depths.get(frame.f_code, 0)
 
 
 def traces_of(function: FlatFunction) -> Iterator[Trace]:

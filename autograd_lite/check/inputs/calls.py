@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -11,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.graph import LEAF, topological_order
+from ...engine.internal.access import grad_node_of
 from ...engine.internal.blocks import Block
 from ...engine.modes import changed_mode
 from ...engine.value import Value
+from ...support.bytecode import ignores_arguments
 from ...support.trees import tree_flatten
 from .state import State, reachable
 
@@ -72,13 +73,14 @@ class Listed(np.ndarray):
 
 
 def _gathered(given: Any) -> Any:
+    """An input with its iterators read out, and with each list of numbers as one array."""
     if isinstance(given, Iterator):
         return list(given)
     if type(given) is dict:
         return {key: _gathered(part) for key, part in given.items()}
     if type(given) is not list:
         return given
-    if {float} <= set(map(type, tree_flatten(given)[0])) <= {int, float}:
+    if set(map(type, tree_flatten(given)[0])) in ({float}, {int, float}):
         with suppress(ValueError, TypeError):  # it is ragged, or holds a dict
             if np.isfinite(array := np.array(given, float)).all():
                 return array.view(Listed)
@@ -106,16 +108,7 @@ def as_call(f: Any, inputs: Sequence[Any], loss: Function | None) -> Call:
         return Call(lambda *_: f(), _named_in(f, inputs or _leaves_behind(f)), in_place=True)
     if hasattr(inputs[0], "__array__") and not isinstance(inputs[0], (Value, np.ndarray, np.generic)):
         inputs[0] = np.asarray(inputs[0])  # another library's array
-    return Call(f, _named(f, inputs), in_place=_ignores_arguments(f))
-
-
-def _ignores_arguments(f: Function) -> bool:
-    if not inspect.isfunction(f) or not (code := f.__code__).co_argcount or code.co_flags & inspect.CO_VARARGS:
-        return False
-    used = tree_flatten(
-        [each.argval for each in dis.get_instructions(code) if each.opcode in dis.haslocal + dis.hasfree]
-    )[0]
-    return not any(name in used for name in code.co_varnames[: code.co_argcount])
+    return Call(f, _named(f, inputs), in_place=inspect.isfunction(f) and ignores_arguments(f.__code__))
 
 
 def _with_loss(model: Function, inputs: list[Any], loss: Function) -> Call:
@@ -134,14 +127,14 @@ def _with_loss(model: Function, inputs: list[Any], loss: Function) -> Call:
 def _leaves_behind(f: Function) -> list[Any]:
     """The modules and Values that a function of no arguments computes its result from."""
     with State({"f": f}), changed_mode(lowest_tracked_level=0):
-        outputs = [each._ensure_grad_node() for each in tree_flatten(f())[0] if isinstance(each, Value)]
+        outputs = [grad_node_of(each) for each in tree_flatten(f())[0] if isinstance(each, Value)]
     unclaimed = {node for node in topological_order(outputs) if node.op is LEAF}
     found = []
     for _, item in reachable({"f": f}):
         values = [item] if isinstance(item, Value) else []
         if isinstance(item, Block) and is_module(item):
             values = [each for _, each in named_parameters(item)]
-        if grad_nodes := unclaimed.intersection(each._grad_node for each in values):
+        if grad_nodes := unclaimed.intersection(map(grad_node_of, values)):
             found.append(item)
             unclaimed -= grad_nodes
     return found

@@ -17,11 +17,12 @@ import numpy as np
 
 from ...engine.value import Value, constant
 from ...ops.functions import as_operand
+from ...support.objects import Link, outside_variables
 from ...support.trees import tree_map
-from .state import is_installed, is_machinery, is_plain_class, names_in
+from ...support.user_code import Author, author_of, is_machinery, is_plain_class
 
 
-def _keeping(convert: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+def _convert_unless_value(convert: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
     with suppress(TypeError, ValueError):
         if isinstance(operand := as_operand(x), Value):
             return operand.copy() if convert is np.array else operand
@@ -33,7 +34,7 @@ def _assignable(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return constant(array) if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.ndim else array
 
 
-_NUMPY = {name: partial(_keeping, getattr(np, name)) for name in ("asarray", "asanyarray", "array")} | {
+_NUMPY = {name: partial(_convert_unless_value, getattr(np, name)) for name in ("asarray", "asanyarray", "array")} | {
     name: partial(_assignable, getattr(np, name)) for name in ("zeros", "empty", "zeros_like", "empty_like")
 }
 _MATH = {name: getattr(np, name) for name in vars(math) if isinstance(getattr(np, name, None), np.ufunc)}
@@ -75,8 +76,7 @@ class _Porter:
         if inspect.ismethod(item):
             return MethodType(port(item.__func__), port(item.__self__))
         if inspect.isfunction(item):
-            filename = item.__code__.co_filename
-            return item if is_installed(filename) and not is_machinery(filename) else _function(item, port)
+            return item if author_of(item.__code__) is Author.INSTALLED else _ported_function(item, port)
         if not (hasattr(item, "__dict__") and is_plain_class(type(item))):
             return item
         methods = {name: port(each) for name, each in vars(type(item)).items() if inspect.isfunction(each)}
@@ -85,11 +85,12 @@ class _Porter:
         return twin
 
 
-def _function(item: Any, port: Callable[[Any], Any]) -> Any:
+def _ported_function(item: FunctionType, port: Callable[[Any], Any]) -> FunctionType:
+    """The same code, with stand-ins for its globals, its closure and its defaults."""
     names = item.__globals__
-    if not is_machinery(item.__code__.co_filename):
-        used = {name: port(names[name]) for name in names_in(item.__code__) if name in names}
-        names = {"float": partial(_keeping, float), **names, **used}
+    if not is_machinery(item.__code__):
+        used = {each.key: port(each.item) for each in outside_variables(item) if each.link is Link.GLOBAL}
+        names = {"float": partial(_convert_unless_value, float), **names, **used}
     cells = tuple(CellType(port(cell.cell_contents)) for cell in item.__closure__ or ())
     copy = FunctionType(item.__code__, names, item.__name__, port(item.__defaults__), cells)
     copy.__kwdefaults__ = item.__kwdefaults__

@@ -2,38 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Sequence
-from pathlib import Path
-from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
 
 from ...ops.hazards import advice
 from ...ops.op import Array, Op, innermost, shape_of
+from ...support.frames import users_line as users_line
 from ..graph import Node, operands_of
 from ..modes import current_mode
 
-_PACKAGE = Path(__file__).parents[2]
-_LIBRARIES = tuple(f"{each}{os.sep}" for each in (_PACKAGE, _PACKAGE.with_name("nn"), Path(np.__file__).parent))
 _MOST_INPUTS_SHOWN = 4
-
-
-def users_frame() -> FrameType:
-    """The innermost frame on the call stack that belongs to neither this project nor NumPy."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_LIBRARIES) or frame.f_globals.get("__name__") == "contextlib"
-    ):
-        frame = frame.f_back
-    return frame
-
-
-def users_line() -> str:
-    frame = users_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 class Origin(NamedTuple):

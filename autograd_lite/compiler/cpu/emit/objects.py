@@ -1,7 +1,4 @@
-"""Reads Python's objects from machine code, so that a call costs a few nanoseconds for each array.
-
-It relies only on layouts that NumPy's and CPython's C interfaces expose to extension modules.
-"""
+"""Reads Python's objects from machine code, so that a call costs a few nanoseconds for each array."""
 
 from __future__ import annotations
 
@@ -11,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from ....support import object_layout as layout
 from ...ir import Variable
 from ...passes.buffers import Axis, View
 from ...passes.kernels import Schedule
@@ -19,17 +17,8 @@ from .builder import Code, Vector
 
 IN_USE = 2  # plus the place of an allocation: what a call returns if an earlier call's result there is still in use
 
-_HEADER = object.__basicsize__
-_TYPE = _HEADER - 8
-_FIRST_ITEM = tuple.__basicsize__
-# PyArrayObject_fields. A float or a NumPy scalar holds its number where an array holds its data pointer.
-_DATA, _NDIM, _DIMENSIONS, _BASE, _DESCRIPTION, _FLAGS, _WEAK_REFERENCES = (
-    _HEADER + offset for offset in (0, 8, 16, 32, 40, 48, 56)
-)
-_SCALAR_TYPE, _BYTE_ORDER = _HEADER, _HEADER + 10  # PyArray_Descr
-_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
-_SWAPPED = ord(">" if np.little_endian else "<")
-_HOLDERS_OF_A_FREE_ARRAY = 2  # its workspace, and the tuple of arguments
+# The byte offsets of the columns in a row of `_table`.
+_KIND, _SCALAR_KIND, _NEEDED_FLAGS, _BYTES, _RANK, _SHAPE = range(0, 48, 8)
 
 
 def python_function(name: str) -> int:
@@ -59,12 +48,12 @@ def emit_builtin(code: Code, name: str, checks: str | None, work: str) -> None:
 
 
 def _item(code: Code, slot: int) -> str:
-    return code.load_pointer("%objects", _FIRST_ITEM + 8 * slot)
+    return code.load_pointer("%objects", layout.FIRST_ITEM + 8 * slot)
 
 
 def data_pointer(code: Code, slot: int, is_array: bool) -> str:
     item = _item(code, slot)
-    return code.load_pointer(item, _DATA) if is_array else code.offset(item, _DATA)
+    return code.load_pointer(item, layout.DATA) if is_array else code.offset(item, layout.DATA)
 
 
 def row_for(schedule: Schedule, view: View) -> tuple[int, int, int]:
@@ -79,8 +68,8 @@ def row_for(schedule: Schedule, view: View) -> tuple[int, int, int]:
 def pointer_in_row(code: Code, row: str) -> str:
     """The same as `data_pointer`, for a row that is read when the code runs."""
     slot, is_array, offset = (_field(code, row, 8 * column) for column in range(3))
-    place = code.offset(code.offset("%objects", _FIRST_ITEM), 8, (slot < 0).choose(0, slot))
-    inside = _field(code, place, 0) + _DATA
+    place = code.offset(code.offset("%objects", layout.FIRST_ITEM), 8, (slot < 0).choose(0, slot))
+    inside = _field(code, place, 0) + layout.DATA
     # Every object is large enough to have something at this place, so reading it is harmless.
     data = is_array.differs(0).choose(_field(code, code.assign(f"inttoptr {inside} to ptr"), 0), inside)
     return code.assign(f"inttoptr {(slot < 0).choose(0, data) + offset} to ptr")
@@ -96,7 +85,7 @@ def _table(schedule: Schedule) -> np.ndarray:
     arrays, written = [*program.inputs, *allocated], {*program.updates, *allocated}
     rows = np.zeros((len(arrays), 6 + max((each.ndim for each in arrays), default=0)), np.int64)
     for row, each in zip(rows, arrays):
-        flags = _C_CONTIGUOUS | _WRITEABLE * (each in written)
+        flags = layout.C_CONTIGUOUS | layout.WRITEABLE * (each in written)
         fields = [id(each.kind), id(each.dtype.type), flags, each.size * each.dtype.itemsize, each.ndim, *each.shape]
         row[: len(fields)] = fields
     rows[len(program.inputs) :, -1] = IN_USE + np.arange(len(allocated))
@@ -109,15 +98,16 @@ def emit_input_checks(code: Code, schedule: Schedule, arguments: set[Variable]) 
     inputs, rows, most_axes = len(program.inputs), code.table(table), table.shape[1] - 6
 
     def for_each(start: int, stop: int, body: Callable[[list[str]], None]) -> None:
-        first = [code.offset("%objects", _FIRST_ITEM + 8 * start), code.offset(rows, start * table.strides[0])]
+        first = [code.offset("%objects", layout.FIRST_ITEM + 8 * start), code.offset(rows, start * table.strides[0])]
         code.each([Axis(stop - start, (8, table.strides[0]))], first, body)
 
     def check_output(pointers: list[str]) -> None:
         item, status = code.load_pointer(pointers[0], 0), _field(code, pointers[1], table.strides[0] - 8, INT32)
-        is_free = _field(code, item, 0, INT32).equals(_HOLDERS_OF_A_FREE_ARRAY)
-        code.fail_unless(is_free & _field(code, item, _WEAK_REFERENCES).equals(0), status)
-        with code.only_if(_field(code, item, _BASE).differs(0)):  # a view of it would refer to its base
-            code.fail_unless(_field(code, code.load_pointer(item, _BASE), 0, INT32).equals(1), status)
+        is_free = _field(code, item, layout.REFERENCE_COUNT, INT32).equals(layout.HOLDERS_OF_A_FREE_ARRAY)
+        code.fail_unless(is_free & _field(code, item, layout.WEAK_REFERENCES).equals(0), status)
+        with code.only_if(_field(code, item, layout.BASE).differs(0)):  # a view of it would refer to its base
+            base = code.load_pointer(item, layout.BASE)
+            code.fail_unless(_field(code, base, layout.REFERENCE_COUNT, INT32).equals(1), status)
         _check_layout(code, pointers, most_axes, status)
 
     for_each(0, inputs, lambda pointers: _check_layout(code, pointers, most_axes))
@@ -129,29 +119,31 @@ def emit_input_checks(code: Code, schedule: Schedule, arguments: set[Variable]) 
 
 def _check_layout(code: Code, pointers: list[str], most_axes: int, status: Vector | None = None) -> None:
     item, row = code.load_pointer(pointers[0], 0), pointers[1]
-    kind = _field(code, row, 0)
-    code.fail_unless(_field(code, item, _TYPE).equals(kind), status)
+    kind = _field(code, row, _KIND)
+    code.fail_unless(_field(code, item, layout.TYPE).equals(kind), status)
     with code.only_if(kind.equals(id(np.ndarray))):
-        description, flags, ndim = code.load_pointer(item, _DESCRIPTION), _field(code, row, 16), _field(code, row, 32)
+        dtype = code.load_pointer(item, layout.DTYPE)
+        flags, ndim = _field(code, row, _NEEDED_FLAGS), _field(code, row, _RANK)
         code.fail_unless(
-            _field(code, description, _SCALAR_TYPE).equals(_field(code, row, 8))
-            & _field(code, description, _BYTE_ORDER, BYTE).differs(_SWAPPED)
-            & (_field(code, item, _FLAGS, INT32).astype(INT64) & flags).equals(flags)
-            & _field(code, item, _NDIM, INT32).astype(INT64).equals(ndim),
+            _field(code, dtype, layout.SCALAR_TYPE).equals(_field(code, row, _SCALAR_KIND))
+            & _field(code, dtype, layout.BYTE_ORDER, BYTE).differs(layout.SWAPPED)
+            & (_field(code, item, layout.FLAGS, INT32).astype(INT64) & flags).equals(flags)
+            & _field(code, item, layout.NDIM, INT32).astype(INT64).equals(ndim),
             status,
         )
-        lengths = code.load_pointer(item, _DIMENSIONS)
+        lengths = code.load_pointer(item, layout.DIMENSIONS)
         for axis in range(most_axes):
             with code.only_if(ndim > axis):
-                code.fail_unless(_field(code, lengths, 8 * axis).equals(_field(code, row, 40 + 8 * axis)), status)
+                code.fail_unless(_field(code, lengths, 8 * axis).equals(_field(code, row, _SHAPE + 8 * axis)), status)
 
 
 def _check_apart(code: Code, pointers: list[str], slot: int, own_row: np.ndarray) -> None:
-    row = pointers[1]
-    is_other = code.value(
-        f"icmp ne ptr {pointers[0]}, {code.offset('%objects', _FIRST_ITEM + 8 * slot)}", np.dtype(bool)
-    )
-    either_written = ((_field(code, row, 16) | int(own_row[2])) & _WRITEABLE).differs(0)
-    with code.only_if(is_other & either_written & _field(code, row, 0).equals(id(np.ndarray))):
-        mine, theirs = (_field(code, _item(code, slot), _DATA), _field(code, code.load_pointer(pointers[0], 0), _DATA))
-        code.fail_unless((mine + int(own_row[3]) <= theirs) | (theirs + _field(code, row, 24) <= mine))
+    """Stop if the argument in `slot` shares memory with another input, and either of them is written to."""
+    row, (_, _, own_flags, own_bytes, *_) = pointers[1], own_row.tolist()
+    own_place = code.offset("%objects", layout.FIRST_ITEM + 8 * slot)
+    is_other = code.value(f"icmp ne ptr {pointers[0]}, {own_place}", np.dtype(bool))
+    either_written = ((_field(code, row, _NEEDED_FLAGS) | own_flags) & layout.WRITEABLE).differs(0)
+    with code.only_if(is_other & either_written & _field(code, row, _KIND).equals(id(np.ndarray))):
+        mine = _field(code, _item(code, slot), layout.DATA)
+        theirs = _field(code, code.load_pointer(pointers[0], 0), layout.DATA)
+        code.fail_unless((mine + own_bytes <= theirs) | (theirs + _field(code, row, _BYTES) <= mine))
