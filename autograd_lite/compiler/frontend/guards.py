@@ -113,6 +113,7 @@ class Guards:
         return watching_calls(self.on_call) if self._can_watch else nullcontext()
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> None:
+        """The first time that some code starts, guard what it names."""
         if id(frame.f_code) in self._ran:
             return
         code = self._ran[id(frame.f_code)] = frame.f_code
@@ -120,11 +121,13 @@ class Guards:
             functions = self._unopened.pop(id(code), [])
             for function, method_of in functions:
                 self._open(function, method_of)
-            if not functions and frame.f_back and frame.f_back.f_code in self._code:
+            called_by_guarded_code = frame.f_back is not None and frame.f_back.f_code in self._code
+            if not functions and called_by_guarded_code:  # no name led to it
                 self._read_names(code, frame.f_globals, None)
             self._walk()
 
     def _walk(self) -> None:
+        """Visit what waits, and then the attributes that its code names, until neither gives anything new."""
         while len(self.conditions) <= MAX_CONDITIONS:
             if not self._waiting:
                 for owner in self._owners:
@@ -164,12 +167,12 @@ class Guards:
         """Require that a place still holds the same item, and look into that."""
         item, place, known = reference.item, self._source_of(reference), self._known(reference.item)
         if isinstance(item, ModuleType):
-            self._also(name, item)
+            self._queue(name, item)
         elif item is not None and issubclass(type(item), captures.IMMUTABLE):
             self._require(f"({place} is {known} or {self._known(captures.same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
-            self._also(name, item, method_of=method_of)
+            self._queue(name, item, method_of=method_of)
 
     def _source_of(self, reference: Reference) -> str:
         holder, key = self._known(reference.holder), reference.key
@@ -177,7 +180,7 @@ class Guards:
             return f"{holder}.{'cell_contents' if reference.link is Link.CELL else key}"
         return f"{holder}[{repr(key) if type(key) is str else self._known(key)}]"
 
-    def _also(self, name: str, *items: Any, method_of: type | None = None) -> None:
+    def _queue(self, name: str, *items: Any, method_of: type | None = None) -> None:
         self._waiting.extend((item, name, method_of) for item in items)
 
     def _visit(self, item: Any, name: str, method_of: type | None) -> None:
@@ -187,7 +190,7 @@ class Guards:
         self._seen[id(item)] = item
         if isinstance(item, Value):
             self.values.add(id(item))
-            self._also(name, *hooks_of(grad_node_of(item)))
+            self._queue(name, *hooks_of(grad_node_of(item)))
         elif isinstance(item, np.ndarray):
             self._visit_array(item, name)
         elif isinstance(item, FunctionType):
@@ -200,16 +203,18 @@ class Guards:
             self._require(f"{self._known(item)} == {self._known(copy.copy(item))}", name)
         elif isinstance(item, Op):
             if not item.is_builtin:  # a user's primitive
-                self._also(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
+                self._queue(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
         elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
             owner = getattr(item, "__self__", None)
             module = sys.modules.get(getattr(item, "__module__", None) or "builtins")
             if module is not None and not is_machinery(module):
                 self._refuse(f"`{name}` is compiled code, whose effects cannot be seen; use it outside", name)
             elif not isinstance(owner, ModuleType):
-                self._also(name, owner)
+                self._queue(name, owner)
         elif parts := bound_parts(item):
-            self._also(name, *(part.item for part in parts), method_of=None if isinstance(item, partial) else method_of)
+            self._queue(
+                name, *(part.item for part in parts), method_of=None if isinstance(item, partial) else method_of
+            )
         elif type(item) in (list, tuple, dict):
             self._visit_entries(item, name)
         elif not captures.is_c_descriptor(item):
@@ -219,7 +224,7 @@ class Guards:
         wrapped = dict_of(item).get("__wrapped__")
         if isinstance(wrapped, FunctionType) and hasattr(item, "cache_clear"):
             self._ran[id(wrapped.__code__)] = wrapped.__code__  # its result is used although it may not run
-        self._also(name, wrapped, method_of=method_of)
+        self._queue(name, wrapped, method_of=method_of)
         if isinstance(item, (list, tuple, deque, Mapping)) and not captures.computes_entries(item):
             self._visit_entries(item, name)
         elif wrapped is not None or captures.is_harmless(item):
@@ -239,13 +244,12 @@ class Guards:
             self._refuse(f"`{name}` is too large to check on each call; pass it as an argument", name)
         else:
             self.arrays.append(array)
-            self._require(
-                f"{self._known(captures.same_array)}({self._known(array)}, {self._known(array.copy())})", name
-            )
+            same, now, before = map(self._known, (captures.same_array, array, array.copy()))
+            self._require(f"{same}({now}, {before})", name)
 
     def _visit_entries(self, container: Any, name: str) -> None:
         if isinstance(container, tuple):
-            self._also(name, *container)
+            self._queue(name, *container)
         elif type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}:
             self._require(f"{self._known(container)} == {self._known(container.copy())}", name)
         else:
@@ -255,11 +259,11 @@ class Guards:
                 self._require(f"len({self._known(container)}) == {len(container)}", name)
             for entry in list(entries(container)):
                 self._pin(entry._replace(item=container[entry.key]), name)  # a subclass may have its own __getitem__
-                self._also(name, entry.key)
+                self._queue(name, entry.key)
 
     def _visit_function(self, function: FunctionType, name: str, method_of: type | None) -> None:
         if is_machinery(function.__code__):  # perhaps a wrapper, such as ag.grad returns
-            self._also(name, *(variable.item for variable in closure(function)))
+            self._queue(name, *(variable.item for variable in closure(function)))
         elif self._can_watch and id(function.__code__) not in self._ran:
             self._unopened[id(function.__code__)].append((function, method_of))
         else:
@@ -272,7 +276,7 @@ class Guards:
         self._read_names(code, function.__globals__, method_of)
         if author_of(code) is not Author.LAYERS:
             self._require(f"{self._known(function)}.__code__ is {self._known(code)}", function.__name__)
-            self._also(function.__name__, *(defaults.item for defaults in bound_parts(function)))
+            self._queue(function.__name__, *(defaults.item for defaults in bound_parts(function)))
             if method_of is None:
                 self._add_owner(function)
         for variable in closure(function):
@@ -291,14 +295,14 @@ class Guards:
                 self._looks_up_by_string.add(method_of)
         for variable in named(variables, Link.GLOBAL, names):
             if in_layers:  # which promise to leave their globals alone
-                self._also(variable.key, variable.item)
+                self._queue(variable.key, variable.item)
             else:
                 self._pin(variable, variable.key)
         # Unwatched, all layers count as running, though only their constructors draw numbers or read files.
         if self._can_watch or not in_layers:
             self._names_in_libraries.update(names)
             for module in named(sys.modules, Link.GLOBAL, (name for name in names if name not in variables)):
-                self._also(module.key, module.item)  # it may be imported inside the function
+                self._queue(module.key, module.item)  # it may be imported inside the function
 
     def _add_owner(self, item: Any) -> None:
         classes = [cls for cls in (item if isinstance(item, type) else type(item)).__mro__ if not is_machinery(cls)]
@@ -353,7 +357,7 @@ class Guards:
                 self._pin(Reference(getattr(instance, name), name, instance, Link.SLOT), name)
         elif isinstance(member, FunctionType) and id(member) not in self._opened and not is_machinery(member.__code__):
             self._if_opened[id(member)].append(Condition(f"{self._source_of(place)} is {self._known(member)}", name))
-            self._also(name, member, method_of=cls)
+            self._queue(name, member, method_of=cls)
         else:
             self._pin(place, name, method_of=cls)
 
@@ -363,7 +367,7 @@ class Guards:
             if name in ("now", "utcnow", "today"):
                 self._refuse(_UNREPEATABLE.format(name), name)
             elif library.item in (np.random, random, time) or name in ("random", "urandom", "datetime", "date"):
-                self._also(name, vars(library.item)[name])
+                self._queue(name, vars(library.item)[name])
 
 
 def _is_instance(item: Any) -> bool:
