@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ops.op import Array
 from .gradients import local_derivatives, numbers
-from .listing import Listing
+from .listing import Listing, grouped
 
 _STEEPEST = {"tanh": 1.0, "sigmoid": 0.25}
 _OF_NORMALISING = {"square", "sqrt", "power", "divide", "reciprocal"}
@@ -17,8 +17,10 @@ FLAT = 0.04  # of the steepest slope, which for an unknown function is taken to 
 
 
 class Activation(NamedTuple):
+    """A function such as `tanh(z)` or `z * sigmoid(z)`, with its input `x` and its `slope` at each element."""
+
     name: str
-    before: int
+    before: int  # the entries of its input and its result
     after: int
     x: np.ndarray
     slope: np.ndarray
@@ -26,25 +28,26 @@ class Activation(NamedTuple):
     flat: np.ndarray | None  # where it has levelled off; None for a function that does so on one side at most
 
 
-def find_activations(listing: Listing, candidates: list[int], is_hidden: set[int]) -> Iterator[Activation]:
-    """Among the `candidates`. Outside the hidden entries, only a single known op counts, or the loss would too."""
+def find_activations(listing: Listing, candidates: list[int], hidden: set[int]) -> Iterator[Activation]:
+    for start, region in _elementwise_regions(listing, candidates, hidden).items():
+        names = [listing.op_name(entry) for entry in region if not _is_linear(listing, entry)]
+        has_numbers = 0 not in listing.shape(start) and listing.has_numbers(start) and listing.has_numbers(region[-1])
+        if has_numbers and not _OF_NORMALISING.issuperset(names):
+            yield _measured(listing, start, region, "+".join(dict.fromkeys(names)))
+
+
+def _elementwise_regions(listing: Listing, candidates: list[int], hidden: set[int]) -> dict[int, list[int]]:
+    """Groups the candidates that are an elementwise function of one single entry, their start, by that entry."""
     starts: dict[int, int] = {}
-    regions: dict[int, list[int]] = {}
     for entry in candidates:
         inputs = [each for each in listing.inputs[entry] if listing.nodes[each] is not None]
         start, *others = {starts.get(each, each) for each in inputs}
         if others or not _continues(listing, entry, start):
             continue
-        if entry in is_hidden or (listing.is_activation(entry) and inputs == [start]):
+        # After the last layer only a single known op counts, or the loss would be taken for an activation.
+        if entry in hidden or (listing.is_activation(entry) and inputs == [start]):
             starts[entry] = start
-            regions.setdefault(start, []).append(entry)
-    for start, region in regions.items():
-        names = [listing.op_name(entry) for entry in region if not _is_linear(listing, entry)]
-        can_be_measured = (
-            0 not in listing.shape(start) and listing.has_numbers(start) and listing.has_numbers(region[-1])
-        )
-        if can_be_measured and not _OF_NORMALISING.issuperset(names):
-            yield _measured(listing, start, region, "+".join(dict.fromkeys(names)))
+    return grouped(starts, starts.__getitem__)
 
 
 def _mask_in(listing: Listing, entry: int) -> Array:
@@ -54,6 +57,7 @@ def _mask_in(listing: Listing, entry: int) -> Array:
 
 
 def _continues(listing: Listing, entry: int, start: int) -> bool:
+    """Whether the entry may be part of an activation whose input is `start`."""
     if not listing.op_node(entry).op.elementwise or listing.shape(entry) != listing.shape(start):
         return False
     if (mask := _mask_in(listing, entry)) is not None:  # z * (z > 0) is a rectifier, but dropout is none
@@ -69,14 +73,19 @@ def _is_linear(listing: Listing, entry: int) -> bool:
     return node.op.linear and not node.op.selects
 
 
-def _measured(listing: Listing, start: int, region: list[int], name: str) -> Activation:
+def _slope(listing: Listing, start: int, region: list[int]) -> Array:
+    """The derivative of the region's result in its start, element by element: the chain rule, run forward."""
     slopes: dict[int | None, Array] = {start: 1.0}
     for entry in region:
         pairs = zip(listing.operands[entry], local_derivatives(listing.op_node(entry)))
         slopes[entry] = sum(local * slopes[each] for each, local in pairs if each in slopes and local is not None)
+    return slopes[region[-1]]
+
+
+def _measured(listing: Listing, start: int, region: list[int], name: str) -> Activation:
     end = region[-1]
     x, out = np.asarray(numbers(listing.data[start])), np.asarray(numbers(listing.data[end]))
-    slope = np.broadcast_to(slopes[end], x.shape)
+    slope = np.broadcast_to(_slope(listing, start, region), x.shape)
     is_exactly_flat = any(listing.op_node(entry).op.selects or _mask_in(listing, entry) is not None for entry in region)
     off = (slope == 0) & (out == 0) & is_exactly_flat
     flat = (np.abs(slope) < FLAT * _STEEPEST.get(name, 0.25)) & ~off

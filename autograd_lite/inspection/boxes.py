@@ -18,7 +18,7 @@ from ..render.diagram import Box
 from ..render.text import counted
 from .folding.parts import Fold, Part, entries_of
 from .folding.tree import Tree
-from .gradients import joint_size, numbers, size
+from .gradients import joint_norm, norm, numbers
 from .symbols import Writer, key_text
 
 _MOST_NUMBERS_SHOWN = 4
@@ -43,11 +43,11 @@ def value_text(x: Array) -> str:
 
 def summary_text(x: Array) -> str:
     text = value_text(x)
-    return _norm_text(size(x)) if text.startswith("shape") else text
+    return _norm_text(norm(x)) if text.startswith("shape") else text
 
 
-def _norm_text(norm: float) -> str:
-    return f"norm {norm:.3g}".replace("nan", "NaN")
+def _norm_text(size: float) -> str:
+    return f"norm {size:.3g}".replace("nan", "NaN")
 
 
 def _alarm(sizes: Iterable[float | None]) -> str | None:
@@ -74,7 +74,7 @@ class Boxes:
     def __init__(self, tree: Tree, gradient_of: Callable[[Node], Array]) -> None:
         self.tree, self.listing = tree, tree.listing
         self.gradients = [None if node is None else gradient_of(node) for node in self.listing.nodes]
-        self.sizes = [None if g is None else size(g) for g in self.gradients]
+        self.sizes = [None if g is None else norm(g) for g in self.gradients]
         self._outputs, self._writer = set(self.listing.outputs), Writer(self.listing)
 
     def of(self, part: Part) -> Box:
@@ -82,11 +82,11 @@ class Boxes:
 
     @cached_property
     def _data_sizes(self) -> list[float]:
-        return [size(x) if self.listing.has_numbers(entry) else 0.0 for entry, x in enumerate(self.listing.data)]
+        return [norm(x) if self.listing.has_numbers(entry) else 0.0 for entry, x in enumerate(self.listing.data)]
 
     def size_of(self, entries: Iterable[int]) -> float | None:
         sizes = [each for entry in entries if (each := self.sizes[entry]) is not None]
-        return joint_size(sizes) if sizes else None
+        return joint_norm(sizes) if sizes else None
 
     def exits(self, part: Part) -> list[int]:
         """The entries whose values leave the part."""
@@ -151,8 +151,8 @@ class Boxes:
         notes = []
         if fold.ops and (leaves := [each for each in fold.sources if listing.nodes[each] is not None]):
             weights = counted(sum(math.prod(listing.shape(each)) for each in leaves), "parameter")
-            norm = self.size_of(leaves)
-            notes += [weights] if norm is None else [f"{weights} with", f"grad {_norm_text(norm)}"]
+            size = self.size_of(leaves)
+            notes += [weights] if size is None else [f"{weights} with", f"grad {_norm_text(size)}"]
         alarm = _alarm(map(self._data_sizes.__getitem__, inside)) or _alarm(map(self.sizes.__getitem__, inside))
         return Box(
             shape="fold",

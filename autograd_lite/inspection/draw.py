@@ -16,7 +16,7 @@ from .boxes import Boxes, number_text
 from .folding.parts import Fold, Wiring, entries_of
 from .folding.tree import Tree, room_for
 from .folding.view import View
-from .gradients import contributions, joint_size, local_derivatives, looking, size
+from .gradients import contributions, inspecting, joint_norm, local_derivatives, norm
 from .listing import Listing
 from .symbols import Writer
 
@@ -26,7 +26,7 @@ _ORDER_MATTERS = {"subtract", "divide", "power", "matmul"}
 _LONGEST_CAPTION = 90
 
 
-@looking()
+@inspecting()
 def draw(
     *outputs: Value,
     paths_from: Value | None = None,
@@ -46,7 +46,7 @@ def draw(
     >>> "grad 6" in ag.draw(y).source
     True
     """
-    listing = Listing("ag.draw", outputs, unfolds=False)  # the gradients inside a checkpoint were not kept
+    listing = Listing("ag.draw", outputs, inlines=False)  # the gradients inside a checkpoint were not kept
     view = choose_view(listing, paths_from, open, close, max_boxes)
     if len(view.around) > MOST_BOXES:
         raise ValueError(
@@ -91,7 +91,7 @@ def _around(tree: Tree, tags: list[str]) -> Callable[[Fold], bool]:
 
 
 def _place(listing: Listing, value: Value) -> int:
-    place = listing.place_of(value)
+    place = listing.find(value)
     if place is None:
         which = repr(value.label) if value.label else "that Value"
         raise ValueError(f"No recorded op leads from {which} to the outputs. Choose a Value that they depend on.")
@@ -170,7 +170,7 @@ def arrows(view: View, boxes: Boxes) -> list[Arrow]:
         Arrow(
             *pair,
             label=" + ".join(labels[pair]) if len(labels[pair]) <= 2 else "",
-            size=joint_size(list(map(size, flow.values()))) if flow else None,
+            size=joint_norm(list(map(norm, flow.values()))) if flow else None,
             is_constant=all(listing.nodes[entry] is None for entry in entries_of(parts[pair[0]])),
         )
         for pair, flow in sorted(flows.items())
@@ -182,7 +182,7 @@ def _as_arrived(share: Any, arrived: float) -> Any:
     if share is None:
         return 0.0
     return (
-        np.nan_to_num(share, posinf=0, neginf=0) if math.isfinite(arrived) and not math.isfinite(size(share)) else share
+        np.nan_to_num(share, posinf=0, neginf=0) if math.isfinite(arrived) and not math.isfinite(norm(share)) else share
     )
 
 

@@ -16,7 +16,7 @@ from ..render import formula
 from ..render.formula import Binding, Formula, bracketed, fill, join
 from ..render.table import text_table
 from ..render.text import counted
-from .gradients import looking, numbers, replay, size
+from .gradients import cotangents_of, inspecting, norm, numbers
 from .listing import Listing
 from .routes import Routes, Step
 from .symbols import Writer, filled
@@ -57,7 +57,7 @@ class Explanation:
         return f"$$\n{self.latex}\n$$"
 
 
-@looking()
+@inspecting()
 def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> Explanation:
     """The gradient of `output` with respect to `x` by the chain rule, in symbols and in numbers.
 
@@ -84,13 +84,13 @@ def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> 
         raise ValueError(f"max_paths must be from 1 to {MOST_PATHS}, and digits from 1 to 17.")
     listing = Listing("ag.explain", [output])
     listing.require_history()
-    start = listing.place_of(x)
+    start = listing.find(x)
     if start is None:
         if not x.requires_grad:
             raise ValueError("x is not tracked, so it has no gradient. Make it with requires_grad=True.")
         top, bottom = (
             listing.names[listing.outputs[0]] or "y",
-            x.label or listing.found.of_node.get(grad_node_of(x), "x"),
+            x.label or listing.user_names.of_node.get(grad_node_of(x), "x"),
         )
         page = _Page()
         page.add(formula.partial(formula.name(top), formula.name(bottom)), formula.number(0))
@@ -159,7 +159,7 @@ class _Derivation:
     def __init__(self, routes: Routes, digits: int) -> None:
         self.routes, self.listing, self.digits = routes, routes.listing, digits
         self.writer = Writer(self.listing, named=routes.stops, invents=True)
-        self.found, self.page = replay(self.listing), _Page()
+        self.cotangents, self.page = cotangents_of(self.listing), _Page()
         self.writer.name(routes.end)
 
     def explanation(self, max_paths: int) -> Explanation:
@@ -174,7 +174,7 @@ class _Derivation:
         return Explanation(self.page.text(), self.page.latex(), gradient, int(count) if count < 1e15 else count, paths)
 
     def _gradient(self, entry: int) -> Array:
-        g = self.found.get(self.listing.op_node(entry))
+        g = self.cotangents.get(self.listing.op_node(entry))
         return numbers(np.zeros(self.listing.shape(entry)) if g is None else g) + 0.0
 
     def _partial(self, top: int, bottom: int) -> Formula:
@@ -193,7 +193,7 @@ class _Derivation:
             return self._number(x)
         if x.size <= _FEW_NUMBERS:
             return _words(re.sub(r"\s+", " ", np.array2string(x + 0, precision=4, separator=", ")))
-        return _words(f"norm {size(x):.4g}")
+        return _words(f"norm {norm(x):.4g}")
 
     # Between scalars
 

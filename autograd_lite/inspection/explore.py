@@ -18,7 +18,7 @@ from .boxes import Boxes
 from .draw import choose_view
 from .folding.parts import Fold
 from .folding.view import View
-from .gradients import contributions, local_derivatives, looking, numbers, replay, size
+from .gradients import contributions, cotangents_of, inspecting, local_derivatives, norm, numbers
 from .listing import Listing
 from .symbols import MOST_ARGUMENTS, SHOW_THEIR_NUMBERS, applied, placeholders, rule_formula, shown_params
 
@@ -27,7 +27,7 @@ _CELLS_IN_A_PAGE = 1_500_000
 _FEWEST_CELLS, _MOST_CELLS = 16, 64 * 64
 
 
-@looking()
+@inspecting()
 def explore(*outputs: Value) -> Page:
     """An interactive page of the graph behind the outputs, in one HTML file that works offline.
 
@@ -47,8 +47,8 @@ class _Export:
 
     def __init__(self, view: View) -> None:
         self.view, self.listing = view, view.tree.listing
-        self.found = replay(self.listing)
-        self.boxes = Boxes(view.tree, self.found.get)
+        self.cotangents = cotangents_of(self.listing)
+        self.boxes = Boxes(view.tree, self.cotangents.get)
         self.arrays: list[dict[str, Any]] = []
         self.formulas: list[str] = []
         self.op_names: list[str] = []
@@ -80,7 +80,7 @@ class _Export:
             return None
         if type(x := numbers(x)) is float:
             return json_number(x)
-        self.arrays.append({**heat_map(x, self._cells), "norm": json_number(size(x))})
+        self.arrays.append({**heat_map(x, self._cells), "norm": json_number(norm(x))})
         return [len(self.arrays) - 1]
 
     def _entry(self, entry: int) -> list[Any]:
@@ -99,7 +99,7 @@ class _Export:
 
     def _shares(self, entry: int) -> list[list[Any]]:
         listing, node = self.listing, self.listing.nodes[entry]
-        if node is None or not node.args or (g := self.found.get(node)) is None:
+        if node is None or not node.args or (g := self.cotangents.get(node)) is None:
             return []
         slopes = local_derivatives(node) if _has_slopes(node) else [None] * len(node.args)
         return [

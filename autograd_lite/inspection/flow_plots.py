@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ _MOST_NAMED_LAYERS = 10
 _MOST_MARKERS = 40
 _FACTORS = (("activation_factor", "activation"), ("weight_factor", "weights"))
 _ROUND_FACTORS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
-_SHARES = ("dead", "saturated")
+_IDLE_KINDS = ("dead", "saturated")
 
 
 def _column(layers: list[Layer], field: str) -> np.ndarray:
@@ -27,18 +28,19 @@ def _on_log_scale(values: np.ndarray) -> np.ndarray:
 
 
 def _spread(count: int) -> list[int]:
-    step = -(-count // _MOST_NAMED_LAYERS) or 1
+    """A few evenly spaced layers to name, with the last among them."""
+    step = math.ceil(count / _MOST_NAMED_LAYERS) or 1
     return [*range(0, count - step, step), count - 1][:count]
 
 
-def _panels(factors_title: str, shares_title: str) -> Plot:
+def _panels(factors_title: str, idle_title: str) -> Plot:
     plot = Plot(3, size=(12, 3.7))
-    gradients, factors, shares = plot.axes
+    gradients, factors, idle = plot.axes
     gradients.set(title="Norm of the gradient")
     factors.axhline(1, color="#52606d", linewidth=0.8)
     factors.set(title=factors_title)
-    shares.set(title=shares_title, ylim=(-0.03, 1.03))
-    shares.yaxis.set_major_formatter("{x:.0%}")
+    idle.set(title=idle_title, ylim=(-0.03, 1.03))
+    idle.yaxis.set_major_formatter("{x:.0%}")
     return plot
 
 
@@ -67,16 +69,16 @@ def _line(axes: Any, places: Any, values: np.ndarray, label: str | None, **style
 
 def plot_layers(layers: list[Layer]) -> Plot:
     plot = _panels("What each layer multiplies it by", "Units that pass no gradient")
-    gradients, factors, shares = plot.axes
+    gradients, factors, idle = plot.axes
     places, ticks = range(len(layers)), _spread(len(layers))
     for field, label, dashes in (
         ("gradient", "at the weighted sums", "-"),
         ("weight_gradient", "of the weights", "--"),
     ):
         _line(gradients, places, _on_log_scale(_column(layers, field)), label, linestyle=dashes)
-    for (field, label), share, dashes in zip(_FACTORS, _SHARES, ("-", "--")):
+    for (field, label), kind, dashes in zip(_FACTORS, _IDLE_KINDS, ("-", "--")):
         _line(factors, places, _on_log_scale(_column(layers, field)), label, linestyle=dashes)
-        _line(shares, places, _column(layers, share), share, linestyle=dashes)
+        _line(idle, places, _column(layers, kind), kind, linestyle=dashes)
     for axes in plot.axes:
         names = [Plot.literal(visible(layers[tick].name)[-24:]) for tick in ticks]
         axes.set_xticks(ticks, names, rotation=35, ha="right", fontsize=8)
@@ -87,19 +89,19 @@ def plot_run(run: dict[int, list[Layer]]) -> Plot:
     from matplotlib import colormaps
 
     plot = _panels("What a typical layer multiplies it by", "Units that pass no gradient, in the worst layer")
-    gradients, factors, shares = plot.axes
+    gradients, factors, idle = plot.axes
     longest, steps = max(run.values(), key=len), list(run)
     for place in _spread(len(longest)):
         norms = np.array([layers[place].gradient if place < len(layers) else np.nan for layers in run.values()])
         shade = colormaps["viridis"](0.85 * (1 - place / max(len(longest) - 1, 1)))
         # matplotlib leaves a label that starts with "_" out of the legend.
         _line(gradients, steps, _on_log_scale(norms), f" {Plot.literal(visible(longest[place].name))}", color=shade)
-    for (field, label), share, dashes, colour in zip(_FACTORS, _SHARES, ("-", "--"), COLOURS):
+    for (field, label), kind, dashes, colour in zip(_FACTORS, _IDLE_KINDS, ("-", "--"), COLOURS):
         logs = [np.ma.masked_invalid(np.log(_on_log_scale(_column(layers, field)))) for layers in run.values()]
         typical = np.exp([each.mean() if each.count() else np.nan for each in logs])
-        worst = np.array([np.fmax.reduce(_column(layers, share), initial=np.nan) for layers in run.values()])
+        worst = np.array([np.fmax.reduce(_column(layers, kind), initial=np.nan) for layers in run.values()])
         _line(factors, steps, typical, label, linestyle=dashes, color=colour)
-        _line(shares, steps, worst, share, linestyle=dashes, color=colour)
+        _line(idle, steps, worst, kind, linestyle=dashes, color=colour)
     for axes in plot.axes:
         axes.set_xlabel("step")
     return _finish(plot)

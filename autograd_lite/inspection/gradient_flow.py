@@ -22,7 +22,7 @@ from ..support.trees import tree_flatten
 from .activations import FLAT
 from .findings import Finding, findings_html, findings_text
 from .flow_plots import plot_layers, plot_run
-from .gradients import looking, replay, size
+from .gradients import cotangents_of, inspecting, norm
 from .layers import Layer, measure_layers
 from .listing import Listing
 
@@ -80,7 +80,7 @@ class GradientFlow(_Report):
                 visible(layer.name),
                 layer.activation,
                 *map(cell, (layer.gradient, layer.activation_factor, layer.weight_factor, layer.weight_gradient)),
-                *(cell(share, ".0%") for share in (layer.dead, layer.saturated)),
+                *(cell(fraction, ".0%") for fraction in (layer.dead, layer.saturated)),
             )
             for layer in self.layers
         ]
@@ -91,7 +91,7 @@ class GradientFlow(_Report):
         return plot_layers(self.layers)
 
 
-@looking()
+@inspecting()
 def gradient_flow(loss: Value, parameters: Any = None) -> GradientFlow:
     """The gradient in each layer, and `.findings` for what is wrong. It needs no `backward()`.
 
@@ -105,10 +105,10 @@ def gradient_flow(loss: Value, parameters: Any = None) -> GradientFlow:
     """
     listing = Listing("ag.gradient_flow", [loss])
     listing.require_history()
-    found = replay(listing)
-    layers = measure_layers(listing, found)
-    findings = [*_non_finite(listing, found), *_growth(layers), *_idle_units(layers)]
-    return GradientFlow(layers, [*findings, *_unreached(listing, found, parameters)])
+    cotangents = cotangents_of(listing)
+    layers = measure_layers(listing, cotangents)
+    findings = [*_non_finite(listing, cotangents), *_growth(layers), *_idle_units(layers)]
+    return GradientFlow(layers, [*findings, *_unreached(listing, cotangents, parameters)])
 
 
 class FlowRecorder(_Report):
@@ -126,7 +126,8 @@ class FlowRecorder(_Report):
     def __init__(self, every: int = 1) -> None:
         if every < 1:
             raise ValueError(f"every must be at least 1, not {every}.")
-        self.every, self.flows, self.findings, self._next_step = every, dict[int, GradientFlow](), [], 0
+        self.every, self.findings, self._next_step = every, [], 0
+        self.flows: dict[int, GradientFlow] = {}
 
     def record(self, loss: Value, step: int | None = None) -> None:
         """Measure this loss if its turn has come, or if `step` says where in the run it is."""
@@ -165,16 +166,16 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(visible, names[:_MOST_NAMES])) + more
 
 
-def _non_finite(listing: Listing, found: Cotangents) -> Iterator[Finding]:
-    leaves = [g for node, g in found.items() if not node.args]
-    if not all(math.isfinite(size(x)) for x in (listing.data[listing.outputs[0]], *leaves)):
+def _non_finite(listing: Listing, cotangents: Cotangents) -> Iterator[Finding]:
+    leaves = [g for node, g in cotangents.items() if not node.args]
+    if not all(math.isfinite(norm(x)) for x in (listing.data[listing.outputs[0]], *leaves)):
         yield Finding(
             "non-finite", "The loss or a gradient holds NaN or inf.", "ag.diagnose(loss) finds where it began."
         )
 
 
 def _typical(factors: list[float | None]) -> float:
-    """Their geometric mean."""
+    """The geometric mean of those that are known."""
     known = [factor for factor in factors if factor is not None]
     return float(np.exp(np.mean(np.log(known)))) if known else 1.0
 
@@ -183,21 +184,27 @@ def _growth(layers: list[Layer]) -> Iterator[Finding]:
     if len(layers) < 2 or not 0 < (last := layers[-1].gradient) < math.inf:
         return
     ratios = np.array([layer.gradient / last for layer in layers])
-    for kind, place in (("vanishing", int(np.nanargmin(ratios))), ("exploding", int(np.nanargmax(ratios)))):
-        if not (ratios[place] < VANISHING if kind == "vanishing" else ratios[place] > EXPLODING):
-            continue
-        if not ratios[place]:  # the last layer that gets nothing is the one to look at
-            place = int(np.flatnonzero(ratios == 0)[-1])
-        by_activation = _typical([layer.activation_factor for layer in layers[place:-1]])
-        by_weights = _typical([layer.weight_factor for layer in layers[place + 1 :]])
-        activations = ", ".join(dict.fromkeys(layer.activation for layer in layers[place:-1] if layer.activation))
-        message = (
-            f"The gradient in {visible(layers[place].name)} is {ratios[place]:.2g} times that in "
-            f"{visible(layers[-1].name)}. Each of {counted(len(layers) - 1 - place, 'layer')} multiplies it by about "
-            f"{by_activation * by_weights:.2g}: {by_activation:.2g} from {activations or 'what follows the weights'}, "
-            f"and {by_weights:.2g} from the weights."
-        )
-        yield Finding(kind, message, _growth_remedy(kind, activations, by_activation, by_weights))
+    smallest, largest = int(np.nanargmin(ratios)), int(np.nanargmax(ratios))
+    if ratios[smallest] == 0:  # the last layer that gets nothing is the one to look at
+        smallest = int(np.flatnonzero(ratios == 0)[-1])
+    if ratios[smallest] < VANISHING:
+        yield _growth_finding("vanishing", layers[smallest:], ratios[smallest])
+    if ratios[largest] > EXPLODING:
+        yield _growth_finding("exploding", layers[largest:], ratios[largest])
+
+
+def _growth_finding(kind: str, layers: list[Layer], ratio: float) -> Finding:
+    """Says how the first of these layers comes to have `ratio` times the gradient of the last."""
+    by_activation = _typical([layer.activation_factor for layer in layers[:-1]])
+    by_weights = _typical([layer.weight_factor for layer in layers[1:]])
+    activations = ", ".join(dict.fromkeys(layer.activation for layer in layers[:-1] if layer.activation))
+    message = (
+        f"The gradient in {visible(layers[0].name)} is {ratio:.2g} times that in "
+        f"{visible(layers[-1].name)}. Each of {counted(len(layers) - 1, 'layer')} multiplies it by about "
+        f"{by_activation * by_weights:.2g}: {by_activation:.2g} from {activations or 'what follows the weights'}, "
+        f"and {by_weights:.2g} from the weights."
+    )
+    return Finding(kind, message, _growth_remedy(kind, activations, by_activation, by_weights))
 
 
 def _growth_remedy(kind: str, activations: str, by_activation: float, by_weights: float) -> str:
@@ -241,30 +248,29 @@ def _idle_units(layers: list[Layer]) -> Iterator[Finding]:
         )
 
 
-def _named_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, Value]]:
-    if parameters is None:
-        for model in listing.found.models:
-            named = list(model.named_parameters())
-            if any(grad_node_of(parameter) in listing.places for _, parameter in named):
-                yield from ((listing.found.parameters[grad_node_of(parameter)], parameter) for _, parameter in named)
-        return
-    for place, each in enumerate(tree_flatten(list(parameters) if isinstance(parameters, Iterator) else parameters)[0]):
+def _parameters_of_models(listing: Listing) -> Iterator[tuple[str, Value]]:
+    """All parameters, with their names, of each model that has one in the graph."""
+    for model in listing.user_names.models:
+        by_node = {grad_node_of(parameter): parameter for _, parameter in model.named_parameters()}
+        if any(node in listing.entries for node in by_node):
+            yield from ((listing.user_names.parameters[node], parameter) for node, parameter in by_node.items())
+
+
+def _given_parameters(listing: Listing, parameters: Any) -> Iterator[tuple[str, Value]]:
+    leaves = tree_flatten(list(parameters) if isinstance(parameters, Iterator) else parameters)[0]
+    for place, each in enumerate(leaves):
         if hasattr(each, "named_parameters"):
             yield from each.named_parameters()
         elif isinstance(each, Value):
-            name = (
-                each.label
-                or listing.found.parameters.get(grad_node_of(each))
-                or listing.found.of_node.get(grad_node_of(each))
-            )
-            yield name or f"parameter {place}", each
+            node, names = grad_node_of(each), listing.user_names
+            yield each.label or names.parameters.get(node) or names.of_node.get(node) or f"parameter {place}", each
         else:
             raise TypeError(f"parameters must be a module, or Values in lists and dicts, not a {type(each).__name__}.")
 
 
-def _unreached(listing: Listing, found: Cotangents, parameters: Any) -> Iterator[Finding]:
-    named = _named_parameters(listing, parameters)
-    if names := [name for name, parameter in named if parameter.requires_grad and grad_node_of(parameter) not in found]:
+def _unreached(listing: Listing, cotangents: Cotangents, parameters: Any) -> Iterator[Finding]:
+    named = _parameters_of_models(listing) if parameters is None else _given_parameters(listing, parameters)
+    if names := [name for name, each in named if each.requires_grad and grad_node_of(each) not in cotangents]:
         yield Finding(
             "unreached",
             f"No gradient reaches {_listed(names)}.",

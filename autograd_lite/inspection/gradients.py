@@ -19,21 +19,21 @@ from .listing import Listing
 
 
 @contextmanager
-def looking() -> Iterator[None]:
+def inspecting() -> Iterator[None]:
     """NaN and inf are what the tools report, so they neither warn nor stop `ag.debug()`. No hook is called."""
     with np.errstate(all="ignore"), changed_mode(debug=False, runs_hooks=False), without_collecting():
         yield
 
 
 def numbers(x: Array) -> Array:
-    """A float or a plain array."""
+    """`x` as a float or a plain array, with every wrapper taken off."""
     if type(x) is float:
         return x
     array = np.asarray(innermost(unmask(x)))
     return array if array.ndim else float(array)
 
 
-def size(x: Array) -> float:
+def norm(x: Array) -> float:
     """The Euclidean norm, free of overflow and underflow. NaN anywhere wins over inf."""
     x = numbers(x)
     if type(x) is float:
@@ -43,23 +43,25 @@ def size(x: Array) -> float:
     return largest * float(np.linalg.norm(flat / largest)) if 0 < largest < math.inf else largest
 
 
-def joint_size(sizes: list[float]) -> float:
-    return math.nan if any(map(math.isnan, sizes)) else math.hypot(*sizes)
+def joint_norm(norms: list[float]) -> float:
+    """The norm of several arrays as one vector, from their own norms."""
+    return math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
 
 
 def ones_like(x: Array) -> Array:
     return as_data(np.ones(shape_of(x), dtype_of(x)))
 
 
-def replay(listing: Listing) -> Cotangents:
-    """The gradient of the sum of the outputs' elements at each node, whether or not `backward` has run.
+def cotangents_of(listing: Listing) -> Cotangents:
+    """The gradient of the sum of the outputs' elements at each node, from a backward pass of its own.
 
-    If a number is not finite, each comes with the mask of the elements that selections kept.
+    If anything is NaN or inf, each cotangent carries a mask of the elements that reach the outputs, and were not left
+    out by an op such as `np.where`. A node that has kept only its shape may have no cotangent.
     """
     nodes = [node for node in listing.graph if node.op is not RELEASED]
     seeds = {root: ones_like(root.data) for root in listing.roots}
     found = cotangents(nodes, seeds, keep_all=True)
-    if all(math.isfinite(size(g)) for g in found.values()) and _all_finite(listing):
+    if all(math.isfinite(norm(g)) for g in found.values()) and _all_finite(listing):
         return found
     return cotangents(nodes, {root: mask(seed) for root, seed in seeds.items()}, keep_all=True)
 
@@ -76,16 +78,16 @@ def contributions(node: Node, g: Array) -> list[Array]:
 
     For an index that is only the part that is not zero, since the whole may be far larger.
     """
-    shares = [*input_cotangents(node, g), None][: len(node.args)]
-    for position, share in enumerate(shares):
-        if type(share) is Sparse:
-            shares[position] = numbers(g)
-        elif share is not None and type(share) is not float:
-            shares[position] = numbers(unbroadcast(share, node.args[position].data, node.op.name))
-    return shares
+    results = [*input_cotangents(node, g), None][: len(node.args)]
+    for position, contribution in enumerate(results):
+        if type(contribution) is Sparse:
+            results[position] = numbers(g)
+        elif contribution is not None and type(contribution) is not float:
+            results[position] = numbers(unbroadcast(contribution, node.args[position].data, node.op.name))
+    return results
 
 
 def local_derivatives(node: Node) -> list[Array]:
     """The slope in each argument, of an op that works element by element or on scalars."""
-    shares = input_cotangents(node, ones_like(node.data))
-    return [None if share is None else 1.0 if type(share) is Sparse else numbers(share) for share in shares]
+    slopes = input_cotangents(node, ones_like(node.data))
+    return [None if slope is None else 1.0 if type(slope) is Sparse else numbers(slope) for slope in slopes]

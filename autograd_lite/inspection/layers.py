@@ -14,7 +14,7 @@ import numpy as np
 from ..engine.backward import Cotangents
 from ..ops.op import Array
 from .activations import Activation, find_activations
-from .gradients import contributions, joint_size, numbers, size
+from .gradients import contributions, joint_norm, norm, numbers
 from .listing import Listing
 
 _FAR_BELOW = 4  # times the typical input of the units that are on
@@ -34,10 +34,10 @@ class Layer(NamedTuple):
     activation_factor: float | None
     weight_factor: float | None
     units: int = 0
-    dead: float | None = None  # the share of its rectifiers that are off for every example
-    far_off: float | None = None  # the share that are far from being on
-    saturated: float | None = None  # the share of its outputs at which its activation has levelled off
-    stuck: float | None = None  # in the last layer, the share that are saturated at the wrong end
+    dead: float | None = None  # the fraction of its rectifiers that are off for every example
+    far_off: float | None = None  # the fraction that are far from being on
+    saturated: float | None = None  # the fraction of its outputs at which its activation has levelled off
+    stuck: float | None = None  # in the last layer, the fraction that are saturated at the wrong end
 
 
 def _ratio(top: float | None, bottom: float | None) -> float | None:
@@ -45,44 +45,62 @@ def _ratio(top: float | None, bottom: float | None) -> float | None:
 
 
 class _Network:
-    def __init__(self, listing: Listing, found: Cotangents) -> None:
-        self.listing, self.found = listing, found
-        self.depths: list[int] = []  # how many products with weights lead up to each entry
-        products = []
+    """The layers of a graph. An entry's *depth* is the number of products with weights on the way to it.
+
+    In `relu(x @ w1 + b1) @ w2`, the product `x @ w1`, its *weighted sum* `x @ w1 + b1` and the `relu` have depth 1,
+    and make up the first layer. They are *hidden*: a later product depends on them.
+    """
+
+    def __init__(self, listing: Listing, cotangents: Cotangents) -> None:
+        self.listing, self.cotangents = listing, cotangents
+        self.depths: list[int] = []
+        self._products: set[int] = set()
         for entry, inputs in enumerate(listing.inputs):
             depth = max([self.depths[each] for each in inputs], default=0)
             if inputs and self._has_weights(entry):
-                products.append(entry)
+                self._products.add(entry)
                 depth += 1
             self.depths.append(depth)
-
-        whole_sums, feeds_a_product, is_product = dict[int, int](), set[int](), set(products)
+        self._hidden: set[int] = set()
         for entry in reversed(range(len(listing))):
-            users = listing.users[entry]
-            whole_sums[entry] = whole_sums[users[0]] if len(users) == 1 and self._adds_up(users[0], entry) else entry
-            if entry in feeds_a_product or entry in is_product:
-                feeds_a_product.update(listing.inputs[entry])
-        # A penalty on the weights is a product with them too, but it leads to no later layer.
-        deepest = max(self.depths)
-        self.sums: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)  # by depth, each with its products
-        for product in products:
-            whole = whole_sums[product]
-            if whole in feeds_a_product or self.depths[product] == deepest:
-                self.sums[self.depths[whole]].setdefault(whole, []).append(product)
-        self.activations: defaultdict[int, list[Activation]] = defaultdict(list)
-        candidates = [entry for entry, depth in enumerate(self.depths) if depth and entry not in is_product]
-        for activation in find_activations(listing, candidates, feeds_a_product):
-            depth = self.depths[activation.after]
-            if activation.after in feeds_a_product or activation.before in self.sums.get(depth, ()):
-                self.activations[depth].append(activation)
+            if entry in self._hidden or entry in self._products:
+                self._hidden.update(listing.inputs[entry])
+        self.sums = self._weighted_sums()
+        self.activations = self._activations()
         self.skipped = {  # the depths from which a path goes round the next weights
             self.depths[each]
-            for entry in feeds_a_product - is_product
+            for entry in self._hidden - self._products
             for each in listing.inputs[entry]
             if 0 < self.depths[each] < self.depths[entry]
         }
 
+    def _weighted_sums(self) -> dict[int, dict[int, list[int]]]:
+        """For each depth, its weighted sums, each with the products that it adds up."""
+        whole_sums: dict[int, int] = {}  # for each entry, the outermost sum that it is a term of, or else itself
+        for entry in reversed(range(len(self.listing))):
+            users = self.listing.users[entry]
+            whole_sums[entry] = whole_sums[users[0]] if len(users) == 1 and self._adds_up(users[0], entry) else entry
+        sums: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
+        deepest = max(self.depths)
+        for product in sorted(self._products):
+            whole = whole_sums[product]
+            # A penalty on the weights is a product with them too, but it leads to no later layer.
+            if whole in self._hidden or self.depths[product] == deepest:
+                sums[self.depths[whole]].setdefault(whole, []).append(product)
+        return dict(sums)
+
+    def _activations(self) -> defaultdict[int, list[Activation]]:
+        """For each depth, the activations that lead to a later layer, or that follow a weighted sum directly."""
+        activations = defaultdict(list)
+        candidates = [entry for entry, depth in enumerate(self.depths) if depth and entry not in self._products]
+        for activation in find_activations(self.listing, candidates, self._hidden):
+            depth = self.depths[activation.after]
+            if activation.after in self._hidden or activation.before in self.sums.get(depth, ()):
+                activations[depth].append(activation)
+        return activations
+
     def _has_weights(self, entry: int) -> bool:
+        """Whether it is a matrix product with weights, or one term `w * x` of a scalar neuron."""
         listing, name = self.listing, self.listing.op_name(entry)
         factors = listing.operands[entry][:2]
         if name in ("matmul", "affine"):
@@ -99,40 +117,45 @@ class _Network:
         return (name == "stack" and not shape) or (name == "sum" and self.listing.op_name(entry) == "stack")
 
     def gradient(self, entries: list[int]) -> float:
-        gradients = (self.found.get(self.listing.op_node(entry)) for entry in entries)
-        return joint_size([size(g) for g in gradients if g is not None])
+        """The norm of their gradients, taken together."""
+        gradients = (self.cotangents.get(self.listing.op_node(entry)) for entry in entries)
+        return joint_norm([norm(g) for g in gradients if g is not None])
 
-    def passed_back(self, products: list[int]) -> float | None:
-        """The norm of what the products give to the layers before them."""
+    def products(self, depth: int) -> list[int]:
+        return [product for terms in self.sums[depth].values() for product in terms]
+
+    def passed_back(self, depth: int) -> float | None:
+        """The norm of the gradient that a layer's products hand to the layers before it."""
         totals: dict[int, Array] = {}
-        for product in products:
+        for product in self.products(depth):
             node = self.listing.op_node(product)
-            shares = contributions(node, self.found[node]) if node in self.found else [0.0] * len(node.args)
-            for operand, share in zip(self.listing.operands[product][:2], shares):
-                if operand is not None and self.depths[operand] and share is not None:
-                    totals[operand] = totals.get(operand, 0.0) + share
-        return joint_size(list(map(size, totals.values()))) if totals else None
+            given = contributions(node, self.cotangents[node]) if node in self.cotangents else [0.0, 0.0]
+            for operand, contribution in zip(self.listing.operands[product][:2], given):
+                if operand is not None and self.depths[operand] and contribution is not None:
+                    totals[operand] = totals.get(operand, 0.0) + contribution
+        return joint_norm(list(map(norm, totals.values()))) if totals else None
 
     def weights(self, products: list[int]) -> list[int]:
         """The leaves that they multiply by. In the first layer, the inputs may be leaves too, but are left out."""
         listing = self.listing
-        sources = dict.fromkeys(
-            each for product in products for each in listing.operands[product][:2] if each is not None
-        )
-        waiting = [each for each in sources if not self.depths[each]]
-        for entry in waiting:
-            waiting += [each for each in listing.inputs[entry] if each not in sources]
-            sources |= dict.fromkeys(listing.inputs[entry])
-        leaves = [entry for entry in waiting if listing.op_name(entry) == "leaf"]
-        known = [leaf for leaf in leaves if listing.nodes[leaf] in listing.found.parameters]
-        return known or [leaf for leaf in leaves if "w" in (listing.names[leaf] or "").lower()] or leaves
+        factors = dict.fromkeys(each for product in products for each in listing.operands[product][:2])
+        leaves = self._leaves_behind([each for each in factors if each is not None and not self.depths[each]])
+        parameters = [leaf for leaf in leaves if listing.nodes[leaf] in listing.user_names.parameters]
+        return parameters or [leaf for leaf in leaves if "w" in (listing.names[leaf] or "").lower()] or leaves
+
+    def _leaves_behind(self, entries: list[int]) -> list[int]:
+        reached, seen = list(entries), set(entries)
+        for entry in reached:  # it grows as it is read
+            reached += [each for each in self.listing.inputs[entry] if each not in seen]
+            seen.update(self.listing.inputs[entry])
+        return [entry for entry in reached if self.listing.op_name(entry) == "leaf"]
 
     def name(self, weights: list[int]) -> str:
         """What their names start with, such as "layers.0" or "W[2]"."""
         names = [self.listing.names[each] or "" for each in weights]
         parts = zip(*(re.split(r"(?=[.\[])", name) for name in names))
         shared = "".join(alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, parts))
-        nearest = self.listing.found.parameters.get(self.listing.op_node(weights[0]), "") if weights else ""
+        nearest = self.listing.user_names.parameters.get(self.listing.op_node(weights[0]), "") if weights else ""
         return re.sub(r"\.(weight|neurons.*)$", "", shared or nearest)
 
     def rectifiers(self, depth: int, weights: list[int]) -> tuple[Array, Array]:
@@ -142,60 +165,65 @@ class _Network:
         for activation in self.activations[depth]:
             if activation.off is None:
                 continue
-            both, unit = np.stack([~activation.off, activation.x]), activation.after
+            on_and_input = np.stack([~activation.off, activation.x])
+            unit: Hashable = activation.after
             if shape := activation.x.shape:
-                choices = [1, 3] if len(shape) == 4 else [len(shape) - 1, len(shape) - 2][: len(shape)]
-                axis = next((each for each in choices if shape[each] in widths), choices[0])
-                both, unit = np.moveaxis(both, axis + 1, 1).reshape(2, shape[axis], -1).max(2), -shape[axis]
+                axis = _axis_of_units(shape, widths)
+                on_and_input = np.moveaxis(on_and_input, axis + 1, 1).reshape(2, shape[axis], -1).max(2)
+                unit = ("width", shape[axis])
             elif products := self.sums[depth].get(activation.before):  # one neuron is called for each example
-                unit = min(self.weights(products), default=unit)
-            units[unit] = np.maximum(units.get(unit, -np.inf), both.reshape(2, -1))
+                unit = min(self.weights(products), default=activation.after)
+            units[unit] = np.maximum(units.get(unit, -np.inf), on_and_input.reshape(2, -1))
         ever_on, highest = np.concatenate([np.zeros((2, 0)), *units.values()], axis=1)
         return ever_on == 0, highest
 
     def stuck(self, activations: list[Activation]) -> float:
-        """The share of saturated outputs that the loss would move back, but hardly can."""
-        loss, count = size(self.listing.data[self.listing.outputs[0]]), sum(each.x.size for each in activations)
+        """The fraction of saturated outputs that the loss would move back, but hardly can."""
+        loss, count = norm(self.listing.data[self.listing.outputs[0]]), sum(each.x.size for each in activations)
         stuck = 0
         for each in activations:
-            g = numbers(self.found.get(self.listing.op_node(each.after), 0.0))
+            g = numbers(self.cotangents.get(self.listing.op_node(each.after), 0.0))
             stuck += int(np.count_nonzero(each.flat & (g * each.x > 0) & (np.abs(g * each.slope) * count < loss / 100)))
         return stuck / count
 
-
-def measure_layers(listing: Listing, found: Cotangents) -> list[Layer]:
-    network = _Network(listing, found)
-    depths = sorted(depth for depth, sums in network.sums.items() if sums)
-    products = [[product for terms in network.sums[depth].values() for product in terms] for depth in depths]
-    passed_back = [*map(network.passed_back, products), None]
-    layers, uses = [], Counter[str]()
-    for place, depth in enumerate(depths):
-        weights, activations = network.weights(products[place]), network.activations[depth]
-        gradient = network.gradient(list(network.sums[depth]))
-        after = (
-            passed_back[place + 1]
-            if place + 1 < len(depths) or not activations
-            else network.gradient([each.after for each in activations])
-        )
-        name = network.name(weights) or f"layer {place + 1}"
-        uses[name] += 1
-        layer = Layer(
-            name=name if uses[name] == 1 else f"{name}, use {uses[name]}",
-            activation=", ".join(
-                [*dict.fromkeys(each.name for each in activations), *["skip"] * (depth in network.skipped)]
-            ),
-            gradient=gradient,
-            weight_gradient=network.gradient(weights) if weights else None,
-            activation_factor=_ratio(gradient, after),
-            weight_factor=_ratio(passed_back[place], gradient),
-        )
-        dead, highest = network.rectifiers(depth, weights)
+    def with_idle_units(self, layer: Layer, depth: int, weights: list[int], is_last: bool) -> Layer:
+        """The layer, with the fields about dead and saturated units filled in."""
+        dead, highest = self.rectifiers(depth, weights)
         if len(dead):
             typical = 0.0 if dead.all() else math.sqrt(np.mean(highest[~dead] ** 2))
             far_off = float(np.mean(dead & (highest <= -_FAR_BELOW * typical)))
             layer = layer._replace(units=len(dead), dead=float(dead.mean()), far_off=far_off)
-        if bounded := [each for each in activations if each.flat is not None]:
-            saturated = float(np.concatenate([np.ravel(each.flat) for each in bounded if each.flat is not None]).mean())
-            layer = layer._replace(saturated=saturated, stuck=network.stuck(bounded) if depth == depths[-1] else None)
-        layers.append(layer)
+        if bounded := [each for each in self.activations[depth] if each.flat is not None]:
+            saturated = float(np.concatenate([each.flat for each in bounded], axis=None).mean())
+            layer = layer._replace(saturated=saturated, stuck=self.stuck(bounded) if is_last else None)
+        return layer
+
+
+def _axis_of_units(shape: tuple[int, ...], widths: set[int]) -> int:
+    """The channels of images, and otherwise the last axis; but its rival, if only that is as long as the weights."""
+    usual, rival = (1, 3) if len(shape) == 4 else (len(shape) - 1, max(len(shape) - 2, 0))
+    return rival if shape[rival] in widths and shape[usual] not in widths else usual
+
+
+def measure_layers(listing: Listing, cotangents: Cotangents) -> list[Layer]:
+    network = _Network(listing, cotangents)
+    depths = sorted(network.sums)
+    passed_back = list(map(network.passed_back, depths))
+    layers, uses = [], Counter[str]()
+    for place, depth in enumerate(depths):
+        weights, activations = network.weights(network.products(depth)), network.activations[depth]
+        gradient, is_last = network.gradient(list(network.sums[depth])), depth == depths[-1]
+        incoming = network.gradient([each.after for each in activations]) if is_last else passed_back[place + 1]
+        name = network.name(weights) or f"layer {place + 1}"
+        uses[name] += 1
+        kinds = list(dict.fromkeys(each.name for each in activations))
+        layer = Layer(
+            name=name if uses[name] == 1 else f"{name}, use {uses[name]}",
+            activation=", ".join([*kinds, "skip"] if depth in network.skipped else kinds),
+            gradient=gradient,
+            weight_gradient=network.gradient(weights) if weights else None,
+            activation_factor=_ratio(gradient, incoming),
+            weight_factor=_ratio(passed_back[place], gradient),
+        )
+        layers.append(network.with_idle_units(layer, depth, weights, is_last))
     return layers

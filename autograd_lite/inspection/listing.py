@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from ..engine.graph import RELEASED, VERSION, Node, topological_order
 from ..engine.internal.access import grad_node_of, is_shape_only, node_of, numbers_of
-from ..engine.internal.blocks import Block
 from ..engine.value import Value
 from ..ops import indexing
 from ..ops.op import Array, innermost, shape_of
+from .inlining import inlined
 from .names import Names
-from .unfolding import unfolded
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 MOST_NODES = 5_000_000
 _ACTIVATIONS = frozenset({"relu", "tanh", "sigmoid", "softplus", "gelu", "softmax", "log_softmax"})
 
 
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
 def original_of(node: Node) -> Node:
-    """All versions of a Value count as one."""
+    """The Value's own node, for a VERSION node that records a write to its data. The tools show both as one."""
     return node.args[0] if node.op is VERSION else node
 
 
@@ -32,24 +41,28 @@ def require_values(tool: str, values: Sequence[Any]) -> None:
 
 
 class Listing:
-    """Each op, leaf and constant is an entry, known by its place. An entry comes after all its inputs.
+    """A graph in the order of computation. Each op, leaf and constant is an *entry*, known by its index.
 
-    A bare number is no entry, unless it has a name: it is written into the op that uses it.
+    A plain number with no name is no entry: it is written into the op that uses it. So `y = a * a + 1` gives
+
+        entry  op        name  operands   inputs  users
+        0      leaf      a     ()         ()      [1]
+        1      multiply        (0, 0)     (0,)    [2]
+        2      add       y     (1, None)  (1,)    []
     """
 
-    def __init__(self, tool: str, outputs: Sequence[Value], most_nodes: int = MOST_NODES, unfolds: bool = True) -> None:
+    def __init__(self, tool: str, outputs: Sequence[Value], most_nodes: int = MOST_NODES, inlines: bool = True) -> None:
         require_values(tool, outputs)
         self.tool = tool
         self.nodes: list[Node | None] = []  # None for a constant
         self.data: list[Array] = []
         self.names: list[str | None] = []
         self.operands: list[tuple[int | None, ...]] = []  # the entry for each of the op's arguments
-        self.inputs: list[tuple[int, ...]] = []  # the same, once each, without the bare numbers
-        self.places: dict[Node, int] = {}
-        self._constants: dict[Any, int] = {}
-        self._known: dict[int, str | None] = {}
+        self.inputs: list[tuple[int, ...]] = []  # the same, once each, without the plain numbers
+        self.entries: dict[Node, int] = {}
+        self._constant_entries: dict[tuple[str | None, int], int] = {}  # by name and id
+        self._constant_names: dict[int, str | None] = {}  # by id, since looking one up compares whole arrays
 
-        numbers = [numbers_of(output) for output in outputs]
         roots = [node_of(output) for output in outputs]
         self.roots = [root for root in roots if root is not None]
         self.graph = topological_order(self.roots)
@@ -58,29 +71,27 @@ class Listing:
                 f"{tool} takes up to {most_nodes:,} nodes, but this graph has {len(self.graph):,}. "
                 "Use a smaller batch or fewer steps, or .detach() what came before the part that matters."
             )
-        self.graph, copies = unfolded(self.graph) if unfolds else (self.graph, {})
+        self.graph, copies = inlined(self.graph) if inlines else (self.graph, {})
         self.roots = [copies.get(root, root) for root in self.roots]
-        self.found = Names(self._blocks())
-        self.found.of_node |= {copies[node]: name for node, name in self.found.of_node.items() if node in copies}
+        self.user_names = Names(block for node in self.graph if node.call for block, _, _ in node.calls())
+        self.user_names.of_node |= {
+            copies[node]: name for node, name in self.user_names.of_node.items() if node in copies
+        }
         for node in reversed(self.graph):
             self._add_node(node)
-        self.places |= {node: self.place(copy) for node, copy in copies.items()}
-        self.outputs = list(
-            dict.fromkeys(
-                self._add(None, x, output.label or self.found.of_constant(x)) if root is None else self.place(root)
-                for output, root, x in zip(outputs, roots, numbers)
-            )
-        )
+        self.entries |= {node: self.entry_of(copy) for node, copy in copies.items()}
+        self.outputs = list(dict.fromkeys(map(self._output_entry, outputs, roots)))
 
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def place(self, node: Node) -> int:
-        return self.places[original_of(node)]
+    def entry_of(self, node: Node) -> int:
+        return self.entries[original_of(node)]
 
-    def place_of(self, value: Value) -> int | None:
+    def find(self, value: Value) -> int | None:
+        """The entry of a Value, or None if the outputs do not depend on it."""
         require_values(self.tool, [value])
-        return self.places.get(grad_node_of(value))
+        return self.entries.get(grad_node_of(value))
 
     def op_node(self, entry: int) -> Node:
         """The node of an entry that is known to be no constant."""
@@ -140,10 +151,11 @@ class Listing:
                 "from constants. Compute it from a Value that has requires_grad=True."
             )
 
-    def _blocks(self) -> Iterator[Block]:
-        for node in self.graph:
-            if node.call is not None:
-                yield from (block for block, _, _ in node.calls())
+    def _output_entry(self, output: Value, root: Node | None) -> int:
+        if root is not None:
+            return self.entry_of(root)
+        constant = numbers_of(output)
+        return self._add(None, constant, output.label or self.user_names.of_constant(constant))
 
     def _add(self, node: Node | None, data: Array, name: str | None, operands: tuple[int | None, ...] = ()) -> int:
         inputs: Any = operands
@@ -157,35 +169,38 @@ class Listing:
         return len(self.nodes) - 1
 
     def _add_node(self, node: Node) -> None:
-        places, metadata = self.places, node.metadata
-        if node.op is VERSION:
+        entries = self.entries
+        if node.op is VERSION:  # no entry of its own, but it may have the numbers that the graph really used
             grad_node = node.args[0]
             if not grad_node.args or is_shape_only(grad_node.data):
-                self.data[places[grad_node]] = innermost(node.data)
+                self.data[entries[grad_node]] = innermost(node.data)
             return
         operands = [
-            places[arg.args[0] if arg.op is VERSION else arg] if type(arg) is Node else self._constant(node, position)
+            entries[original_of(arg)] if type(arg) is Node else self._constant_entry(node, position)
             for position, arg in enumerate(node.args)
         ]
-        label = None if metadata is None else metadata.label
-        if not operands and (path := self.found.parameters.get(node)) and (label is None or path.endswith(label)):
-            label = path
-        name = self.found.of_node.get(node) if label is None else label
-        places[node] = self._add(node, node.data, name, tuple(operands))
+        entries[node] = self._add(node, node.data, self._name(node), tuple(operands))
 
-    def _constant(self, node: Node, position: int) -> int | None:
+    def _name(self, node: Node) -> str | None:
+        """Its label, or else its path in a module, or else the variable that holds it."""
+        label = None if node.metadata is None else node.metadata.label
+        path = None if node.args else self.user_names.parameters.get(node)
+        if path and path.endswith(label or ""):  # "layers.0.weight" says more than the label "weight"
+            return path
+        return self.user_names.of_node.get(node) if label is None else label
+
+    def _constant_entry(self, node: Node, position: int) -> int | None:
         constant = node.args[position]
-        if node.op is indexing.gather:
+        if node.op is indexing.gather:  # its constants are indices
             return None
-        name = dict(node.metadata.constant_labels).get(position) if node.metadata is not None else None
-        key = name, id(constant)
-        if name is None:
-            if id(constant) not in self._known:
-                self._known[id(constant)] = self.found.of_constant(constant)
-            name = self._known[id(constant)]
-            if name is None and not shape_of(constant):
-                return None
-            key = name, 0 if name else id(constant)
-        if key not in self._constants:
-            self._constants[key] = self._add(None, constant, name)
-        return self._constants[key]
+        label = None if node.metadata is None else dict(node.metadata.constant_labels).get(position)
+        if label is None and id(constant) not in self._constant_names:
+            self._constant_names[id(constant)] = self.user_names.of_constant(constant)
+        name = self._constant_names[id(constant)] if label is None else label
+        if name is None and not shape_of(constant):
+            return None
+        # Each use of a variable may hold a copy of it, so those are matched by name alone.
+        key = (name, 0) if label is None and name else (name, id(constant))
+        if key not in self._constant_entries:
+            self._constant_entries[key] = self._add(None, constant, name)
+        return self._constant_entries[key]

@@ -6,7 +6,7 @@ from ..engine.value import Value
 from ..render.diagram import Picture, diagram
 from .boxes import Boxes, number_text
 from .draw import arrows, caption, choose_view
-from .gradients import looking, numbers, replay
+from .gradients import cotangents_of, inspecting, numbers
 from .listing import Listing
 from .symbols import Writer
 
@@ -25,7 +25,7 @@ class Worksheet(Picture):
         return "<Worksheet: call .save('sheet.pdf') and .key.save('key.pdf')>"
 
 
-@looking()
+@inspecting()
 def worksheet(output: Value) -> Worksheet:
     """A picture of a scalar graph with its values given, and its gradients and local derivatives left blank.
 
@@ -45,7 +45,7 @@ def worksheet(output: Value) -> Worksheet:
         expression = f"{listing.names[listing.outputs[0]]} = {expression}"
 
     view = choose_view(listing, open="all")
-    boxes = Boxes(view.tree, replay(listing).get)
+    boxes = Boxes(view.tree, cotangents_of(listing).get)
     entries = [part for part in view.parts if isinstance(part, int)]
     answers = {entry: numbers(boxes.gradients[entry] or 0.0) for entry in entries if listing.nodes[entry] is not None}
     edges, top = arrows(view, boxes), listing.names[listing.outputs[0]]

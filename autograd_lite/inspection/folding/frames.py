@@ -41,7 +41,7 @@ def outermost_frames(listing: Listing, ops: list[int]) -> list[Frame]:
             if start not in calls and start < orders[place] < stop:  # else it was computed again
                 calls.add(start)
                 first, last = ops[bisect_left(orders, start)], ops[bisect_left(orders, stop) - 1]
-                frame = Frame(first, last + 1, listing.found.of_block.get(id(block)), block)
+                frame = Frame(first, last + 1, listing.user_names.of_block.get(id(block)), block)
                 ranked.append(((first, 1, start), frame))
 
     ranked.sort(key=lambda pair: (pair[1].start, -pair[1].stop, pair[0]))

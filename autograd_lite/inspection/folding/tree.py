@@ -149,7 +149,7 @@ class Tree:
 
     def _inputs_worth_seeing(self, sources: list[int]) -> set[int]:
         """The few that stand out from the many, such as x among the weights."""
-        parameters, worth = self.listing.found.parameters, set[int]()
+        parameters, worth = self.listing.user_names.parameters, set[int]()
         others = [each for each in sources if self.listing.names[each] and self.listing.nodes[each] not in parameters]
         for family in sorted(_grouped(others, self._family).values(), key=len):
             if len(worth) + len(family) <= _FEW_INPUTS:

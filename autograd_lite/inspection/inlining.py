@@ -1,4 +1,4 @@
-"""Lets the tools see inside `ag.checkpoint` and `ag.jit`, which keep a whole stretch of graph as one node."""
+"""Lets the tools see inside `ag.checkpoint` and `ag.jit`, which keep a whole subgraph as one node."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from ..engine.graph import Node
 from ..engine.internal.subgraph import subgraph_of
 
 
-def unfolded(graph: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
-    """The nodes, youngest first, with each such stretch computed again; and what stands in for each old one.
+def inlined(graph: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
+    """The graph, youngest first, with each such node replaced by the ops inside it, which are computed again.
 
-    The user's graph stays as it is: what follows a stretch is copied.
+    The user's graph stays as it is, so later nodes are copied. The second result maps old nodes to their stand-ins.
     """
     nodes: list[Node] = []
     copies: dict[Node, Node] = {}
