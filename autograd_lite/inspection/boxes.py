@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -69,7 +68,7 @@ def op_text(node: Node) -> str:
 
 
 class Boxes:
-    """`gradient_of` gives the gradient to show for a node, or None."""
+    """Makes the Box of any part. `gradient_of` gives the gradient to show for a node, or None; its norm is its size."""
 
     def __init__(self, tree: Tree, gradient_of: Callable[[Node], Array]) -> None:
         self.tree, self.listing = tree, tree.listing
@@ -127,6 +126,7 @@ class Boxes:
         return text, ", ".join(f"{count:,} {word}" for count, word in ((nans, "NaN"), (infinities, "inf")) if count)
 
     def _what(self, entry: int) -> str:
+        """What an op computes: a short formula if all in it has a name, or else the op's sign."""
         listing, node = self.listing, self.listing.op_node(entry)
         is_all_named = listing.names[entry] and all(listing.names[each] for each in listing.inputs[entry])
         if is_all_named and len(text := self._writer.definition(entry).text) <= _LONGEST_FORMULA:
@@ -136,37 +136,44 @@ class Boxes:
         return op_text(node)
 
     def _of_fold(self, fold: Fold) -> Box:
-        listing, exits, inside = self.listing, self.exits(fold), entries_of(fold)
-        title, *lines = self._headings(fold, exits)
-        if fold.ops:
-            ops = ", ".join(Counter(map(listing.op_name, fold.ops)))
-            count = counted(len(fold.ops), "op")
-            if count not in (title, *lines):
-                ops = f"{count}: {ops}" if len(count + ops) + 2 <= _LINE_WIDTH else ops
-                lines += [] if ops.startswith(count) else [count]
-            lines += textwrap.wrap(ops, max(_LINE_WIDTH, math.isqrt(8 * len(ops))))
-        gradient = "no grad" if any(listing.nodes[entry] is not None for entry in exits) else None
-        if (total := self.size_of(exits)) is not None:
-            gradient = f"grad {summary_text(self.gradients[exits[0]]) if len(exits) == 1 else _norm_text(total)}"
-        notes = []
-        if fold.ops and (leaves := [each for each in fold.sources if listing.nodes[each] is not None]):
-            weights = counted(sum(math.prod(listing.shape(each)) for each in leaves), "parameter")
-            size = self.size_of(leaves)
-            notes += [weights] if size is None else [f"{weights} with", f"grad {_norm_text(size)}"]
-        alarm = _alarm(map(self._data_sizes.__getitem__, inside)) or _alarm(map(self.sizes.__getitem__, inside))
+        exits, inside = self.exits(fold), entries_of(fold)
+        title, *lines = headings = self._headings(fold, exits)
+        size, gradient = self.size_of(exits), None
+        if size is not None:
+            gradient = f"grad {summary_text(self.gradients[exits[0]]) if len(exits) == 1 else _norm_text(size)}"
+        elif any(self.listing.nodes[entry] is not None for entry in exits):
+            gradient = "no grad"
         return Box(
             shape="fold",
             title=title,
-            lines=tuple(lines),
+            lines=(*lines, *self._op_lines(fold, headings)),
             value=self._value_lines(exits[0])[:1] if len(exits) == 1 else (),
             gradient=gradient,
-            size=total,
-            alarm=alarm,
+            size=size,
+            alarm=_alarm(map(self._data_sizes.__getitem__, inside)) or _alarm(map(self.sizes.__getitem__, inside)),
             is_output=not self._outputs.isdisjoint(exits),
-            notes=tuple(notes),
+            notes=self._parameter_lines(fold),
             strip=self._strip(fold),
             tag=self.tree.tags.get(fold, ""),
         )
+
+    def _op_lines(self, fold: Fold, headings: list[str]) -> list[str]:
+        """Such as "12 ops: add, multiply"."""
+        if not fold.ops:
+            return []
+        count, names = counted(len(fold.ops), "op"), ", ".join(dict.fromkeys(map(self.listing.op_name, fold.ops)))
+        wrapped = textwrap.wrap(names, max(_LINE_WIDTH, math.isqrt(8 * len(names))))
+        if count in headings:
+            return wrapped
+        return [f"{count}: {names}"] if len(f"{count}: {names}") <= _LINE_WIDTH else [count, *wrapped]
+
+    def _parameter_lines(self, fold: Fold) -> tuple[str, ...]:
+        leaves = [each for each in fold.sources if self.listing.nodes[each] is not None]
+        if not (fold.ops and leaves):
+            return ()
+        count = counted(sum(math.prod(self.listing.shape(each)) for each in leaves), "parameter")
+        size = self.size_of(leaves)
+        return (count,) if size is None else (f"{count} with", f"grad {_norm_text(size)}")
 
     def _strip(self, fold: Fold) -> tuple[float | None, ...]:
         """The gradient's size along a series."""
@@ -183,20 +190,19 @@ class Boxes:
 
     def _headings(self, fold: Fold, exits: list[int]) -> list[str]:
         """Its name, if it has one, and what it is."""
-        name = self.listing.names[exits[0]] if len(exits) == 1 else None
         if fold.kind == "scope":
             return [fold.name or ""]
         if fold.kind == "module":
-            kind = f"{fold.family}{f', {fold.calls:,} calls' if fold.calls > 1 else ''}"
+            kind = f"{fold.family}, {fold.calls:,} calls" if fold.calls > 1 else str(fold.family)
             return [fold.name, kind] if fold.name else [kind]
         if fold.kind == "inputs":
             names = [self.listing.names[each] for each in fold.sources]
-            return [*_span(names), counted(len(names), "value")]
-        what = self._kind_text(fold)
-        if name or fold.kind not in ("loop", "repeat", "layer"):
-            return [*([name] if name else _span(_frame_names(fold))), what]
-        first, last = _frame_names(fold)
-        return [*_span([first, last]), *[what] * (not first or not last or (first == last and fold.kind == "loop"))]
+            return [*_span(names[0], names[-1]), counted(len(names), "value")]
+        if len(exits) == 1 and (name := self.listing.names[exits[0]]):
+            return [name, self._kind_text(fold)]
+        span = _span(first := _frame_name(fold, step=1), last := _frame_name(fold, step=-1))
+        names_say_it_all = fold.kind in ("repeat", "layer") or (fold.kind == "loop" and first != last)
+        return span if span and names_say_it_all else [*span, self._kind_text(fold)]
 
     def _kind_text(self, fold: Fold) -> str:
         count, last = len(fold.parts), fold.first + len(fold.parts) - 1
@@ -213,20 +219,19 @@ class Boxes:
         return f"{count:,} × {noun}" if fold.name is None else f"{noun} {fold.first:,} to {last:,}"
 
 
-def _frame_names(fold: Fold) -> list[str | None]:
-    """The names of the first and the last scope or module in a fold."""
-    ends: list[str | None] = []
-    for step in (1, -1):
-        part: Fold | None = fold
-        while part is not None and not part.is_frame:
-            part = next((each for each in part.parts[::step] if isinstance(each, Fold)), None)
-        ends.append(None if part is None else part.name)
-    return ends
+def _frame_name(fold: Fold, step: int) -> str | None:
+    """The name of the first scope or module in a fold, or with a step of -1, of the last."""
+    if fold.is_frame:
+        return fold.name
+    inner = next((part for part in fold.parts[::step] if isinstance(part, Fold)), None)
+    return None if inner is None else _frame_name(inner, step)
 
 
-def _span(names: list[str | None]) -> list[str]:
-    first, last = names[0], names[-1]
-    if not (first and last) or first == last:
-        return [first] if first and last else []
+def _span(first: str | None, last: str | None) -> list[str]:
+    """A line such as "layers.0 … 19", or no line if a name is missing."""
+    if not (first and last):
+        return []
+    if first == last:
+        return [first]
     stem = first.rstrip("0123456789")
     return [f"{first} … {last.removeprefix(stem) if last.removeprefix(stem).isdigit() else last}"]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from ..engine.graph import Node
 from ..engine.value import Value
+from ..ops.op import Array
 from ..render.diagram import Arrow, Picture, diagram
 from .boxes import Boxes, number_text
-from .folding.parts import Fold, Wiring, entries_of
+from .folding.parts import Fold, Part, Wiring, entries_of
 from .folding.tree import Tree, room_for
 from .folding.view import View
 from .gradients import contributions, inspecting, joint_norm, local_derivatives, norm
@@ -68,52 +71,51 @@ def choose_view(
 ) -> View:
     if not FEWEST_BOXES <= max_boxes <= MOST_BOXES:
         raise ValueError(f"max_boxes must be from {FEWEST_BOXES} to {MOST_BOXES:,}, not {max_boxes}.")
-    entries = list(range(len(listing))) if paths_from is None else listing.downstream(_place(listing, paths_from))
+    entries = list(range(len(listing))) if paths_from is None else listing.downstream(_entry_of(listing, paths_from))
     tree = Tree(listing, entries, max_boxes)
     closed = {fold for name in _several(close) for fold in _find(tree, name)}
     view = View(tree)
     view.fill(room_for(max_boxes), closed.__contains__)
     for wanted in _several(open):
-        if isinstance(wanted, Value):
-            view.reveal({_place(listing, wanted)})
-        elif wanted == "all":
-            view.open_where(lambda fold: fold not in closed)
-        else:
-            tags = [f"{tree.tags[fold]}." for fold in _find(tree, wanted)]
-            view.open_where(_around(tree, tags))
+        view.open_where(_folds_to_open(tree, wanted, closed))
     return view
 
 
-def _around(tree: Tree, tags: list[str]) -> Callable[[Fold], bool]:
-    """Tells the folds that have these tags, or hold one that has."""
-    starts = {tag[:place] for tag in tags for place, character in enumerate(tag) if character == "."}
-    return lambda fold: tree.tags[fold] in starts
+def _folds_to_open(tree: Tree, wanted: Any, closed: set[Fold]) -> Callable[[Fold], bool]:
+    """A test for the folds that one item of `open` asks for, and for those around them."""
+    if isinstance(wanted, Value):
+        entry = _entry_of(tree.listing, wanted)
+        return lambda fold: entry in entries_of(fold)
+    if wanted == "all":
+        return lambda fold: fold not in closed
+    # To open #2.1.3, open #2 and #2.1 too.
+    tags = {tag for fold in _find(tree, wanted) for tag in accumulate(tree.tags[fold].split("."), "{}.{}".format)}
+    return lambda fold: tree.tags[fold] in tags
 
 
-def _place(listing: Listing, value: Value) -> int:
-    place = listing.find(value)
-    if place is None:
+def _entry_of(listing: Listing, value: Value) -> int:
+    entry = listing.find(value)
+    if entry is None:
         which = repr(value.label) if value.label else "that Value"
         raise ValueError(f"No recorded op leads from {which} to the outputs. Choose a Value that they depend on.")
-    return place
+    return entry
 
 
 def _find(tree: Tree, name: Any) -> list[Fold]:
-    """The fold with this number, or else those with this name."""
-    name = str(name).removeprefix("#") if isinstance(name, int) or str(name).startswith("#") else name
+    """The folds with this name, or else the one with this number."""
+    if isinstance(name, int) or str(name).startswith("#"):
+        name = str(name).removeprefix("#")
     if not isinstance(name, str):
         raise TypeError(f"A fold is chosen by its name or its number, as a string, not by a {type(name).__name__}.")
     frames = [fold for fold in tree.walk(lambda fold: fold.has_frames) if fold.is_frame]
     if named := [fold for fold in frames if name in (fold.name, fold.family)]:
         return named
-    tagged = tree.walk(lambda fold: f"{name}.".startswith(f"{tree.tags[fold]}."))
-    if found := [fold for fold in tagged if tree.tags.get(fold) == name]:
-        return found
-    names = [repr(each) for each in dict.fromkeys(fold.name for fold in frames) if each][:8]
-    raise ValueError(
-        f"No fold is called {name!r}. Use the number in a folded box's corner, such as '#1'"
-        + (f", or a name: {', '.join(names)}." if names else ".")
-    )
+    for fold in tree.walk(lambda fold: f"{name}.".startswith(f"{tree.tags[fold]}.")):
+        if tree.tags.get(fold) == name:
+            return [fold]
+    names = list(dict.fromkeys(repr(fold.name) for fold in frames if fold.name))
+    or_name = f", or a name: {', '.join(names[:8])}" if names else ""
+    raise ValueError(f"No fold is called {name!r}. Use the number in a folded box's corner, such as '#1'{or_name}.")
 
 
 def _frames(view: View, boxes: Boxes, opened_by_hand: set[str]) -> list[tuple[tuple[str, str], ...]]:
@@ -140,50 +142,56 @@ def caption(listing: Listing) -> str:
     return text if len(text) <= _LONGEST_CAPTION and "…" not in text else ""
 
 
+@dataclass
+class _Flow:
+    """What passes between two boxes: the gradient that each operand gets back, and words for the arrow."""
+
+    gradients: dict[Hashable, Array] = field(default_factory=dict)
+    words: list[str] = field(default_factory=list)
+
+    def add(self, key: Hashable, contribution: Array, total: float) -> None:
+        """`total` is the norm of the operand's whole gradient."""
+        contribution = 0.0 if contribution is None else contribution
+        if math.isfinite(total) and not math.isfinite(norm(contribution)):  # so a selection left those elements out
+            contribution = np.nan_to_num(contribution, posinf=0, neginf=0)
+        self.gradients[key] = self.gradients.get(key, 0.0) + contribution
+
+    def arrow(self, source: int, target: int, is_constant: bool) -> Arrow:
+        label = " + ".join(self.words) if len(self.words) <= 2 else ""
+        size = joint_norm(list(map(norm, self.gradients.values()))) if self.gradients else None
+        return Arrow(source, target, label, size, is_constant)
+
+
 def arrows(view: View, boxes: Boxes) -> list[Arrow]:
     """One for each pair of boxes that values pass between, weighted by the gradient that comes back along it."""
     listing, parts = view.tree.listing, view.parts
+    is_constant = [all(listing.nodes[entry] is None for entry in entries_of(part)) for part in parts]
+    flows = _flows(listing, parts, boxes)
+    return [flows[source, target].arrow(source, target, is_constant[source]) for source, target in sorted(flows)]
+
+
+def _flows(listing: Listing, parts: list[Part], boxes: Boxes) -> dict[tuple[int, int], _Flow]:
     owner = Wiring(listing, parts).owner
-    flows: defaultdict[tuple[int, int], dict[Any, Any]] = defaultdict(dict)  # what each operand gets along it
-    labels: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
+    flows: defaultdict[tuple[int, int], _Flow] = defaultdict(_Flow)
     for entry, target in owner.items():
-        crossing = [
+        from_other_boxes = [
             (position, operand)
             for position, operand in enumerate(listing.operands[entry])
             if operand in owner and owner[operand] != target
         ]
-        if not crossing:
+        if not from_other_boxes:
             continue
-        node, g = listing.op_node(entry), boxes.gradients[entry]
-        shares = [None] * len(node.args) if g is None else contributions(node, g)
+        g = boxes.gradients[entry]
+        given = [] if g is None else contributions(listing.op_node(entry), g)
         words = _edge_words(listing, entry) if isinstance(parts[target], int) else {}
-        for position, operand in crossing:
-            pair = owner[operand], target
-            flow = flows[pair]
-            if g is not None and (arrived := boxes.sizes[operand]) is not None:
-                share = _as_arrived(shares[position], arrived)
-                key = operand if np.shape(share) == listing.shape(operand) else (entry, position)
-                flow[key] = flow.get(key, 0.0) + share
-            if position in words and (isinstance(parts[pair[0]], int) or len(crossing) <= 2):
-                labels[pair].append(words[position])
-    return [
-        Arrow(
-            *pair,
-            label=" + ".join(labels[pair]) if len(labels[pair]) <= 2 else "",
-            size=joint_norm(list(map(norm, flow.values()))) if flow else None,
-            is_constant=all(listing.nodes[entry] is None for entry in entries_of(parts[pair[0]])),
-        )
-        for pair, flow in sorted(flows.items())
-    ]
-
-
-def _as_arrived(share: Any, arrived: float) -> Any:
-    """If the operand's gradient is finite, a selection left out any element of the share that is not."""
-    if share is None:
-        return 0.0
-    return (
-        np.nan_to_num(share, posinf=0, neginf=0) if math.isfinite(arrived) and not math.isfinite(norm(share)) else share
-    )
+        for position, operand in from_other_boxes:
+            flow = flows[owner[operand], target]
+            if given and (total := boxes.sizes[operand]) is not None:
+                is_whole = np.shape(given[position]) == listing.shape(operand)  # an index gives only a piece
+                flow.add(operand if is_whole else (entry, position), given[position], total)
+            if position in words and (isinstance(parts[owner[operand]], int) or len(from_other_boxes) <= 2):
+                flow.words.append(words[position])
+    return flows
 
 
 def _edge_words(listing: Listing, entry: int) -> dict[int, str]:

@@ -29,7 +29,17 @@ _FEW_NUMBERS = 6
 _MOST_DEFINITIONS = 40
 
 
-_Factor = tuple[Formula, Formula, float]  # its name, formula and value
+class _Factor(NamedTuple):
+    name: Formula
+    written: Formula
+    value: float
+
+
+class _Term(NamedTuple):
+    """One path, and the product of the derivatives along it."""
+
+    steps: list[Step]
+    value: float
 
 
 class Factor(NamedTuple):
@@ -88,10 +98,8 @@ def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> 
     if start is None:
         if not x.requires_grad:
             raise ValueError("x is not tracked, so it has no gradient. Make it with requires_grad=True.")
-        top, bottom = (
-            listing.names[listing.outputs[0]] or "y",
-            x.label or listing.user_names.of_node.get(grad_node_of(x), "x"),
-        )
+        top = listing.names[listing.outputs[0]] or "y"
+        bottom = x.label or listing.user_names.of_node.get(grad_node_of(x), "x")
         page = _Page()
         page.add(formula.partial(formula.name(top), formula.name(bottom)), formula.number(0))
         page.note(f"No recorded op leads from {bottom} to {top}.")
@@ -99,21 +107,36 @@ def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> 
     return _Derivation(Routes(listing, start), digits).explanation(max_paths)
 
 
+class _Equation(NamedTuple):
+    left: Formula | None
+    sign: str
+    right: Formula
+    aside: Formula | None
+
+
 class _Page:
     """Equations that line up at their signs, in paragraphs."""
 
     def __init__(self) -> None:
-        self._paragraphs: list[list[tuple[Formula | None, str, Formula, Formula | None]]] = [[]]
+        self._paragraphs: list[list[_Equation]] = [[]]
 
     def add(self, left: Formula | None, right: Formula, sign: str = "=", aside: Formula | None = None) -> None:
-        self._paragraphs[-1].append((left, sign, right, aside))
+        self._paragraphs[-1].append(_Equation(left, sign, right, aside))
+
+    def add_chain(self, left: Formula | None, sums: list[list[Formula]]) -> None:
+        """A paragraph that says `left = a + b = c + d`, with a line for each term."""
+        for terms in sums:
+            for place, term in enumerate(terms):
+                self.add(left, term, "+" if place else "=")
+                left = None
+        self.end_paragraph()
 
     def note(self, text: str) -> None:
         self.add(None, _words(text), sign="")
 
     def mentions(self) -> list[int]:
         """The entries that it names so far."""
-        sides = (side for rows in self._paragraphs for left, _, right, _ in rows for side in (left, right) if side)
+        sides = (side for rows in self._paragraphs for row in rows for side in (row.left, row.right) if side)
         return list(dict.fromkeys(entry for side in sides for entry in side.mentions))
 
     def end_paragraph(self) -> None:
@@ -146,7 +169,12 @@ def _words(text: str) -> Formula:
 
 
 def _equal(*sides: Formula) -> Formula:
+    """The sides joined by "=", leaving out any that repeats another."""
     return join(" = ", " = ", Binding.COMPARISON, list({side.text: side for side in sides}.values()))
+
+
+def _times(sign: str, latex: str, factors: list[Formula]) -> Formula:
+    return join(f" {sign} ", f" {latex} ", Binding.PRODUCT, factors)
 
 
 def _paths_text(count: float) -> str:
@@ -181,6 +209,7 @@ class _Derivation:
         return formula.partial(self.writer.name(top), self.writer.name(bottom), self.listing.shape(bottom))
 
     def _number(self, x: float) -> Formula:
+        """Short if that is exact, as for 0.5, and otherwise with all the digits asked for."""
         short = f"{x + 0:.{min(self.digits, 6)}g}"
         if not math.isfinite(x) or math.isclose(float(short), x, rel_tol=1e-13):
             return formula.number(x, short)
@@ -231,34 +260,25 @@ class _Derivation:
 
     def _write_sum(self, stop: int, paths: list[list[Step]], most: int) -> list[list[_Factor]]:
         """The gradient at a stop, as a sum over paths that start there. Returns the factors of those shown."""
-        page, total = self.page, self._gradient(stop)
-        left: Formula | None = self._partial(self.routes.end, stop)
-        terms = [(steps, self._product(steps, total)) for steps in paths]
-        if len(terms) > most:
-            terms.sort(key=lambda term: -abs(term[1]) if term[1] == term[1] else -math.inf)
+        total = self._gradient(stop)
+        terms = [_Term(steps, self._product(steps, total)) for steps in paths]
+        if len(terms) > most:  # show the largest, and NaN before all
+            terms.sort(key=lambda term: math.inf if math.isnan(term.value) else abs(term.value), reverse=True)
         shown, others = terms[:most], terms[most:]
-        rows = [self._factors(steps) for steps, _ in shown]
+        rows = [self._factors(term.steps) for term in shown]
         if len(terms) == len(rows[0]) == 1:
             return rows
 
-        symbols = [join(" · ", r" \cdot ", Binding.PRODUCT, [name for name, _, _ in row]) for row in rows if row]
-        products = [
-            join(" × ", r" \times ", Binding.PRODUCT, [self._operand(x) for *_, x in row]) for row in rows if row
-        ]
-        values = [product for _, product in shown]
+        symbols = [_times("·", r"\cdot", [factor.name for factor in row]) for row in rows if row]
+        products = [_times("×", r"\times", [self._operand(factor.value) for factor in row]) for row in rows if row]
+        values = [term.value for term in shown]
         if others:
-            count = sum(self.routes.path_counts[steps[-1].end] for steps, _ in others)
+            count = sum(self.routes.path_counts[term.steps[-1].end] for term in others)
             symbols.append(_words(f"{counted(len(others), 'smaller term')}, for {_paths_text(count)}"))
-            values.append(sum(product for _, product in others))
+            values.append(sum(term.value for term in others))
             products.append(self._operand(values[-1]))
-        for line in (symbols, products):
-            for place, term in enumerate(line):
-                page.add(left, term, "+" if place else "=")
-                left = None
-        if len(values) > 1:
-            page.add(None, formula.total(*map(self._number, values)))
-        page.add(left, self._number(total))
-        page.end_paragraph()
+        summed = [formula.total(*map(self._number, values))] if len(values) > 1 else []
+        self.page.add_chain(self._partial(self.routes.end, stop), [symbols, products, summed, [self._number(total)]])
         return rows
 
     def _operand(self, x: float) -> Formula:
@@ -270,28 +290,26 @@ class _Derivation:
         return 0.0 if math.isnan(product) and math.isfinite(total) else product
 
     def _factors(self, steps: list[Step]) -> list[_Factor]:
-        """From the output back."""
+        """From the output back. One factor stands for all beyond the last step, and one for a long path's middle."""
         routes, factors = self.routes, []
         if steps and (last := steps[-1].end) != routes.end:
             count = routes.path_counts[last]
             through = _words("product along 1 path" if count == 1 else f"sum over {_paths_text(count)}")
-            factors.append((self._partial(routes.end, last), through, self._gradient(last)))
+            factors.append(_Factor(self._partial(routes.end, last), through, self._gradient(last)))
         steps, side = steps[::-1], _MOST_FACTORS // 2
-        middle = steps[side:-side] if len(steps) > _MOST_FACTORS else []
-        factors += map(self._factor, steps[:side] if middle else steps)
-        if middle:
-            product = math.prod(map(routes.slope, middle))
-            factors.append(
-                (self._partial(middle[0].end, middle[-1].start), _words(f"product of {len(middle):,} factors"), product)
-            )
-            factors += map(self._factor, steps[-side:])
-        return factors
+        if len(steps) <= _MOST_FACTORS:
+            return [*factors, *map(self._factor, steps)]
+        factors += map(self._factor, steps[:side])
+        middle = steps[side:-side]
+        name, product = self._partial(middle[0].end, middle[-1].start), math.prod(map(routes.slope, middle))
+        factors.append(_Factor(name, _words(f"product of {len(middle):,} factors"), product))
+        return [*factors, *map(self._factor, steps[-side:])]
 
     def _factor(self, step: Step) -> _Factor:
         name = self._partial(step.end, step.start)
         if self.routes.is_shortcut(step):
             name = fill("(%s)direct", r"\left(%s\right)_{\text{direct}}", Binding.POWER, name)
-        return name, self.routes.written(step, formula.number(1), self.writer), self.routes.slope(step)
+        return _Factor(name, self.routes.written(step, formula.number(1), self.writer), self.routes.slope(step))
 
     # With tensors
 
@@ -321,23 +339,26 @@ class _Derivation:
         if len(steps) > _MOST_TERMS:
             terms.append(_words(counted(len(steps) - _MOST_TERMS, "more term")))
         whole = formula.total(*terms or [filled(formula.number(1), shape)])
-        aside = (
-            _words(f"{shape} = {whole.shapes}")
-            if shape
-            else _equal(_words("scalar"), self._values(self._gradient(stop)))
-        )
+        aside = _words(f"{shape} = {whole.shapes}" if shape else "scalar")
+        if not shape:
+            aside = _equal(aside, self._values(self._gradient(stop)))
         self.page.add(self._partial(routes.end, stop), whole, aside=aside)
 
     def _write_definitions(self) -> None:
-        listing, writer = self.listing, self.writer
+        """Says what each name on the page stands for: a formula for those on a path, and only numbers for others."""
         mentioned, on_route = self.page.mentions()[:_MOST_DEFINITIONS], set(self.routes.between)
-        defined = sorted((each for each in mentioned if each in on_route and listing.operands[each]), reverse=True)
-        definitions = {entry: writer.definition(entry) for entry in defined}
-        # Of what else the formulas and the definitions mention, only the numbers are given.
-        others = dict.fromkeys([*mentioned, *(entry for each in definitions.values() for entry in each.mentions)])
-        for entry in [*defined, *sorted([each for each in others if each not in definitions][:_MOST_DEFINITIONS])]:
-            shape, sides = listing.shape(entry), [definitions[entry]] if entry in definitions else []
-            if not shape or (not sides and math.prod(shape) <= _FEW_NUMBERS and listing.has_numbers(entry)):
-                sides.append(self._values(listing.data[entry]))
-            aside = _words(f"shape {shape}") if shape else None
-            self.page.add(writer.name(entry), _equal(*sides), "=" if sides else "", aside)
+        defined = sorted((each for each in mentioned if each in on_route and self.listing.operands[each]), reverse=True)
+        definitions = {entry: self.writer.definition(entry) for entry in defined}
+        for entry, definition in definitions.items():
+            self._define(entry, definition)
+            mentioned += definition.mentions
+        others = [each for each in dict.fromkeys(mentioned) if each not in definitions]
+        for entry in sorted(others[:_MOST_DEFINITIONS]):
+            self._define(entry)
+
+    def _define(self, entry: int, *sides: Formula) -> None:
+        shape = self.listing.shape(entry)
+        if not shape or (not sides and math.prod(shape) <= _FEW_NUMBERS and self.listing.has_numbers(entry)):
+            sides += (self._values(self.listing.data[entry]),)
+        aside = _words(f"shape {shape}") if shape else None
+        self.page.add(self.writer.name(entry), _equal(*sides), "=" if sides else "", aside)

@@ -66,7 +66,7 @@ class _Export:
             "children": [[ids[c] if isinstance(c, Fold) else c for c in tree.children(fold)] for fold in folds],
             "opened": sorted({ids[fold] for around in self.view.around.values() for fold in around}),
             "entries": list(map(self._entry, range(len(listing)))),
-            "shares": [share for entry in reversed(range(len(listing))) for share in self._shares(entry)],
+            "shares": [step for entry in reversed(range(len(listing))) for step in self._backward_steps(entry)],
             "arrays": self.arrays,
             "formulas": self.formulas,
             "opNames": self.op_names,
@@ -75,7 +75,7 @@ class _Export:
         return explorer(title, graph, (box.size for box in boxes if box.gradient is not None))
 
     def _numbers(self, x: Array) -> Any:
-        """A number, or in a list the place of an array."""
+        """A number as itself. An array goes into `arrays`, and is written as `[its place there]`."""
         if x is None:
             return None
         if type(x := numbers(x)) is float:
@@ -97,15 +97,16 @@ class _Export:
         }
         return [*fields, self._formula(node, None), listing.operands[entry], constants]
 
-    def _shares(self, entry: int) -> list[list[Any]]:
+    def _backward_steps(self, entry: int) -> list[list[Any]]:
+        """One for each operand that the op hands a contribution to."""
         listing, node = self.listing, self.listing.nodes[entry]
         if node is None or not node.args or (g := self.cotangents.get(node)) is None:
             return []
         slopes = local_derivatives(node) if _has_slopes(node) else [None] * len(node.args)
         return [
-            [entry, operand, self._formula(node, position), self._numbers(slopes[position]), self._numbers(share)]
-            for position, (operand, share) in enumerate(zip(listing.operands[entry], contributions(node, g)))
-            if share is not None
+            [entry, operand, self._formula(node, position), self._numbers(slopes[position]), self._numbers(given)]
+            for position, (operand, given) in enumerate(zip(listing.operands[entry], contributions(node, g)))
+            if given is not None
         ]
 
     def _formula(self, node: Node, position: int | None) -> int:
@@ -143,6 +144,7 @@ def _has_slopes(node: Node) -> bool:
 
 
 def _pattern(node: Node, position: int | None) -> str:
+    """A formula with gaps, such as "{0}·{1}", which the page fills with names."""
     if len(node.args) > MOST_ARGUMENTS:
         return f"{visible(node.op.name)}({{0}}, {{1}}, …)" if position is None else "its part of {g}"
     out, *parts = placeholders(node)

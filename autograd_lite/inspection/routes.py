@@ -17,7 +17,7 @@ _MOST_OPS_IN_A_STEP = 6
 
 
 class Step(NamedTuple):
-    """From one stop to the next. Each link is an entry and the op that it goes into, but for those inside a sum."""
+    """One factor of the chain rule, ∂end/∂start. `links` pairs each entry on the way with the op that it goes into."""
 
     start: int
     end: int
@@ -25,7 +25,11 @@ class Step(NamedTuple):
 
 
 class Routes:
-    """The stops are where routes part or meet, what the user has named, and both sides of an activation."""
+    """All paths from `start` to the output, cut at *stops* into steps.
+
+    In `tanh(w * x + b)`, nobody writes a factor for each op: the stops from `w` are `w`, the sum and the result. Stops
+    are where paths part or meet, what the user has named, and both sides of an activation.
+    """
 
     def __init__(self, listing: Listing, start: int) -> None:
         self.listing, self.start, self.end = listing, start, listing.outputs[0]
@@ -36,11 +40,11 @@ class Routes:
                 (user,) = listing.users[entry]
                 self._sums[entry] = self._sums.get(user, user)
         on_route = set(self.between)
-        self._joins = {
+        self._joins = {  # where paths meet
             self._sums.get(entry, entry) for entry in on_route if len(on_route.intersection(listing.inputs[entry])) > 1
         }
         self.stops = self._first_stops()
-        self.steps: dict[int, list[Step]] = {}
+        self.steps: dict[int, list[Step]] = {}  # those that leave each stop; making one may add a later stop
         for entry in self.between:
             if entry in self.stops:
                 self.steps[entry] = [self._step(entry, user) for user in listing.users[entry]]
@@ -55,13 +59,21 @@ class Routes:
         named = {entry for entry in inner if listing.names[entry] and not self._is_term_of_output(entry)}
         stops = {self.start, self.end, *named, *self._joins}
         for entry in (*inner, self.end):
-            op = listing.op_node(entry).op
-            is_function = op.elementwise and not op.linear and op.name not in _ARITHMETIC
-            if listing.is_activation(entry) or (is_function and not named) or not (op.elementwise or op.linear):
-                stops.update((entry, *listing.inputs[entry]) if not op.bilinear else listing.inputs[entry])
+            if self._starts_a_step(entry, bool(named)):
+                stops.update(listing.inputs[entry])
+                if not listing.op_node(entry).op.bilinear:  # x @ W + b reads well as one step
+                    stops.add(entry)
             if len(listing.users[entry]) > 1:
                 stops.add(entry)
         return stops.intersection(self.between)
+
+    def _starts_a_step(self, entry: int, user_gave_names: bool) -> bool:
+        op = self.listing.op_node(entry).op
+        if self.listing.is_activation(entry):
+            return True
+        if op.linear:
+            return False
+        return not op.elementwise or (op.name not in _ARITHMETIC and not user_gave_names)
 
     def _is_term_of_output(self, entry: int) -> bool:
         return self.listing.users[entry] == [self.end] and self.listing.op_node(self.end).op.name == "add"
@@ -100,9 +112,9 @@ class Routes:
     def written(self, step: Step, g: Formula, writer: Writer) -> Formula:
         """What the gradient `g` at the step's end adds to that at its start."""
         for before, entry in reversed(step.links):
-            shares = [writer.rule(entry, position, g) for position in self._positions(before, entry)]
-            alike = len(set(shares)) == 1
-            g = formula.product(formula.number(len(shares)), shares[0]) if alike else formula.total(*shares)
+            terms = [writer.rule(entry, position, g) for position in self._positions(before, entry)]
+            alike = len(set(terms)) == 1  # x * x gives 2·x, and not x + x
+            g = formula.product(formula.number(len(terms)), terms[0]) if alike else formula.total(*terms)
         return g
 
     def _positions(self, before: int, entry: int) -> Iterator[int]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, count
 from typing import Any
 
@@ -24,6 +25,7 @@ _MOST_TERMS = 4
 MOST_ARGUMENTS = 6
 _DOTS = Formula("⋯", r"\cdots", "⋯")
 _SPELT_OUT = ("arcsin_slope", "arctan_slope", "arctan2_slope", "gaussian")  # helpers that no textbook names
+_SHOWN_PARAMS = ("axes", "key", "keys", "shape")
 _UNSEEN = ("positive", "astype", "copy", "stop_gradient", "values_of")
 _COMPARISONS = {
     "less": ("<", "<"),
@@ -67,8 +69,13 @@ def key_text(key: Sequence[Any]) -> str:
 
 
 def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
-    """The formula of an op, given those of its arguments."""
-    name = op.name if op.is_builtin else ""
+    """The formula of an op, given those of its arguments: "x·y" where it has a notation, or else "tanh(x)"."""
+    if not op.is_builtin:
+        return formula.call(op.name, *parts)
+    return _in_notation(op.name, parts, params) or formula.call(op.name, *parts, *map(formula.name, _options(params)))
+
+
+def _in_notation(name: str, parts: Sequence[Formula], params: Params) -> Formula | None:
     if name in _WRITTEN:
         return _WRITTEN[name](*parts)
     if name == "where" and parts[0].is_number:  # the branch was chosen before the graph saw it
@@ -78,27 +85,35 @@ def applied(op: Op, parts: Sequence[Formula], params: Params) -> Formula:
     if name in _COMPARISONS:
         text, latex = _COMPARISONS[name]
         return formula.fill(f"[%s {text} %s]", rf"\left[%s {latex} %s\right]", Binding.ATOM, *parts)
-    if name == "transpose" and params["axes"] == (*range(len(params["axes"]) - 2), *sorted(params["axes"])[:-3:-1]):
+    if name == "transpose" and _swaps_last_two(params["axes"]):
         return formula.transposed(parts[0])
     if name == "subscript":
         index = formula.name(key_text(params["key"]))
         return formula.fill("%s%s", "%s%s", Binding.ATOM, bracketed(parts[0], Binding.ATOM), index)
     if name == "embed" and len(parts) == 1:
         return formula.call("zeros_with", parts[0], formula.name(f"at {key_text(params['keys'][0])}"))
-    options = [str(params[key]) for key in ("shape", "axes") if name and key in params]
-    if name and (axis := params.get("axis")) is not None:
-        options = [f"axis={axis[0] if type(axis) is tuple and len(axis) == 1 else axis}"]
-    if name and "key" in params:
-        options.append(f"at {key_text(params['key'])}")
-    options += ["keepdims=True"] * bool(name and params.get("keepdims"))
-    return formula.call(op.name, *parts, *map(formula.name, options))
+    return None
+
+
+def _swaps_last_two(axes: tuple[int, ...]) -> bool:
+    in_order = sorted(axes)
+    return axes == (*in_order[:-2], *reversed(in_order[-2:]))
+
+
+def _options(params: Params) -> Iterator[str]:
+    if (axis := params.get("axis")) is not None:
+        yield f"axis={axis[0] if type(axis) is tuple and len(axis) == 1 else axis}"
+    else:
+        yield from (str(params[key]) for key in ("shape", "axes") if key in params)
+    if "key" in params:
+        yield f"at {key_text(params['key'])}"
+    if params.get("keepdims"):
+        yield "keepdims=True"
 
 
 def shown_params(params: Params | None, result: Array) -> Params:
     """Those that a formula shows. The axis goes without saying where the result is one number."""
-    shown = (
-        ("axis", "keepdims", "axes", "key", "keys", "shape") if shape_of(result) else ("axes", "key", "keys", "shape")
-    )
+    shown = (*_SHOWN_PARAMS, "axis", "keepdims") if shape_of(result) else _SHOWN_PARAMS
     return {key: param for key, param in (params or {}).items() if key in shown}
 
 
@@ -108,9 +123,9 @@ def constant(x: Array) -> Formula:
         return number(x)
     if x.ndim == 1 and x.dtype.kind == "i" and np.array_equal(x, np.arange(x.size)):
         return formula.name(f"arange({x.size})", x.shape)
-    return formula.name(
-        f"[{', '.join(f'{each:.4g}' for each in x)}]" if x.size <= 4 and x.ndim == 1 else f"array{x.shape}", x.shape
-    )
+    if x.ndim == 1 and x.size <= 4:
+        return formula.name(f"[{', '.join(f'{each:.4g}' for each in x)}]", x.shape)
+    return formula.name(f"array{x.shape}", x.shape)
 
 
 def filled(written: Formula, shape: tuple[int, ...]) -> Formula:
@@ -121,7 +136,7 @@ def filled(written: Formula, shape: tuple[int, ...]) -> Formula:
 
 
 class Symbol(ArrayLike):
-    """Numbers, with the formula that they stand for."""
+    """Numbers, with the formula that they stand for. As a Value records a graph, a Symbol records a formula."""
 
     __slots__ = ("_array", "formula")
 
@@ -166,29 +181,34 @@ def placeholders(node: Node) -> list[Formula]:
     return names
 
 
+def _run_rule(node: Node, position: int, g: Formula, out: Formula, parts: Sequence[Formula]) -> Formula:
+    op, data, params = node.op, operands_of(node), node.params or {}
+    operands = [
+        x if type(arg) is not Node and part.is_number else Symbol(x, part)
+        for arg, x, part in zip(node.args, data, parts)
+    ]
+    given = Symbol(np.ones(shape_of(node.data)), g), Symbol(node.data, out), *operands
+    if op.joint_rule is not None:
+        contribution = op.joint_rule(*given, **params)[position]
+    else:
+        rule: Any = op.rules[position]
+        contribution = rule and getattr(rule, "__wrapped__", rule)(*given, **params)
+    if type(contribution) is Sparse:
+        contribution = contribution.total([contribution.part], shape_of(data[position]), None)
+    return number(0) if contribution is None else unbroadcast(contribution, operands[position], op.name).formula
+
+
 def rule_formula(node: Node, position: int, g: Formula, out: Formula, parts: Sequence[Formula]) -> Formula:
-    """What the node's rule gives to one argument, where the upstream gradient, result and arguments are so written."""
-    op, data = node.op, operands_of(node)
-    try:
-        operands = [
-            x if type(arg) is not Node and part.is_number else Symbol(x, part)
-            for arg, x, part in zip(node.args, data, parts)
-        ]
-        given = Symbol(np.ones(shape_of(node.data)), g), Symbol(node.data, out), *operands
-        if op.joint_rule is not None:
-            share = op.joint_rule(*given, **node.params or {})[position]
-        else:
-            rule: Any = op.rules[position]
-            share = rule and getattr(rule, "__wrapped__", rule)(*given, **node.params or {})
-        if type(share) is Sparse:
-            share = share.total([share.part], shape_of(data[position]), None)
-        if share is None:
-            return number(0)
-        written: Formula = unbroadcast(share, operands[position], op.name).formula
-        if len(written.text) - len(g.text) - len(out.text) - sum(len(part.text) for part in parts) < _LONGEST_RULE:
+    """What the node's rule gives to one argument, where the upstream gradient, result and arguments are so written.
+
+    The rule `lambda g, out, x: g * np.cos(x)`, run on Symbols, gives "g·cos(x)". If a rule cannot run on them, or its
+    formula is too long to help, it is only named.
+    """
+    with suppress(Exception):  # a user's rule may call any library, and none of those knows symbols
+        written = _run_rule(node, position, g, out, parts)
+        if len(written.text) - sum(len(part.text) for part in (g, out, *parts)) < _LONGEST_RULE:
             return written
-    except Exception:  # a user's rule may call any library, and none of those knows symbols
-        pass
+    op = node.op
     if g.is_one:
         return formula.call(f"{op.name}′" if len(parts) == 1 else f"∂{position + 1} {op.name}", *parts)
     return formula.call(f"{op.name}_rule" + (f"[{position}]" if len(parts) > 1 else ""), g)
@@ -271,13 +291,11 @@ class Writer:
         return terms
 
     def _is_spelt_out(self, entry: int) -> bool:
-        has_name = (
-            (self.listing.names[entry] and not self._spells_out_names)
-            or entry in self._named
-            or entry in self._invented
-        )
-        deserves_name = self._invents and self.listing.is_activation(entry)
-        return bool(self.listing.operands[entry]) and not (has_name or deserves_name)
+        if entry in self._named or entry in self._invented or not self.listing.operands[entry]:
+            return False
+        if self.listing.names[entry] and not self._spells_out_names:
+            return False
+        return not (self._invents and self.listing.is_activation(entry))  # an activation deserves a name
 
     def _is_short(self, entry: int) -> bool:
         ops = [entry]

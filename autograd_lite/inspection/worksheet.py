@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..engine.value import Value
-from ..render.diagram import Picture, diagram
+from ..render.diagram import Box, Picture, diagram
 from .boxes import Boxes, number_text
 from .draw import arrows, caption, choose_view
 from .gradients import cotangents_of, inspecting, numbers
@@ -25,6 +25,15 @@ class Worksheet(Picture):
         return "<Worksheet: call .save('sheet.pdf') and .key.save('key.pdf')>"
 
 
+def _name_everything(listing: Listing) -> str:
+    """Gives each entry a name, so that there is something to write after ∂. Returns the caption."""
+    expression, writer = caption(listing), Writer(listing, invents=True)
+    for entry in [*listing.outputs, *range(len(listing))]:
+        listing.names[entry] = listing.names[entry] or writer.name(entry).text
+    is_bare = expression and " = " not in expression
+    return f"{listing.names[listing.outputs[0]]} = {expression}" if is_bare else expression
+
+
 @inspecting()
 def worksheet(output: Value) -> Worksheet:
     """A picture of a scalar graph with its values given, and its gradients and local derivatives left blank.
@@ -38,26 +47,22 @@ def worksheet(output: Value) -> Worksheet:
     listing.require_history()
     if shape := next(filter(None, map(listing.shape, range(len(listing)))), None):
         raise ValueError(f"A worksheet needs a graph of scalars, but this one holds an array of shape {shape}.")
-    expression, writer = caption(listing), Writer(listing, invents=True)
-    for entry in [*listing.outputs, *range(len(listing))]:
-        listing.names[entry] = listing.names[entry] or writer.name(entry).text
-    if expression and " = " not in expression:
-        expression = f"{listing.names[listing.outputs[0]]} = {expression}"
-
+    expression = _name_everything(listing)
     view = choose_view(listing, open="all")
     boxes = Boxes(view.tree, cotangents_of(listing).get)
     entries = [part for part in view.parts if isinstance(part, int)]
     answers = {entry: numbers(boxes.gradients[entry] or 0.0) for entry in entries if listing.nodes[entry] is not None}
     edges, top = arrows(view, boxes), listing.names[listing.outputs[0]]
 
-    def picture(is_key: bool) -> Picture:
-        shown = [boxes.of(entry)._replace(size=None, alarm=None) for entry in entries]
-        for place, entry in enumerate(entries):
-            if entry in answers:
-                answer = number_text(answers[entry]) if is_key else _BLANK
-                shown[place] = shown[place]._replace(gradient=f"∂{top}/∂{listing.names[entry]} = {answer}")
-        labelled = [edge if is_key or not edge.label else edge._replace(label=_BLANK[:5]) for edge in edges]
-        return diagram(shown, labelled, expression, coloured=False)
+    def box(entry: int, is_key: bool) -> Box:
+        plain = boxes.of(entry)._replace(size=None, alarm=None)
+        if entry not in answers:
+            return plain
+        answer = number_text(answers[entry]) if is_key else _BLANK
+        return plain._replace(gradient=f"∂{top}/∂{listing.names[entry]} = {answer}")
 
+    blank_edges = [edge._replace(label=_BLANK[:5]) if edge.label else edge for edge in edges]
+    blank = diagram([box(entry, is_key=False) for entry in entries], blank_edges, expression, coloured=False)
+    key = diagram([box(entry, is_key=True) for entry in entries], edges, expression, coloured=False)
     named = {str(listing.names[entry]): answers[entry] for entry in sorted(answers)}
-    return Worksheet(picture(is_key=False), picture(is_key=True), named)
+    return Worksheet(blank, key, named)

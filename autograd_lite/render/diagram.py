@@ -17,6 +17,7 @@ from .text import visible
 FORMATS = ("svg", "png", "pdf", "dot")
 _FONT = "Helvetica,Arial,sans-serif"
 _SHAPES = {"leaf": "box", "constant": "box", "op": "box", "fold": "box3d"}
+_FRAME_STYLE = {"style": "rounded", "color": LINE, "peripheries": "1", "labeljust": "l", "labelloc": "t"}
 _GAP = '<td height="8"></td>'
 _MOST_ARROWS_FOR_A_FINE_LAYOUT = 150
 _MOST_RANKS = 15
@@ -24,12 +25,14 @@ _LARGEST_PNG_INCHES = 80
 
 
 class Box(NamedTuple):
+    """What one box says and how it looks. Its `size`, the norm of its gradient, decides its colour."""
+
     shape: str  # a key of _SHAPES
     title: str
     lines: tuple[str, ...]  # what it computes
     value: tuple[str, ...]
     gradient: str | None = None  # None where there can be none
-    size: float | None = None  # of the gradient, if one has arrived
+    size: float | None = None  # None if no gradient has arrived
     alarm: str | None = None  # "NaN" or "inf", among its values
     is_output: bool = False
     notes: tuple[str, ...] = ()
@@ -130,16 +133,34 @@ def _label(box: Box, look: Look, scale: Scale) -> str:
 def _add_box(graph: Any, name: str, box: Box, scale: Scale) -> None:
     look = CONSTANT if box.gradient is None else scale.look(box.size)
     edge = STATES[box.alarm] if box.alarm else look
+    style = f"filled,{edge.line.replace('dotted', 'solid')}"
     graph.node(
         name,
         _label(box, look, scale),
         shape=_SHAPES[box.shape],
-        style=",".join(["filled", edge.line.replace("dotted", "solid"), *["rounded"] * (box.shape == "op")]),
+        style=f"{style},rounded" if box.shape == "op" else style,
         margin="0.1,0.08" if box.shape == "fold" else "0.05,0.05",
         fillcolor=look.fill if box.gradient is None else look.tint,
         color=INK if box.is_output and not box.alarm else edge.stroke,
         penwidth="3" if box.alarm else "2" if box.is_output else "1",
     )
+
+
+def _add_boxes(graph: Any, boxes: Sequence[Box], caption: str, scale: Scale) -> None:
+    """Each frame around some boxes is a subgraph, which Graphviz outlines if its name starts with "cluster"."""
+    # A graph has only one label, the legend, so the caption is that of an unseen frame around everything.
+    heading = {"label": f"<{_text(caption, size=16)}>", "labelloc": "t", "peripheries": "0"}
+    everything = graphviz.Digraph("cluster", graph_attr=heading) if caption else graph
+    frames: dict[tuple[tuple[str, str], ...], Any] = {(): everything}
+    for place, box in enumerate(boxes):
+        for depth, (name, _) in enumerate(box.frames, 1):
+            if box.frames[:depth] not in frames:
+                style = {"label": f"<{_text(name, FAINT)}>", **_FRAME_STYLE}
+                frames[box.frames[:depth]] = graphviz.Digraph(f"cluster{len(frames)}", graph_attr=style)
+        _add_box(frames[box.frames], f"n{place}", box, scale)
+    for path in sorted(frames, key=len, reverse=True):  # inner ones first, since adding a subgraph copies it
+        if frames[path] is not graph:
+            (frames[path[:-1]] if path else graph).subgraph(frames[path])
 
 
 def _legend(scale: Scale, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
@@ -148,7 +169,7 @@ def _legend(scale: Scale, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
         outline = f' border="1" color="{look.stroke}"' if text in STATES else ""
         cells.append(f'<td cellpadding="3" width="34" bgcolor="{look.fill}"{outline}>{_text(text, look.text, 9)}</td>')
     hints = []
-    if any(arrow.label[:1] not in ("", "l", "r") for arrow in arrows):
+    if any(arrow.label and not arrow.label.startswith(("left", "right")) for arrow in arrows):
         hints.append("on an arrow: the local derivative")
     if tag := next((box.tag for box in boxes if box.tag), None):
         hints.append(f'to look inside: open="#{tag}"')
@@ -157,11 +178,11 @@ def _legend(scale: Scale, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
 
 
 def _lengths(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> list[int]:
-    """In ranks. Where an arrow enters a frame beside some leaves, those get a rank to themselves."""
+    """How many ranks each arrow spans. Where one enters a frame beside some leaves, those get a rank of their own."""
     fed = {arrow.target for arrow in arrows}
     after_leaves = {arrow.target for arrow in arrows if arrow.source not in fed and boxes[arrow.target].frames}
     lengths = [
-        1 + (source in fed and target in after_leaves and boxes[source].frames != boxes[target].frames)
+        2 if source in fed and target in after_leaves and boxes[source].frames != boxes[target].frames else 1
         for source, target, *_ in arrows
     ]
     ranks = [1] * len(boxes)
@@ -186,21 +207,7 @@ def diagram(boxes: Sequence[Box], arrows: Sequence[Arrow], caption: str = "", co
 
     if coloured:
         graph.graph_attr.update(label=_legend(scale, boxes, arrows), labelloc="b")
-    # A graph has only one label, so the caption is that of an unseen frame around everything.
-    heading = {"label": f"<{_text(caption, size=16)}>", "labelloc": "t", "peripheries": "0"}
-    everything = graphviz.Digraph("cluster", graph_attr=heading) if caption else graph
-    frames: dict[tuple[tuple[str, str], ...], Any] = {(): everything}
-    for place, box in enumerate(boxes):
-        for depth, (name, _) in enumerate(box.frames, 1):
-            if box.frames[:depth] not in frames:
-                style = {"style": "rounded", "color": LINE, "peripheries": "1", "labeljust": "l", "labelloc": "t"}
-                frames[box.frames[:depth]] = graphviz.Digraph(
-                    f"cluster{len(frames)}", graph_attr={"label": f"<{_text(name, FAINT)}>", **style}
-                )
-        _add_box(frames[box.frames], f"n{place}", box, scale)
-    for path in sorted(frames, key=len, reverse=True):
-        if frames[path] is not graph:
-            (frames[path[:-1]] if path else graph).subgraph(frames[path])
+    _add_boxes(graph, boxes, caption, scale)
     for arrow, length in zip(arrows, _lengths(boxes, arrows)):
         look = CONSTANT if arrow.is_constant else scale.look(arrow.size) if coloured else Look("", "", LINE)
         label = f"<{_table([f'<td>{_text(arrow.label, FAINT, 10)}</td>'], spacing=2)}>" if arrow.label else None

@@ -38,6 +38,8 @@ class Binding(IntEnum):
 
 
 class Formula(NamedTuple):
+    """One expression in three spellings, such as `x @ W`, `x\\,W` and `(5, 2) @ (2, 3)`."""
+
     text: str
     latex: str
     shapes: str
@@ -128,7 +130,7 @@ def _over(top: Formula, bottom: Formula) -> Formula:
 
 
 def product(*parts: Formula) -> Formula:
-    """Their product, element by element, with all its numbers gathered in front."""
+    """Their product, element by element, with all its numbers gathered in front: 2·x times −3·y is −6·x·y."""
     coefficient = math.prod(part.coefficient for part in parts)
     factors = tuple(factor for part in parts for factor in ((part,) if part.factors is None else part.factors))
     if not factors:

@@ -51,8 +51,8 @@ def heat_map(array: np.ndarray, most_cells: int) -> dict[str, Any]:
     matrix = np.asarray(array, np.float64).reshape(-1, array.shape[-1] or 1)
     rows, columns = matrix.shape
     side = math.isqrt(most_cells)
-    across = -(-columns // max(side, most_cells // max(rows, 1)))
-    down = -(-rows // (most_cells // -(-columns // across))) or 1
+    across = math.ceil(columns / max(side, most_cells // max(rows, 1)))  # the width and height of a block
+    down = math.ceil(rows / (most_cells // math.ceil(columns / across))) or 1
     if across * down > 1:
         padded = np.pad(matrix, ((0, -rows % down), (0, -columns % across)))
         tiles = padded.reshape(len(padded) // down, down, -1, across).swapaxes(1, 2)

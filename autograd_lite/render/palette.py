@@ -45,15 +45,15 @@ def state_of(size: float | None) -> str | None:
     return "zero" if size == 0 else "NaN" if math.isnan(size) else "inf" if math.isinf(size) else None
 
 
-def _blend(stops: np.ndarray, share: float) -> str:
-    channels = (np.interp(share, np.linspace(0, 1, len(stops)), channel) for channel in stops.T)
+def _blend(stops: np.ndarray, fraction: float) -> str:
+    channels = (np.interp(fraction, np.linspace(0, 1, len(stops)), channel) for channel in stops.T)
     return "#" + "".join(f"{round(channel):02x}" for channel in channels)
 
 
-def _shade(share: float) -> Look:
+def _shade(fraction: float) -> Look:
     """The look so far along the scale, from 0 to 1."""
-    text = INK if share < _LIGHT_TEXT_FROM else "#ffffff"
-    return Look(_blend(_FILLS, share), text, _blend(_STROKES, share), round(0.8 + 2.7 * share**2, 2))
+    text = INK if fraction < _LIGHT_TEXT_FROM else "#ffffff"
+    return Look(_blend(_FILLS, fraction), text, _blend(_STROKES, fraction), round(0.8 + 2.7 * fraction**2, 2))
 
 
 SHADES = [_shade(step / 60) for step in range(61)]
@@ -82,5 +82,5 @@ class Scale:
         return ticks + [(state, STATES[state]) for state in self.states]
 
     def _at_decade(self, decade: float) -> Look:
-        share = min(max((decade - self.low) / (self.high - self.low), 0), 1)
-        return SHADES[round(share * (len(SHADES) - 1))]
+        fraction = min(max((decade - self.low) / (self.high - self.low), 0), 1)
+        return SHADES[round(fraction * (len(SHADES) - 1))]

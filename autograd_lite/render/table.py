@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 Rows = Sequence[Sequence[str]]
 
@@ -15,8 +16,6 @@ def text_table(rows: Rows) -> str:
 
 def html_table(rows: Rows) -> str:
     """The first row is the heading."""
-    lines = (
-        "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-        for row, tag in zip(rows, ["th", *["td"] * len(rows)])
-    )
+    tags = chain(["th"], repeat("td"))
+    lines = ("".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) for row, tag in zip(rows, tags))
     return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"

@@ -1,55 +1,72 @@
-"""Which ops were recorded inside each `ag.scope` block and each call of a module."""
+"""Folds the ops that were recorded inside each *frame*: an `ag.scope` block, or a call of a module."""
 
 from __future__ import annotations
 
+import math
+import re
 from bisect import bisect_left
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ...engine.modes import Scope
 from ..listing import Listing
+from .parts import Fold, Part
 
 
-@dataclass(eq=False)
-class Frame:
-    """The ops among entries `start` to `stop`, and the frames inside."""
+@dataclass
+class _Frame:
+    """A scope or a call that covers the entries from `start` up to `stop`, and the fold to put them in."""
 
     start: int
-    stop: int
-    name: str | None
-    block: Any = None  # None for a scope
-    inner: list[Frame] = field(default_factory=list)
+    stop: float
+    fold: Fold
 
 
-def outermost_frames(listing: Listing, ops: list[int]) -> list[Frame]:
-    """`ops` are the entries to look among, in order."""
-    orders = [listing.op_node(entry).order for entry in ops]
-    ranked: list[tuple[tuple[int, int, int], Frame]] = []
-    calls = set()
-    open_scopes: dict[Scope, tuple[Frame, int]] = {}
-    for place, entry in enumerate(ops):
-        node = listing.op_node(entry)
-        if node.metadata is None and node.call is None:
-            continue
-        for depth, scope in enumerate(node.metadata.scopes if node.metadata else ()):
-            frame, last_place = open_scopes.get(scope, (None, None))
-            if frame is None or last_place != place - 1:  # a generator may leave its scope and come back
-                frame = Frame(entry, entry, scope.name)
-                ranked.append(((entry, 0, depth), frame))
-            frame.stop, open_scopes[scope] = entry + 1, (frame, place)
-        for block, start, stop in node.calls():
-            if start not in calls and start < orders[place] < stop:  # else it was computed again
-                calls.add(start)
-                first, last = ops[bisect_left(orders, start)], ops[bisect_left(orders, stop) - 1]
-                frame = Frame(first, last + 1, listing.user_names.of_block.get(id(block)), block)
-                ranked.append(((first, 1, start), frame))
-
-    ranked.sort(key=lambda pair: (pair[1].start, -pair[1].stop, pair[0]))
-    around = [Frame(0, len(listing), None)]
-    for _, frame in ranked:
-        while frame.start >= around[-1].stop:
+def fold_frames(listing: Listing, ops: list[int]) -> list[Part]:
+    """The ops, in order, with a fold for each scope and each call."""
+    frames = [*_scopes(listing, ops), *_calls(listing, ops)]
+    # Outer frames first. Of two that cover the same ops, the stable sort leaves a scope outside a call.
+    waiting = sorted(frames, key=lambda frame: (frame.start, -frame.stop))[::-1]
+    around = [_Frame(0, math.inf, Fold("graph", []))]
+    for entry in ops:
+        while entry >= around[-1].stop:
             around.pop()
-        frame.stop = min(frame.stop, around[-1].stop)
-        around[-1].inner.append(frame)
-        around.append(frame)
-    return around[0].inner
+        while waiting and waiting[-1].start <= entry:
+            frame = waiting.pop()
+            frame.stop = min(frame.stop, around[-1].stop)
+            around[-1].fold.parts.append(frame.fold)
+            around.append(frame)
+        around[-1].fold.parts.append(entry)
+    return around[0].fold.parts
+
+
+def _scopes(listing: Listing, ops: list[int]) -> list[_Frame]:
+    frames: list[_Frame] = []
+    latest: dict[Scope, _Frame] = {}
+    for place, entry in enumerate(ops):
+        metadata = listing.op_node(entry).metadata
+        for scope in metadata.scopes if metadata else ():
+            # A generator may leave its scope and come back, and then gets a second frame.
+            if scope not in latest or latest[scope].stop != ops[place - 1] + 1:
+                fold = Fold("scope", [], name=scope.name, family=re.sub("[0-9]+", "", scope.name))
+                latest[scope] = _Frame(entry, entry, fold)
+                frames.append(latest[scope])
+            latest[scope].stop = entry + 1
+    return frames
+
+
+def _calls(listing: Listing, ops: list[int]) -> Iterator[_Frame]:
+    """In the order in which they began. The node that a call returned knows the span of `order`s that it ran for."""
+    nodes = list(map(listing.op_node, ops))
+    orders = [node.order for node in nodes]
+    calls = {
+        start: (stop, block)
+        for node in nodes
+        if node.call is not None
+        for block, start, stop in node.calls()
+        if start < node.order < stop  # else the node was computed again
+    }
+    for start, (stop, block) in sorted(calls.items()):
+        first, last = ops[bisect_left(orders, start)], ops[bisect_left(orders, stop) - 1]
+        name = listing.user_names.of_block.get(id(block))
+        yield _Frame(first, last + 1, Fold("module", [], name=name, family=type(block).__name__, block=block))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 from ..listing import Listing
@@ -13,7 +14,9 @@ from ..listing import Listing
 
 @dataclass(eq=False)
 class Fold:
-    """Several ops drawn as one box. No path leaves a fold and comes back, so the boxes never form a cycle.
+    """Several ops drawn as one box. Its `parts` are entries and smaller folds.
+
+    In a → b → c, a fold cannot hold a and c without b: the arrows between the boxes would form a cycle.
 
     `kind` is "graph", "scope", "module", "sum", "neuron", "layer", "parallel" (alike, side by side), "loop",
     "repeat" (one pass of a loop), "stretch" (ops that merely follow one another) or "inputs".
@@ -28,16 +31,17 @@ class Fold:
     calls: int = 1
     first: int = 1  # where it starts in a series, counting from 1
     sources: list[int] = field(default_factory=list)  # the leaves and constants that only its ops use
-    needs: set[int] | None = None
+    needs: set[int] | None = None  # the entries outside it that its ops use, once that has been worked out
 
     @cached_property
     def ops(self) -> list[int]:
+        """All the ops inside it, however deeply, in order."""
         ops, waiting = [], self.parts[::-1]
         while waiting:
             part = waiting.pop()
             if isinstance(part, int):
                 ops.append(part)
-            elif "ops" in vars(part):
+            elif "ops" in vars(part):  # already cached
                 ops += part.ops
             else:
                 waiting += reversed(part.parts)
@@ -60,12 +64,27 @@ class Fold:
 Part: TypeAlias = int | Fold
 
 
+def as_one_part(kind: str, parts: list[Part], **fields: Any) -> Part:
+    """A fold of the parts, unless there is only one."""
+    return parts[0] if len(parts) == 1 else Fold(kind, parts, **fields)
+
+
 def entries_of(part: Part) -> list[int]:
     return [part] if isinstance(part, int) else part.sources + part.ops
 
 
 def signature(listing: Listing, part: Part) -> Hashable:
+    """Equal for parts that count as alike."""
     return listing.op_name(part) if isinstance(part, int) else (part.kind, part.family)
+
+
+def crossings(spans: Iterable[tuple[int, int]], length: int) -> list[int]:
+    """How many values cross a cut before each place, given the places at which each is made and last used."""
+    changes = [0] * (length + 1)
+    for made, used in spans:
+        changes[made + 1] += 1
+        changes[used + 1] -= 1
+    return list(accumulate(changes))
 
 
 class Extent(NamedTuple):
@@ -73,7 +92,7 @@ class Extent(NamedTuple):
 
     boxes: int
     edges: int
-    ranks: int
+    ranks: int  # Graphviz's word for the columns of boxes
     height: int  # the most boxes in one rank
 
     def fits(self, room: Extent) -> bool:
@@ -85,7 +104,7 @@ class Wiring:
 
     def __init__(self, listing: Listing, parts: Sequence[Part]) -> None:
         self.listing, self.parts = listing, parts
-        self.owner: dict[int, int] = {}
+        self.owner: dict[int, int] = {}  # for each entry, the place of the part that holds it
         for place, part in enumerate(parts):
             if isinstance(part, int):
                 self.owner[part] = place
@@ -112,13 +131,14 @@ class Wiring:
         """The length of the longest path to each part, in which the `free` parts do not count."""
         ranks: list[int] = []
         for place, inputs in enumerate(self.inputs):
-            before = (ranks[inputs[0]] if len(inputs) == 1 else max(map(ranks.__getitem__, inputs))) if inputs else -1
+            # One input is by far the usual case, and `max` would cost more than all the rest.
+            before = ranks[inputs[0]] if len(inputs) == 1 else max(map(ranks.__getitem__, inputs), default=-1)
             ranks.append(before if free and free[place] else before + 1)
         return ranks
 
     def extent(self) -> Extent:
         ranks = self.ranks()
-        first_use: dict[int, int] = {}  # a box with no inputs is drawn just before that
+        first_use: dict[int, int] = {}  # a box with no inputs is drawn one rank before its first use
         for place, inputs in enumerate(self.inputs):
             for each in inputs:
                 if not self.inputs[each]:

@@ -4,51 +4,65 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from ..listing import Listing
+from ..listing import Listing, grouped
 from .parts import Fold, Part, Wiring, signature
 
 _PRODUCTS = ("multiply", "matmul", "affine")
 
 
 def fold_neurons(listing: Listing, parts: list[Part]) -> list[Part]:
-    """A sum takes in its partial sums and products. With an activation after it, it is a neuron or a layer."""
-    outputs = set(listing.outputs)
-    loose = {part for part in parts if isinstance(part, int) and len(listing.users[part]) == 1} - outputs
-    modules = {part.ops[-1]: part for part in parts if isinstance(part, Fold) and part.kind == "module"}
-
-    def sum_ending_at(root: int) -> list[int]:
-        found = [root]
-        for entry in found:
-            name = listing.op_name(entry)
-            if name == "sum":
-                found += [each for each in listing.inputs[entry] if each in loose and listing.op_name(each) == "stack"]
-            elif name in ("add", "stack"):
-                terms = (each for each in listing.inputs[entry] if each in loose)
-                found += [each for each in terms if listing.op_name(each) in _PRODUCTS or listing.is_partial_sum(each)]
-        return sorted(found)
-
+    """Folds each `w1*x1 + w2*x2 + b` into a sum, or with an activation after it into a neuron or a layer."""
+    finder = _NeuronFinder(listing, parts)
     folded: list[Part] = []
     taken: set[Part] = set()
-    for part in reversed(parts):
+    for part in reversed(parts):  # from the end, so that a whole sum is met before its partial sums
         if part in taken:
             continue
-        inside: list[Part] = []
-        if isinstance(part, int) and listing.is_activation(part) and len(listing.inputs[part]) == 1:
-            (before,) = listing.inputs[part]
-            if before in loose and listing.op_name(before) in ("add", "sum", *_PRODUCTS):
-                inside = [*sum_ending_at(before), part]
-            elif before in modules and len(modules[before].ops) == 1 and len(listing.users[before]) == 1:
-                inside = [modules[before], part]
-            kind = "layer" if listing.shape(part) else "neuron"
-        elif isinstance(part, int) and listing.op_name(part) in ("add", "sum"):
-            inside, kind = [*sum_ending_at(part)], "sum"
-        if len(inside) > 1:
-            taken.update(inside)
-            part = Fold(kind, inside, family=signature(listing, part))
+        if isinstance(part, int) and (fold := finder.fold_ending_at(part)):
+            taken.update(fold.parts)
+            part = fold
         folded.append(part)
     return folded[::-1]
+
+
+class _NeuronFinder:
+    def __init__(self, listing: Listing, parts: list[Part]) -> None:
+        self.listing = listing
+        # Only an op whose result goes nowhere else may join the fold of its user.
+        self.used_once = {part for part in parts if isinstance(part, int) and len(listing.users[part]) == 1}
+        self.used_once.difference_update(listing.outputs)
+        self.modules = {part.ops[-1]: part for part in parts if isinstance(part, Fold) and part.kind == "module"}
+
+    def fold_ending_at(self, entry: int) -> Fold | None:
+        listing, name = self.listing, self.listing.op_name(entry)
+        if name in ("add", "sum"):
+            kind, inside = "sum", self._sum_ending_at(entry)
+        elif listing.is_activation(entry) and len(listing.inputs[entry]) == 1:
+            kind = "layer" if listing.shape(entry) else "neuron"
+            inside = [*self._weighted_sum(listing.inputs[entry][0]), entry]
+        else:
+            return None
+        return Fold(kind, inside, family=name) if len(inside) > 1 else None
+
+    def _weighted_sum(self, entry: int) -> list[Part]:
+        """The parts that compute an activation's input: a sum, or a module of one op, such as Linear."""
+        if entry in self.used_once and self.listing.op_name(entry) in ("add", "sum", *_PRODUCTS):
+            return self._sum_ending_at(entry)
+        module = self.modules.get(entry)
+        return [module] if module and len(module.ops) == 1 and len(self.listing.users[entry]) == 1 else []
+
+    def _sum_ending_at(self, last: int) -> list[Part]:
+        """The op with its partial sums and products. `np.sum` of a list first stacks its terms."""
+        listing, found = self.listing, [last]
+        for entry in found:  # it grows as it is read
+            name, terms = listing.op_name(entry), filter(self.used_once.__contains__, listing.inputs[entry])
+            if name == "sum":
+                found += [each for each in terms if listing.op_name(each) == "stack"]
+            elif name in ("add", "stack"):
+                found += [each for each in terms if listing.op_name(each) in _PRODUCTS or listing.is_partial_sum(each)]
+        return [*sorted(found)]
 
 
 def merge_calls(listing: Listing, parts: list[Part]) -> list[Part]:
@@ -73,34 +87,36 @@ def fold_parallel(listing: Listing, parts: list[Part]) -> list[Part]:
 
 
 def _merge_by_rank(
-    listing: Listing, parts: list[Part], keys: list[Hashable] | list[int | None], merged: Callable[[list[Part]], Fold]
+    listing: Listing, parts: list[Part], keys: Sequence[Hashable], merged: Callable[[list[Part]], Fold]
 ) -> list[Part]:
-    """No path joins two parts of one rank, so merging those makes no cycle."""
+    """Merges the parts that have one key, other than None, and one rank. No path joins those, so no cycle forms."""
     wiring = Wiring(listing, parts)
-    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for place, (rank, key) in enumerate(zip(wiring.ranks(), keys)):
-        groups[place if key is None else (rank, key)].append(place)
-    members: dict[int, list[int]] = {}  # by the place of the first
-    for group in groups.values():
-        worthwhile = len(group) > (2 if isinstance(parts[group[0]], int) else 1)
-        members |= {group[0]: group} if worthwhile else {place: [place] for place in group}
-    if len(members) == len(parts):
+    ranks = wiring.ranks()
+    alike = grouped(range(len(parts)), lambda place: place if keys[place] is None else (ranks[place], keys[place]))
+    groups: dict[int, list[int]] = {}  # by the place of the first member
+    for group in alike.values():
+        is_worthwhile = len(group) > (2 if isinstance(parts[group[0]], int) else 1)
+        groups |= {group[0]: group} if is_worthwhile else {place: [place] for place in group}
+    if len(groups) == len(parts):
         return parts
+    ordered = ([parts[place] for place in group] for group in _in_topological_order(groups, wiring))
+    return [members[0] if len(members) == 1 else merged(members) for members in ordered]
 
-    # Sort them topologically again, as near to the order of recording as that allows.
-    leader = {place: first for first, group in members.items() for place in group}
+
+def _in_topological_order(groups: dict[int, list[int]], wiring: Wiring) -> Iterator[list[int]]:
+    """Kahn's algorithm: of the groups whose inputs have all been given, give the one that was recorded first."""
+    group_of = {place: first for first, group in groups.items() for place in group}
     users: defaultdict[int, list[int]] = defaultdict(list)
-    missing = dict.fromkeys(members, 0)
+    missing = dict.fromkeys(groups, 0)
     for place, inputs in enumerate(wiring.inputs):
-        missing[leader[place]] += len(inputs)
+        missing[group_of[place]] += len(inputs)
         for each in inputs:
-            users[leader[each]].append(leader[place])
-    ready, ordered = sorted(first for first, count in missing.items() if not count), []
+            users[group_of[each]].append(group_of[place])
+    ready = sorted(first for first, count in missing.items() if not count)
     while ready:
         first = heapq.heappop(ready)
-        ordered.append(parts[first] if len(members[first]) == 1 else merged([parts[each] for each in members[first]]))
+        yield groups[first]
         for user in users[first]:
             missing[user] -= 1
             if not missing[user]:
                 heapq.heappush(ready, user)
-    return ordered

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from itertools import accumulate, count, pairwise
+from itertools import count, pairwise
 
-from ..listing import Listing
-from .frames import Frame, outermost_frames
+from ..listing import Listing, grouped
+from .frames import fold_frames
 from .loops import fold_loops
-from .parts import Extent, Fold, Part, Wiring
+from .parts import Extent, Fold, Part, Wiring, as_one_part, crossings
 from .patterns import fold_neurons, fold_parallel, merge_calls
 
 _MOST_PIECES_OF_A_SERIES = 10
@@ -33,15 +32,16 @@ class Tree:
         self._room = room_for(max_boxes)
         # The ops inside a fold leave room for their inputs, and for something around them.
         self._room_for_ops = Extent(max(max_boxes * 2 // 5, 2), max_boxes, self._room.ranks - 3, self._room.height)
+        self._pieces = min(_MOST_PIECES_OF_A_SERIES, self._room_for_ops.boxes)
         self._outputs = set(listing.outputs)
         self._children: dict[Fold, list[Part]] = {}
-        self._series: dict[Fold, Fold] = {}
-        self.tags: dict[Fold, str] = {}
+        self._sole_content: dict[Fold, Fold] = {}
+        self.tags: dict[Fold, str] = {}  # "2.1" for the first fold inside the second
 
-        is_op = [bool(listing.inputs[entry]) and entry != entries[0] for entry in entries]
-        ops = [entry for entry, flag in zip(entries, is_op) if flag]
-        sources = [entry for entry, flag in zip(entries, is_op) if not flag]
-        self.root = Fold("graph", _framed(ops, outermost_frames(listing, ops)), sources=sources)
+        # The first entry is a source even if an op made it: with `paths_from`, its inputs are not shown.
+        sources = [entries[0], *(entry for entry in entries[1:] if not listing.inputs[entry])]
+        ops = [entry for entry in entries[1:] if listing.inputs[entry]]
+        self.root = Fold("graph", fold_frames(listing, ops), sources=sources)
 
     def children(self, fold: Fold) -> list[Part]:
         """What opening the fold shows: its inputs, and then its ops in order."""
@@ -56,7 +56,8 @@ class Tree:
         """The loop or the row of parallel parts that makes up the whole fold, if there is one."""
         if fold.is_frame:
             self.children(fold)
-        return fold if fold.is_series else self._series.get(fold)
+        whole = self._sole_content.get(fold, fold)
+        return whole if whole.is_series else None
 
     def walk(self, wanted: Callable[[Fold], bool] = lambda fold: True) -> Iterator[Fold]:
         """The whole graph, the wanted folds in it, and so on inwards."""
@@ -70,24 +71,23 @@ class Tree:
             return _in_pieces(fold.sources, self._pieces, lambda some, _: Fold("inputs", [], sources=some))
         whole, parts = fold, fold.parts
         if fold.kind in ("graph", "repeat") or fold.is_frame:
-            parts = merge_calls(self.listing, parts)
-            for pattern in (fold_loops, fold_neurons, fold_parallel, fold_loops):
-                if self._is_plain_enough(fold, parts):
-                    break
-                parts = pattern(self.listing, parts)
+            parts = self._with_patterns_folded(fold)
             if fold is not self.root and len(parts) == 1 and isinstance(parts[0], Fold) and not parts[0].is_frame:
                 whole, parts = parts[0], parts[0].parts  # opening a fold should show more than one other fold
-                if whole.is_series:
-                    self._series[fold] = whole
+                self._sole_content[fold] = whole
         if whole.is_series and (whole.kind == "loop" or len(parts) > _WIDEST_LAYER):
             parts = _in_pieces(parts, self._pieces, lambda some, at: _piece_of(whole, some, at))
         if not (whole.is_series or self._fits(parts, self._room_for_ops)):
             parts = self._in_stretches(parts)
         return self._with_sources(fold, parts)
 
-    @property
-    def _pieces(self) -> int:
-        return min(_MOST_PIECES_OF_A_SERIES, self._room_for_ops.boxes)
+    def _with_patterns_folded(self, fold: Fold) -> list[Part]:
+        parts = merge_calls(self.listing, fold.parts)
+        for pattern in (fold_loops, fold_neurons, fold_parallel, fold_loops):
+            if self._is_plain_enough(fold, parts):
+                break
+            parts = pattern(self.listing, parts)
+        return parts
 
     def _fits(self, parts: list[Part], room: Extent) -> bool:
         if len(parts) > room.boxes:
@@ -95,6 +95,7 @@ class Tree:
         return len(parts) <= 2 or Wiring(self.listing, parts).extent().fits(room)
 
     def _is_plain_enough(self, fold: Fold, parts: list[Part]) -> bool:
+        """Whether the parts, and the inputs that they would bring into view, are few enough to show as they are."""
         if not self._fits(parts, self._room_for_ops._replace(height=FEW_SIDE_BY_SIDE, ranks=self._room.ranks * 2 // 3)):
             return False
         loose = {part for part in parts if isinstance(part, int)}
@@ -102,22 +103,18 @@ class Tree:
 
     def _in_stretches(self, parts: list[Part]) -> list[Part]:
         """Cuts into a few stretches of about one length, at places that few values cross."""
-        changes = [0] * (len(parts) + 1)
         last_use = {each: place for place, inputs in enumerate(Wiring(self.listing, parts).inputs) for each in inputs}
-        for made, used in last_use.items():
-            changes[made + 1] += 1
-            changes[used + 1] -= 1
-        crossing = list(accumulate(changes))
+        crossing = crossings(last_use.items(), len(parts))
         pieces = max(2, min(len(parts) // 6, _MOST_STRETCHES, self._pieces))
         slack = len(parts) // (4 * pieces)
         evenly = [len(parts) * piece // pieces for piece in range(1, pieces)]
         cuts = [min(range(at - slack, at + slack + 1), key=lambda cut: (crossing[cut], abs(cut - at))) for at in evenly]
-        stretches = (parts[start:stop] for start, stop in pairwise([0, *cuts, len(parts)]))
-        return [some[0] if len(some) == 1 else Fold("stretch", some) for some in stretches]
+        return [as_one_part("stretch", parts[start:stop]) for start, stop in pairwise([0, *cuts, len(parts)])]
 
     def _with_sources(self, fold: Fold, parts: list[Part]) -> list[Part]:
         """Hand each leaf and constant to the one fold that uses it. Those that are left come first."""
-        owner, left = Wiring(self.listing, parts).owner, {}
+        owner = Wiring(self.listing, parts).owner
+        left: dict[int, frozenset[int]] = {}  # each with the places of the parts that use it
         in_view = self._inputs_worth_seeing(fold.sources) if fold is self.root else ()
         for source in fold.sources:
             users = frozenset([owner[user] for user in self.listing.users[source]])
@@ -126,8 +123,11 @@ class Tree:
                 only.sources.append(source)
             else:
                 left[source] = users
+        return self._beside_inputs(left, parts)
 
-        families = _grouped(list(left), self._family)
+    def _beside_inputs(self, left: dict[int, frozenset[int]], parts: list[Part]) -> list[Part]:
+        """The parts after their inputs, which are grouped ever more coarsely until all fits."""
+        families = grouped(left, self._family)
         groupings: list[Callable[[int], Hashable]] = [
             lambda source: source,
             lambda source: source if len(families[self._family(source)]) <= 2 else self._family(source),
@@ -137,7 +137,7 @@ class Tree:
             lambda source: None,
         ]
         for key in groupings:
-            groups = _grouped(list(left), key).values()
+            groups = grouped(left, key).values()
             children = [*(some[0] if len(some) == 1 else Fold("inputs", [], sources=some) for some in groups), *parts]
             if self._fits(children, self._room):
                 break
@@ -151,21 +151,14 @@ class Tree:
         """The few that stand out from the many, such as x among the weights."""
         parameters, worth = self.listing.user_names.parameters, set[int]()
         others = [each for each in sources if self.listing.names[each] and self.listing.nodes[each] not in parameters]
-        for family in sorted(_grouped(others, self._family).values(), key=len):
+        for family in sorted(grouped(others, self._family).values(), key=len):
             if len(worth) + len(family) <= _FEW_INPUTS:
                 worth.update(family)
         return worth
 
 
-def _grouped(sources: list[int], key: Callable[[int], Hashable]) -> dict[Hashable, list[int]]:
-    groups = defaultdict(list)
-    for source in sources:
-        groups[key(source)].append(source)
-    return groups
-
-
 def _in_pieces(parts: list[Part] | list[int], most: int, piece: Callable[..., Fold]) -> list[Part]:
-    """At most so many pieces, of a round length."""
+    """At most `most` pieces, of a round length: 1,000 passes of a loop open into ten hundreds."""
     lengths = (digit * 10**power for power in count() for digit in (1, 2, 5))
     length = next(each for each in lengths if each * most >= len(parts))
     pieces = ((parts[start : start + length], start) for start in range(0, len(parts), length))
@@ -174,22 +167,3 @@ def _in_pieces(parts: list[Part] | list[int], most: int, piece: Callable[..., Fo
 
 def _piece_of(series: Fold, parts: list[Part], start: int) -> Fold:
     return replace(series, parts=parts, first=series.first + start, name="", sources=[], needs=None)
-
-
-def _framed(ops: list[int], outermost: list[Frame]) -> list[Part]:
-    """The ops, with a fold for each frame."""
-    top: list[Part] = []
-    around: list[tuple[float, list[Part], list[Frame]]] = [(float("inf"), top, outermost[::-1])]
-    for entry in ops:
-        while entry >= around[-1][0]:
-            around.pop()
-        while around[-1][2] and around[-1][2][-1].start <= entry:
-            frame = around[-1][2].pop()
-            if frame.block is None:
-                fold = Fold("scope", [], name=frame.name, family=re.sub("[0-9]+", "", frame.name or ""))
-            else:
-                fold = Fold("module", [], name=frame.name, family=type(frame.block).__name__, block=frame.block)
-            around[-1][1].append(fold)
-            around.append((frame.stop, fold.parts, frame.inner[::-1]))
-        around[-1][1].append(entry)
-    return top

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 
-from .parts import Extent, Fold, Part, Wiring, entries_of
+from ..listing import grouped
+from .parts import Extent, Fold, Part, Wiring
 from .tree import FEW_SIDE_BY_SIDE, Tree
 
 _MOST_EDGES_FOR_A_NEW_BOX = 2.5
@@ -35,9 +35,6 @@ class View:
         """Open each such fold on show, and each such one that then comes into view."""
         while folds := {part for part in self.around if isinstance(part, Fold) and wanted(part)}:
             self.around = self._after_opening(folds)
-
-    def reveal(self, entries: set[int], keep_closed: Callable[[Fold], bool] = lambda fold: False) -> None:
-        self.open_where(lambda fold: not (keep_closed(fold) or entries.isdisjoint(entries_of(fold))))
 
     def fill(self, room: Extent, keep_closed: Callable[[Fold], bool]) -> None:
         """Open as much as fits, from the outside in. Folds that are alike open together or not at all."""
@@ -74,9 +71,11 @@ class View:
         return True
 
     def _next_alike(self, may_open: Callable[[Fold], bool]) -> list[Fold]:
-        classes: defaultdict[tuple[int, bool, bool, str], list[Fold]] = defaultdict(list)
-        for part, outer in self.around.items():
-            if isinstance(part, Fold) and may_open(part):
-                is_innermost = not any(isinstance(each, Fold) and each.has_frames for each in part.parts)
-                classes[len(outer), not part.is_frame, is_innermost, part.kind].append(part)
-        return classes[min(classes)] if classes else []
+        """The folds to try next: outer ones first, and of those scopes and modules, starting with any that nest."""
+
+        def priority(fold: Fold) -> tuple[int, bool, bool, str]:
+            is_innermost = not any(isinstance(each, Fold) and each.has_frames for each in fold.parts)
+            return len(self.around[fold]), not fold.is_frame, is_innermost, fold.kind
+
+        alike = grouped((part for part in self.around if isinstance(part, Fold) and may_open(part)), priority)
+        return alike[min(alike)] if alike else []
