@@ -15,6 +15,7 @@ import numpy as np
 import autograd_lite as ag
 from autograd_lite.compiler.cpu.emit.builder import Code, Module
 from autograd_lite.compiler.cpu.llvm import MachineCode, host
+from autograd_lite.compiler.passes.buffers import Axis
 
 from .cases import arrays, gradients, training
 
@@ -106,7 +107,7 @@ def peak_flops():
     module, single = Module(machine, "peak"), np.dtype(np.float32)
     code, lanes = Code(module), machine.lanes(single)
     starts = [code.constant(chain, single, lanes) for chain in range(chains)]
-    for total in code.loop(rounds, [], [], lambda _, sums: [each.multiply_add(0.5, 1.0) for each in sums], starts):
+    for total in code.loop([Axis(rounds, ())], [], lambda _, sums: [x.multiply_add(0.5, 1.0) for x in sums], starts):
         code.lines.append(f"store volatile {total}, ptr %out, align 1")
     code.lines.append("ret void")
     name = module.define(code, "void", ["ptr %out"])

@@ -65,8 +65,8 @@ TARGETS = {"host": None, "avx2": ("haswell", "+avx2,+fma"), "sse2": ("x86-64", "
 LOW_LIMITS = {
     partition: {"_FEWEST_CYCLES": 20, "_CYCLES_IN_A_PIECE": 30},
     products: {"_LARGE": 0, "_WORTH_COPYING": 1, "_CROWDED_STRIDE": 4},
-    lower: {"_LONGEST_SUM_OF_PRODUCTS": 7, "_MOST_LANE_BY_LANE": 20},
-    fuse: {"_LONG_SCALAR_STRETCH": 3},
+    lower: {"_LONGEST_SUM_OF_PRODUCTS": 7, "_MOST_C_CALLS": 20},
+    fuse: {"_LONG_SCALAR_RUN": 3},
     reroll: {"_SHORTEST_LOOP": 3, "_LONGEST_STRAIGHT": 5},
 }
 

@@ -29,10 +29,10 @@ def cost_of(step: Variable) -> int:
 
 
 class Machine(NamedTuple):
+    elementwise_ops: Mapping[str, Container[str]]  # by `dtype.kind`; the emitter fills it in from its own table
     vector_bytes: int
     registers: int
-    masked_moves: bool  # whether it can load and store part of a vector
-    elementwise_ops: Mapping[str, Container[str]]  # by `dtype.kind`; the emitter fills it in from its own table
+    masked_moves: bool = False  # whether it can load and store part of a vector
 
     def has_kernel(self, op: Op, dtypes: Sequence[Dtype]) -> bool:
         """Whether there is machine code for an elementwise op on operands of these dtypes."""

@@ -1,25 +1,27 @@
-"""Makes machine code for a program, and runs it, with NumPy calls between the compiled stretches."""
+"""Runs the passes on a program, makes machine code of its kernels, and calls that code.
+
+Ops without machine code cut the kernels into stages: native kernels, a NumPy call, native kernels, and so on.
+"""
 
 from __future__ import annotations
 
-import ctypes
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ...ops.op import Shape
+from ...support.native import builtin_function, has_one_reference
 from ..ir import NumPyCall, Program, Variable
 from ..passes.buffers import ALIGNMENT, View
 from ..passes.kernels import Call, Kernel, Parallel
 from ..passes.lower import lower
 from ..passes.schedule import schedule
 from ..passes.slices import push_slices
-from ..target import BYTE
+from ..target import BYTE, Dtype
 from . import llvm
 from .emit.builder import FAILED
 from .emit.driver import Driver
-from .emit.objects import IN_USE, python_function
+from .emit.objects import IN_USE
 from .pacing import Pacer
 from .threads import pool, thread_count
 
@@ -27,19 +29,7 @@ Inputs = tuple[Any, ...]
 Workspace = list[np.ndarray]
 """An array for each allocation of the schedule, and then the scratch block."""
 
-
-# Optimising long straight-line code takes seconds, and gains almost nothing.
-_LONGEST_OPTIMISED_TEXT = 100_000
-_TAKES_A_TUPLE = 1  # METH_VARARGS
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    python_function("PyCFunction_NewEx")
-)
+_LONGEST_OPTIMISED_TEXT = 100_000  # optimising long straight code takes seconds, and gains almost nothing
 
 
 class Executable:
@@ -52,49 +42,36 @@ class Executable:
         target = llvm.host()
         self.schedule = schedule(push_slices(lower(program, target.machine)), target.machine)
         self._written = [slot for slot, each in enumerate(program.inputs) if each in program.updates]
-        self._only_read = [
-            slot
-            for slot, each in enumerate(program.inputs)
-            if each in arguments and each.shape and each not in program.updates
-        ]
+        arrays_only_read = {each for each in arguments if each.shape and each not in program.updates}
+        self._only_read = [slot for slot, each in enumerate(program.inputs) if each in arrays_only_read]
         self.is_threaded = any(isinstance(kernel, Parallel) for kernel in self.schedule.kernels) and thread_count() > 1
         self.pacer = Pacer()
         # A thread in a call holds one pair. The two take turns, since the last call's results are often still in use.
         self.spare_workspaces: list[list[Workspace]] = []
 
-        stretches: list[list[Kernel]] = [[]]
+        stages: list[list[Kernel]] = [[]]
         self.numpy_calls: list[Call] = []
         for kernel in self.schedule.kernels:
             if isinstance(kernel, Call) and type(kernel.op) is NumPyCall:
                 self.numpy_calls.append(kernel)
-                stretches.append([])
+                stages.append([])
             else:
-                stretches[-1].append(kernel)
-        driver = Driver(self.schedule, target.machine, lambda: pool().share, self.pacer.wants_help)
-        for number, kernels in enumerate(stretches):
-            if kernels or not number:
-                driver.stretch(f"entry{number}", kernels, None if number else arguments)
+                stages[-1].append(kernel)
+        driver = Driver(self.schedule, target.machine, self.pacer.wants_help)
+        first = driver.entry_point("entry0", stages[0], arguments)
+        later = [driver.entry_point(f"entry{n}", stage) if stage else None for n, stage in enumerate(stages[1:], 1)]
         straight = str(driver.entries)
         modules = [(str(driver.kernels), 2), (straight, 0 if len(straight) > _LONGEST_OPTIMISED_TEXT else 2)]
         code = llvm.MachineCode(target, modules)
-
-        def builtin(number: int) -> Callable[..., int]:
-            definition = _MethodDef(b"compiled", code.address(f"entry{number}"), _TAKES_A_TUPLE, None)
-            # The function keeps alive all that its code has the address of.
-            owned = definition, code, self.schedule, driver.kernels.tables, driver.entries.tables
-            function: Callable[..., int] = _new_builtin(ctypes.addressof(definition), owned, None)
-            return function
-
-        self.start = builtin(0)
-        self._stages = [
-            (call, builtin(number) if stretches[number] else None) for number, call in enumerate(self.numpy_calls, 1)
-        ]
+        addressed = code, self.schedule, driver.kernels.tables, driver.entries.tables  # the code points into these
+        self.start = builtin_function(code.address(first), keep_alive=addressed)
+        self._later_stages = [builtin_function(code.address(name), addressed) if name else None for name in later]
 
     @np.errstate(all="ignore")
     def finish(self, inputs: Inputs, workspace: Workspace) -> int:
         objects = [*inputs, *workspace]
-        for call, following in self._stages:
-            if _call_numpy(call, objects, len(inputs)) or (following is not None and following(*objects)):
+        for call, stage in zip(self.numpy_calls, self._later_stages):
+            if _call_numpy(call, objects, len(inputs)) or (stage is not None and stage(*objects)):
                 return FAILED
         workspace[:] = objects[len(inputs) :]
         return 0
@@ -124,7 +101,7 @@ class Executable:
         return None if status else inputs
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+def _aligned(shape: Shape, dtype: Dtype) -> np.ndarray:
     block = np.empty(np.prod(shape, dtype=int) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
 
@@ -137,7 +114,7 @@ def _array(view: View, objects: list[Any]) -> np.ndarray:
     return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + view.offset, view.strides)
 
 
-def _call_numpy(call: Call, objects: list[Any], inputs: int) -> int:
+def _call_numpy(call: Call, objects: list[Any], input_count: int) -> int:
     args, target = [_array(view, objects) for view in call.args], call.result
     if not call.can_fail:
         call.op.forward(*args, out=_array(target, objects))
@@ -148,12 +125,10 @@ def _call_numpy(call: Call, objects: list[Any], inputs: int) -> int:
         return FAILED  # the plain run that follows raises it again, with the user's own traceback
     if result.shape != target.shape or result.dtype != target.dtype:
         return FAILED
-    slot = target.buffer.slot or 0
-    is_new = result.base is None and result.flags.carray and sys.getrefcount(result) <= 2
-    if (
-        is_new and slot >= inputs > 0 and target.shape and objects[slot].shape == target.shape
-    ):  # an output, which needs no copy
-        objects[slot] = result
+    slot = target.buffer.slot
+    is_fresh = result.base is None and result.flags.carray and has_one_reference(result)
+    if is_fresh and slot is not None and slot >= input_count and objects[slot].shape == target.shape:
+        objects[slot] = result  # it becomes the output, with no copy
     else:
         _array(target, objects)[...] = result
     return 0

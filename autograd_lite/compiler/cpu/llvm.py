@@ -20,11 +20,11 @@ class Target(NamedTuple):
     def machine(self) -> Machine:
         features = self.features.split(",")
         if "+avx512bw" in features and "+avx512vl" in features:
-            return Machine(vector_bytes=64, registers=32, masked_moves=True, elementwise_ops=INSTRUCTIONS)
+            return Machine(INSTRUCTIONS, vector_bytes=64, registers=32, masked_moves=True)
         if "+avx2" in features:
-            return Machine(vector_bytes=32, registers=16, masked_moves=False, elementwise_ops=INSTRUCTIONS)
-        registers = 16 if llvm.get_process_triple().startswith("x86") else 32
-        return Machine(vector_bytes=16, registers=registers, masked_moves=False, elementwise_ops=INSTRUCTIONS)
+            return Machine(INSTRUCTIONS, vector_bytes=32, registers=16)
+        is_x86 = llvm.get_process_triple().startswith("x86")
+        return Machine(INSTRUCTIONS, vector_bytes=16, registers=16 if is_x86 else 32)
 
     def code_generator(self, level: int) -> Any:
         target = llvm.Target.from_triple(llvm.get_process_triple())

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 _CALLS_IN_A_ROUND = 6
-_SHARE_SPENT_ON_TRYING = 0.01
+_FRACTION_SPENT_ON_TRIALS = 0.01
 _FEWEST_ROUNDS_BETWEEN_TRIALS = 8
 
 
@@ -23,7 +23,7 @@ class Pacer:
         self._rounds_to_trial, self._is_trial = _FEWEST_ROUNDS_BETWEEN_TRIALS, False
 
     def note(self, seconds: float) -> None:
-        self._seconds += seconds * bool(self._calls)  # the first call of a round may find the caches cold
+        self._seconds += seconds if self._calls else 0.0  # the first call of a round may find the caches cold
         self._calls += 1
         if self._calls >= _CALLS_IN_A_ROUND:
             self._end_round(self._seconds)
@@ -31,11 +31,11 @@ class Pacer:
 
     def _end_round(self, seconds: float) -> None:
         if self._is_trial:
-            if seconds >= self._usual:
+            if seconds >= self._usual:  # no quicker, so go back
                 self.wants_help[0] ^= True
             self._usual, self._other = sorted((seconds, self._usual))
             loss = min(self._other / (self._usual + 1e-9) - 1, 2)
-            self._rounds_to_trial = max(round(loss / _SHARE_SPENT_ON_TRYING), _FEWEST_ROUNDS_BETWEEN_TRIALS)
+            self._rounds_to_trial = max(round(loss / _FRACTION_SPENT_ON_TRIALS), _FEWEST_ROUNDS_BETWEEN_TRIALS)
             self._is_trial = False
             return
         self._usual = (self._usual + seconds) / 2 if self._usual else seconds

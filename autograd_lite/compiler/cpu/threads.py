@@ -1,8 +1,8 @@
-"""The threads that share the pieces of large kernels.
+"""The threads that run the pieces of parallel kernels.
 
 The calling thread works too, and waits only for pieces that another has begun. So a helper that is asleep, or has
 lost its core, or did not survive a fork, costs speed and never an answer. Each thread starts on a range of its own,
-which keeps the same data in the same cache from one kernel to the next, and then takes from the ends of the others'.
+which keeps the same data in the same cache from one kernel to the next, and then steals from the ends of the others'.
 """
 
 from __future__ import annotations
@@ -10,19 +10,20 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import time
+import timeit
 from functools import cache
 from string import Template
 
 import numpy as np
 
+from ...support.native import held_lock, never_free, start_thread
 from .emit.objects import python_function
 from .llvm import MachineCode, host
 
 _MOST_THREADS = 16
 _SECONDS_AWAKE = 200e-6  # without work, before a helper sleeps; spinning for longer would starve other programs
 _SECONDS_WAITING = 50e-6  # for a helper's piece, before the caller gives up its core, which that helper may need
-_WORDS_IN_A_ROW = 16  # so that no two rows share a line of cache
+_WORDS_IN_A_ROW = 16  # so that no two rows lie in one cache line
 
 # Row 0 of the table is the job: task, arguments, pieces done. Row 1: whether a job is on, and the limits on spinning.
 # Then each thread has a row: its pieces as first | stop << 32, whether it is asleep, and the lock it sleeps on.
@@ -88,6 +89,7 @@ end:
   ret void
 }
 
+; The life of a helper: spin, sleep until it is woken, and spin again.
 define void @serve(ptr %number) {
 start:
   %me = ptrtoint ptr %number to i64
@@ -104,7 +106,8 @@ again:
   br label %again
 }
 
-define void @share(ptr %task, ptr %arguments, i64 %count, i1 %wants_help) {
+; Deals the pieces out, wakes the helpers, works and waits. If another call has the helpers, it works alone.
+define void @parallel_for(ptr %task, ptr %arguments, i64 %count, i1 %wants_help) {
 start:
   br i1 %wants_help, label %ask, label %alone
 ask:
@@ -146,13 +149,13 @@ wake:
   br label %dealt
 dealt:
   %is_dealt = icmp eq i64 %next_thread, $threads
-  br i1 %is_dealt, label %own_share, label %deal
-own_share:
+  br i1 %is_dealt, label %own_pieces, label %deal
+own_pieces:
   call i1 @work(i64 0)
   %patience = load i64, ptr inttoptr (i64 $rounds_waiting to ptr)
   br label %wait
 wait:
-  %waited = phi i64 [0, %own_share], [%longer, %go_on], [%waited, %nap]
+  %waited = phi i64 [0, %own_pieces], [%longer, %go_on], [%waited, %nap]
   %done = load atomic i64, ptr inttoptr (i64 $done to ptr) acquire, align 8
   %is_done = icmp eq i64 %done, %count
   br i1 %is_done, label %finish, label %go_on
@@ -180,15 +183,8 @@ def thread_count() -> int:
     return min(int(asked) if asked.isdecimal() and int(asked) else _MOST_THREADS, cores)
 
 
-def _held_lock() -> int:
-    """One of CPython's own locks, which work on every system and need no GIL."""
-    lock: int = ctypes.CFUNCTYPE(ctypes.c_void_p)(python_function("PyThread_allocate_lock"))()
-    ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(python_function("PyThread_acquire_lock"))(lock, 0)
-    return lock
-
-
 class Pool:
-    """`share` is the address of share(task, arguments, count, wants_help): task(arguments, piece) for each piece."""
+    """`parallel_for(task, arguments, count, wants_help)` calls `task(arguments, piece)` for each piece."""
 
     def __init__(self) -> None:
         self._threads, self._has_started = thread_count(), False
@@ -202,11 +198,11 @@ class Pool:
             table=job, task=job, arguments=job + 8, done=job + 16,
             is_on=control, rounds_awake=control + 8, rounds_waiting=control + 16,
             acquire=python_function("PyThread_acquire_lock_timed"), release=python_function("PyThread_release_lock"),
-            held_lock=_held_lock(),
+            held_lock=held_lock(),
         )  # fmt: skip
         self._code = MachineCode(host(), [(source, 2)])
-        self.share = self._code.address("share")
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # the helpers outlive the interpreter
+        self.parallel_for = self._code.address("parallel_for")
+        never_free(self)  # the helpers outlive the interpreter
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_helpers)
 
@@ -219,20 +215,10 @@ class Pool:
             return
         self._has_started = True
         spin, rounds = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(self._code.address("spin")), 2000
-
-        def seconds_for_a_round() -> float:
-            start = time.perf_counter()
-            spin(0, rounds)
-            return (time.perf_counter() - start) / rounds
-
-        self._table[1, 1:3] = np.array([_SECONDS_AWAKE, _SECONDS_WAITING]) / min(
-            seconds_for_a_round() for _ in range(3)
-        )
-        start_thread = ctypes.PYFUNCTYPE(ctypes.c_ulong, *[ctypes.c_void_p] * 2)(
-            python_function("PyThread_start_new_thread")
-        )
+        seconds_for_a_round = min(timeit.repeat(lambda: spin(0, rounds), number=1, repeat=3)) / rounds
+        self._table[1, 1:3] = np.array([_SECONDS_AWAKE, _SECONDS_WAITING]) / seconds_for_a_round
         for number in range(1, self._threads):
-            self._table[2 + number, 2] = _held_lock()
+            self._table[2 + number, 2] = held_lock()
             start_thread(self._code.address("serve"), number)
 
 

@@ -1,4 +1,8 @@
-"""Where arrays live: buffers, strided views of them, and the packing of temporaries into one block."""
+"""Where arrays live: buffers, strided views of them, and the packing of temporaries into one scratch block.
+
+before:  a = exp(x);  b = a @ w;  c = b @ w        (three temporaries)
+after:   c takes the memory of a, which nothing reads any more
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...ops import shapes
 from ...ops.op import Shape
 from ..ir import SLICE, Variable, squeezed
+from ..target import Dtype
 from .regions import Region, shape_of
 
 ALIGNMENT = 64
@@ -27,6 +32,10 @@ class Buffer:
     start: int = 0
     constant: np.ndarray | None = None
 
+    @property
+    def is_temporary(self) -> bool:
+        return self.slot is None and self.constant is None
+
 
 class View(NamedTuple):
     """An array inside a buffer. Offset and strides count bytes."""
@@ -35,7 +44,7 @@ class View(NamedTuple):
     offset: int
     shape: Shape
     strides: Shape
-    dtype: np.dtype[Any]
+    dtype: Dtype
 
     @property
     def size(self) -> int:
@@ -54,6 +63,11 @@ class View(NamedTuple):
     def is_contiguous(self) -> bool:
         expected = contiguous(self.shape, self.dtype, self.buffer).strides
         return all(n == 1 or have == want for n, have, want in zip(self.shape, self.strides, expected))
+
+    @property
+    def has_contiguous_rows(self) -> bool:
+        """Whether one instruction loads a vector along the last axis."""
+        return self.strides[-1] in (0, self.dtype.itemsize)
 
     @property
     def order(self) -> Shape:
@@ -78,7 +92,7 @@ class View(NamedTuple):
         return self.offset + low, self.offset + high + self.dtype.itemsize
 
     def through(self, step: Variable) -> View | None:
-        """What a step that only rearranges makes of it, or None if that needs a copy."""
+        """What one of the VIEWS makes of it, or None if that needs a copy."""
         if step.op is shapes.broadcast_to:
             return self.broadcast(step.shape)
         if step.op is shapes.reshape:
@@ -86,9 +100,9 @@ class View(NamedTuple):
         if step.op is SLICE:
             return self.sliced(step.params["region"])
         assert step.op is not None
-        return self._replace(shape=step.shape, strides=step.op.forward(self._stand_in(), **step.params).strides)
+        return self._replace(shape=step.shape, strides=step.op.forward(self._dummy_array(), **step.params).strides)
 
-    def _stand_in(self) -> np.ndarray:
+    def _dummy_array(self) -> np.ndarray:
         """NumPy works out strides on this array, whose memory is never read."""
         return np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)
 
@@ -97,7 +111,7 @@ class View(NamedTuple):
             long = (stride for length, stride in zip(self.shape, self.strides) if length != 1)
             return self._replace(shape=shape, strides=tuple([0 if length == 1 else next(long) for length in shape]))
         try:
-            return self._replace(shape=shape, strides=self._stand_in().reshape(shape, copy=False).strides)
+            return self._replace(shape=shape, strides=self._dummy_array().reshape(shape, copy=False).strides)
         except ValueError:
             return None
 
@@ -113,7 +127,7 @@ class View(NamedTuple):
         return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
 
 
-def contiguous(shape: Shape, dtype: np.dtype[Any], buffer: Buffer | None = None, order: Shape | None = None) -> View:
+def contiguous(shape: Shape, dtype: Dtype, buffer: Buffer | None = None, order: Shape | None = None) -> View:
     """An array that fills `buffer`, or a new temporary. `order` lists its axes from the outermost, as C order does."""
     strides, nbytes = [0] * len(shape), dtype.itemsize
     for axis in reversed(order or range(len(shape))):
@@ -127,6 +141,9 @@ class Axis(NamedTuple):
 
     length: int
     strides: tuple[int, ...]
+
+    def in_blocks(self, size: int) -> Axis:
+        return Axis(self.length // size, tuple([size * stride for stride in self.strides]))
 
 
 def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
@@ -145,21 +162,17 @@ def pack_temporaries(uses: Sequence[Iterable[Buffer]]) -> int:
 
     Memory is reused as soon as its last reader is done, which keeps the working set in cache.
     """
-    temporaries = [[b for b in dict.fromkeys(used) if b.slot is None and b.constant is None] for used in uses]
+    temporaries = [[buffer for buffer in dict.fromkeys(used) if buffer.is_temporary] for used in uses]
     last_use = {buffer: time for time, used in enumerate(temporaries) for buffer in used}
-    free: defaultdict[int, list[int]] = defaultdict(list)
+    free: defaultdict[int, list[int]] = defaultdict(list)  # the starts of free blocks, by size
     sizes: dict[Buffer, int] = {}
     total = 0
     for time, used in enumerate(temporaries):
-        for buffer in used:
-            if buffer not in sizes:
-                unit = 8 if buffer.nbytes <= 8 else ALIGNMENT
-                size = sizes[buffer] = max(1, -(-buffer.nbytes // unit)) * unit
-                if free[size]:
-                    buffer.start = free[size].pop()
-                else:
-                    buffer.start = -(-total // unit) * unit
-                    total = buffer.start + size
+        for buffer in (each for each in used if each not in sizes):
+            unit = 8 if buffer.nbytes <= 8 else ALIGNMENT
+            size = sizes[buffer] = max(1, math.ceil(buffer.nbytes / unit)) * unit
+            buffer.start = free[size].pop() if free[size] else math.ceil(total / unit) * unit
+            total = max(total, buffer.start + size)
         for buffer in used:
             if last_use[buffer] == time:
                 free[sizes[buffer]].append(buffer.start)

@@ -1,11 +1,15 @@
-"""Groups the steps of a simplified program: each group becomes one kernel."""
+"""Groups the steps of a lowered program into kernels, so that what one step hands to the next stays in registers.
+
+before:  t = x * x;  u = exp(t);  s = sum(u)        (three loops and two temporaries)
+after:   for i in range(n): s += exp(x[i] * x[i])
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,7 +21,7 @@ PUT = Op("put", np.positive, elementwise=True)
 
 _MOST_FUSED = 100  # steps in one loop; more would only spill registers
 _MOST_STREAMS = 16  # arrays that one loop reads and writes; the processor prefetches no more
-_LONG_SCALAR_STRETCH = 200
+_LONG_SCALAR_RUN = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -33,11 +37,11 @@ class Group:
 
 def fuse(steps: list[Variable]) -> list[Group]:
     """The groups, in an order in which they can run. Views belong to none."""
-    return _merge_loops(_into_their_users(_with_puts(_scalars_first(steps))))
+    return _merge_loops(_fuse_into_users(_with_puts(_scalars_first(steps))))
 
 
 def _scalars_first(steps: list[Variable]) -> list[Variable]:
-    """Each scalar as early as it can be. They then form long stretches, and do not come between two loops."""
+    """Move each scalar as early as it can be. They then form long runs, and do not come between two loops."""
     ready: dict[Variable, int] = {}
     for place, step in enumerate(steps):
         is_early = step.op in VIEWS or _is_scalar(step)
@@ -51,57 +55,58 @@ def _is_scalar(step: Variable) -> bool:
 
 def _with_puts(steps: list[Variable]) -> list[Variable]:
     """Each part of an assembled array is written there by the loop that computes it."""
-    puts: defaultdict[Variable, list[Variable]] = defaultdict(list)  # by the step that they follow
-    for step in steps:
-        if step.op is ASSEMBLE:
-            new = []
-            for place, part in enumerate(step.args):
-                while is_trivial_reshape(part):
-                    part = part.args[0]
-                new.append(Variable(part.shape, part.dtype, PUT, (part,), {"whole": step, "place": place}))
-                puts[part if part.shape and is_elementwise(part) else step].append(new[-1])
-            step.args = tuple(new)
+    puts: defaultdict[Variable, list[Variable]] = defaultdict(list)  # by the step that they are next to
+    for whole in (step for step in steps if step.op is ASSEMBLE):
+        args = list(whole.args)
+        for place, part in enumerate(args):
+            while is_trivial_reshape(part):
+                part = part.args[0]
+            args[place] = Variable(part.shape, part.dtype, PUT, (part,), {"whole": whole, "place": place})
+            puts[part if part.shape and is_elementwise(part) else whole].append(args[place])
+        whole.args = tuple(args)
     ordered = []
     for step in steps:
-        following = puts.get(step, ())
-        ordered += [*following, step] if step.op is ASSEMBLE else [step, *following]
-    return ordered if puts else steps
+        beside = puts.get(step, ())
+        ordered += [*beside, step] if step.op is ASSEMBLE else [step, *beside]
+    return ordered
 
 
-def _into_their_users(steps: list[Variable]) -> list[Group]:
-    """Working backwards, an elementwise step joins the first loop that needs it, if that reads it in step."""
-    groups: list[Group] = []  # the last to run comes first
-    first_use: dict[Variable, tuple[int, bool]] = {}
+class _FirstUse(NamedTuple):
+    group: int = -1  # counted from the last to run
+    is_aligned: bool = False  # that group is a loop, and needs only element i of the variable for its own element i
 
-    def use(variable: Variable, group: int, in_step: bool) -> None:
-        earlier, only_in_step = first_use.get(variable, (-1, True))
-        if group >= earlier:
-            first_use[variable] = group, in_step and (only_in_step or group > earlier)
 
-    for is_scalar, run in groupby((step for step in reversed(steps) if step.op not in VIEWS), _is_scalar):
-        stretch = list(run)
-        if is_scalar and len(stretch) >= _LONG_SCALAR_STRETCH:
-            groups.append(Group("scalars", stretch))
+def _fuse_into_users(steps: list[Variable]) -> list[Group]:
+    """Working backwards, an elementwise step joins the first loop that uses it, if that use is aligned."""
+    groups: list[Group] = []
+    first_use: defaultdict[Variable, _FirstUse] = defaultdict(_FirstUse)
+
+    def note_use(x: Variable, place: int) -> None:
+        is_aligned = groups[place].kind == "loop" and x.op not in VIEWS and x.shape == groups[place].shape
+        known = first_use[base := base_of(x)]
+        if place > known.group or (place == known.group and not is_aligned):
+            first_use[base] = _FirstUse(place, is_aligned)
+
+    for is_scalar, consecutive in groupby((step for step in reversed(steps) if step.op not in VIEWS), _is_scalar):
+        run = list(consecutive)
+        if is_scalar and len(run) >= _LONG_SCALAR_RUN:
+            groups.append(Group("scalars", run))
             for arg in groups[-1].operands():
-                use(base_of(arg), len(groups) - 1, in_step=False)
+                note_use(arg, len(groups) - 1)
             continue
-        for step in stretch:
-            place, in_step = first_use.get(step, (-1, False))
-            is_loop = is_elementwise(step) or step.op in REDUCTIONS
-            if not (is_elementwise(step) and in_step and len(groups[place].steps) < _MOST_FUSED):
-                place = len(groups)
-                shape = step.args[0].shape if step.op in REDUCTIONS else step.shape
-                groups.append(Group("loop" if is_loop else "call", [], shape))
+        for step in run:
+            place, is_aligned = first_use[step]
+            if not (is_elementwise(step) and is_aligned and len(groups[place].steps) < _MOST_FUSED):
+                place, shape = len(groups), step.args[0].shape if step.op in REDUCTIONS else step.shape
+                groups.append(Group("loop" if is_elementwise(step) or step.op in REDUCTIONS else "call", [], shape))
             groups[place].steps.append(step)
             for arg in step.args:
-                use(base_of(arg), place, is_loop and arg.op not in VIEWS and arg.shape == groups[place].shape)
-    for group in groups:
-        group.steps.reverse()
-    return groups[::-1]
+                note_use(arg, place)
+    return [Group(group.kind, group.steps[::-1], group.shape) for group in reversed(groups)]
 
 
 def _merge_loops(groups: list[Group]) -> list[Group]:
-    """Loops over one shape that share an array become one, unless a kernel of another kind comes between them."""
+    """Loops over one shape that touch the same array become one, unless another kind of kernel comes between them."""
     merged: list[Group] = []
     made_in: dict[Variable, int] = {}
     read_in: dict[Variable, int] = {}
@@ -109,14 +114,11 @@ def _merge_loops(groups: list[Group]) -> list[Group]:
     for group in groups:
         place = len(merged)
         if group.kind == "loop" and group.shape:
-            needs = group.operands()
-            earliest = max([barrier, *(made_in.get(base_of(arg), 0) for arg in needs)])
-            sharing = (
-                places.get(arg, -1) for arg in needs if arg.shape == group.shape for places in (made_in, read_in)
-            )
-            choices = sorted({each for each in sharing if each >= earliest})
-            place = next((each for each in choices if _can_follow(group, merged[each])), place)
-            read_in |= dict.fromkeys(needs, place)
+            operands = group.operands()
+            earliest = max([barrier, *(made_in.get(base_of(x), 0) for x in operands)])
+            related = {found.get(x, -1) for x in operands if x.shape == group.shape for found in (made_in, read_in)}
+            place = next((i for i in sorted(related) if i >= earliest and _can_merge(merged[i], group)), place)
+            read_in |= dict.fromkeys(operands, place)
         elif group.kind != "loop" and group.steps[0].op is not ASSEMBLE:
             barrier = place
         made_in |= dict.fromkeys(group.steps, place)
@@ -127,13 +129,12 @@ def _merge_loops(groups: list[Group]) -> list[Group]:
     return merged
 
 
-def _can_follow(group: Group, earlier: Group) -> bool:
-    both = Group("loop", earlier.steps + group.steps)
-    if earlier.kind != "loop" or earlier.shape != group.shape or len(both.steps) > _MOST_FUSED:
+def _can_merge(earlier: Group, later: Group) -> bool:
+    both = Group("loop", earlier.steps + later.steps)
+    if earlier.kind != "loop" or earlier.shape != later.shape or len(both.steps) > _MOST_FUSED:
         return False
-    if len({step.params["axis"] for step in both.steps if step.op in REDUCTIONS}) > 1:
+    reduced_axes = {step.params["axis"] for step in both.steps if step.op in REDUCTIONS}
+    if len(reduced_axes) > 1 or sum(arg.size > 1 for arg in both.operands()) > _MOST_STREAMS:
         return False
-    if sum(arg.size > 1 for arg in both.operands()) > _MOST_STREAMS:
-        return False
-    members = set(earlier.steps)
-    return all(arg in members and arg.op not in REDUCTIONS for arg in group.operands() if base_of(arg) in members)
+    members = set(earlier.steps)  # a view or a reduction of one of these is ready only when the loop has ended
+    return all(arg in members and arg.op not in REDUCTIONS for arg in later.operands() if base_of(arg) in members)

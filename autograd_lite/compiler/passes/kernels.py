@@ -1,23 +1,20 @@
-"""What a schedule is made of: kernels, which work on views of memory."""
+"""What a schedule is made of. A kernel is one piece of machine code, which reads and writes views of memory."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import numpy as np
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...ops.op import Op, Shape
 from ..ir import Program, Variable
+from ..target import Dtype
 from .buffers import View
 
 
 class Store(NamedTuple):
-    """With `fold`, the values are combined along the axes on which the view's stride is 0."""
-
     value: Variable
     view: View
-    fold: Op | None = None
+    reduction: Op | None = None  # combines the values along the axes on which the view's stride is 0
 
 
 @dataclass(slots=True)
@@ -28,18 +25,19 @@ class Loop:
     loads: dict[Variable, View]
     steps: list[Variable]
     stores: list[Store]
+    can_fail = False
 
     def views(self) -> list[View]:
         return [*self.loads.values(), *(store.view for store in self.stores)]
 
-    def with_views(self, shape: Shape, views: list[View]) -> Loop:
+    def with_views(self, views: list[View]) -> Loop:
         stores = [store._replace(view=view) for store, view in zip(self.stores, views[len(self.loads) :])]
-        return Loop(shape, dict(zip(self.loads, views)), self.steps, stores)
+        return Loop(views[0].shape, dict(zip(self.loads, views)), self.steps, stores)
 
 
 @dataclass(slots=True)
 class Call:
-    """One op that is not elementwise, on whole arrays."""
+    """One op on whole arrays: a matrix product, a gather, a scatter, a guard or a call of NumPy."""
 
     op: Op
     args: list[View]
@@ -49,10 +47,13 @@ class Call:
     def views(self) -> list[View]:
         return [*self.args, self.result]
 
+    def with_views(self, views: list[View]) -> Call:
+        return Call(self.op, views[:-1], views[-1], self.can_fail)
+
 
 @dataclass(slots=True)
 class Scalars:
-    """A long stretch of scalar steps. What one needs from another lies on `tape`."""
+    """A long run of scalar steps. `tape` is the memory for the numbers that they cannot hand on in registers."""
 
     loads: dict[Variable, View]
     steps: list[Variable]
@@ -66,33 +67,32 @@ class Scalars:
 
 @dataclass(slots=True)
 class Parallel:
-    """`count` copies of a kernel, which threads share out. Each view moves on by its step from one to the next.
+    """A kernel cut into `count` equal pieces and perhaps a shorter `remainder`, which threads run in any order."""
 
-    `rest` then finishes what they left. Its views move on in the same way.
-    """
-
-    kernel: Loop | Call
+    piece: Loop | Call
     count: int
-    steps: list[int]
-    rest: Loop | Call | None
-    reach: list[View]  # all that they touch together
+    strides: list[int]  # how many bytes each view moves on from one piece to the next
+    remainder: Loop | Call | None
+    can_fail = False
 
     def views(self) -> list[View]:
-        return self.reach
+        """Those of the first piece. The others lie in the same buffers."""
+        return self.piece.views()
 
 
 Kernel = Loop | Call | Scalars | Parallel
 
 
-@dataclass(slots=True)
-class Schedule:
+class OutputPlace(NamedTuple):
+    allocation: int
+    element: int | None  # the scalar outputs of one dtype are elements of a single array
+
+
+class Schedule(NamedTuple):
     """A call is given the inputs, then one array for each entry of `allocations`, then the scratch block."""
 
     program: Program
-    kernels: list[Kernel] = field(default_factory=list)
-    allocations: list[tuple[Shape, np.dtype[Any]]] = field(default_factory=list)
-    places: list[tuple[int, int | None]] = field(default_factory=list)
-    """For each output, its allocation and, for a scalar, its index there."""
-    scalar_packs: dict[np.dtype[Any], int] = field(default_factory=dict)
-    """The allocation that holds the scalar outputs of each dtype."""
-    scratch_bytes: int = 0
+    kernels: list[Kernel]
+    allocations: list[tuple[Shape, Dtype]]
+    places: list[OutputPlace]
+    scratch_bytes: int

@@ -12,6 +12,11 @@ def whole(shape: Shape) -> Region:
     return tuple(map(range, shape))
 
 
+def slab(shape: Shape, axis: int, span: range) -> Region:
+    """The region that is cut on one axis only."""
+    return (*whole(shape[:axis]), span, *whole(shape[axis + 1 :]))
+
+
 def shape_of(region: Region) -> Shape:
     return tuple(map(len, region))
 
@@ -34,7 +39,7 @@ def region_of(key: Key, shape: Shape) -> Region:
 
 
 def within(outer: Region, inner: Region) -> Region:
-    """Where `inner`, which counts inside `outer`, lies in the array."""
+    """The region of `x[outer][inner]` in `x`."""
     return tuple([outside[key] for outside, key in zip(outer, as_key(inner))])
 
 

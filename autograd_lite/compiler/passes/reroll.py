@@ -1,17 +1,19 @@
-"""Rolls a long stretch of scalar steps back into the loops that it came from.
+"""Rolls a long run of scalar steps back into the loops that it came from.
 
-That makes it quick to compile, and small enough for the processor's instruction cache. Passes that have the same
-ops need not have the same operands: whatever differs is read from a table with a row for each pass.
+    before:  s1 = s0 + x0 * 0.3;  s2 = s1 + x1 * 0.7;  s3 = s2 + x2 * 0.1;  ...
+    after:   for i in range(n): s[i + 1] = s[i] + x[i] * table[i]
+
+That makes it quick to compile, and small enough for the processor's instruction cache. Iterations need only have the
+same ops. Their numbers lie on the kernel's tape, and whatever else differs is in a table with a row for each iteration.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import count
+from typing import Any, Literal
 
 import numpy as np
 
-from ...support.repeats import FEWEST_REPEATS, find_runs
+from ...support.repeats import FEWEST_REPEATS, Run, find_runs
 from ..ir import Variable
 from .kernels import Scalars
 
@@ -21,108 +23,122 @@ _LONGEST_STRAIGHT = 400  # LLVM's time grows faster than a function's length
 _SHORTEST_LOOP = 32  # steps in all
 
 
-class Operand(NamedTuple):
-    """Where a step finds an argument in each pass. `kind` says what `first` is:
+@dataclass(slots=True)
+class Operand:
+    """Where a number is in each iteration. `kind` says what `where` is:
 
     "register"  the place in the body of the step that computed it
-    "number"    the argument itself, a constant
-    "tape"      its offset on the tape, which grows by `stride` in each pass
+    "constant"  the number itself
+    "tape"      its offset on the tape, which grows by `stride` in each iteration
     "column"    the column of the table that holds it
     "lookup"    the column of the table that holds its offset on the tape
     """
 
-    kind: str
-    first: Any
+    variables: list[Variable]  # one for each iteration
+    kind: Literal["register", "constant", "tape", "column", "lookup"]
+    where: Any = None
     stride: int = 0
 
 
 @dataclass(slots=True)
 class Segment:
-    """A body that runs `passes` times."""
+    """A loop whose body has `period` steps. Straight code is a loop of one iteration."""
 
-    steps: list[Variable]  # of all passes
+    steps: list[Variable]  # of all iterations
     period: int
-    operands: list[list[Operand]] = field(default_factory=list)
-    kept: dict[int, Operand] = field(default_factory=dict)  # where the steps that are needed later go on the tape
+    operands: list[list[Operand]] = field(default_factory=list)  # for each step of the body
+    saved: dict[int, Operand] = field(default_factory=dict)  # the steps that go on the tape, by place in the body
     columns: list[np.ndarray] = field(default_factory=list)
 
     @property
-    def passes(self) -> int:
+    def iterations(self) -> int:
         return len(self.steps) // self.period
+
+    def tape_reads(self) -> list[Operand]:
+        return [operand for operands in self.operands for operand in operands if operand.kind == "tape"]
 
 
 def reroll(kernel: Scalars) -> tuple[list[Segment], dict[Variable, int]]:
     """The segments, and the offset on the tape of each variable that lies there."""
-    segments = _segments(kernel.steps)
-    needed = {store.value for store in kernel.stores}
-    on_tape = [(segment, *each) for segment in segments for each in _choose_operands(segment)]
-    for *_, sources in on_tape:
-        needed.update(sources)
-
+    segments, needed = _segments(kernel.steps), {store.value for store in kernel.stores}
+    for segment in segments:
+        _choose_operands(segment)
+        needed.update(*(operand.variables for operand in segment.tape_reads()))
     offsets = {variable: CELL * cell for cell, variable in enumerate(each for each in kernel.loads if each in needed)}
     for segment in segments:
-        kept = [
-            place for place in range(segment.period) if not needed.isdisjoint(segment.steps[place :: segment.period])
-        ]
-        start, stride = CELL * len(offsets), CELL * len(kept)
-        for cell, place in enumerate(kept):
-            segment.kept[place] = Operand("tape", start + CELL * cell, stride)
-            offsets.update(zip(segment.steps[place :: segment.period], range(start + CELL * cell, 1 << 62, stride)))
-
-    for segment, operands, position, sources in on_tape:
-        column = np.array(list(map(offsets.__getitem__, sources)))
-        strides = np.diff(column) if segment.passes > 1 else [0]
-        if np.all(strides == strides[0]):
-            operands[position] = Operand("tape", int(column[0]), int(strides[0]))
-        else:
-            operands[position] = Operand("lookup", len(segment.columns))
-            segment.columns.append(column)
+        _save_on_tape(segment, needed, offsets)
+        _locate_tape_reads(segment, offsets)
     return segments, offsets
 
 
 def _segments(steps: list[Variable]) -> list[Segment]:
+    def straight(start: int, stop: int) -> list[Segment]:
+        firsts = range(start, stop, _LONGEST_STRAIGHT)
+        bodies = (steps[first : min(first + _LONGEST_STRAIGHT, stop)] for first in firsts)
+        return [Segment(body, len(body)) for body in bodies]
+
+    segments, done = [], 0
+    for loop in sorted(_find_loops(steps)):
+        segments += [*straight(done, loop.start), Segment(steps[loop.start : loop.stop], loop.period)]
+        done = loop.stop
+    return segments + straight(done, len(steps))
+
+
+def _find_loops(steps: list[Variable]) -> list[Run]:
+    """Runs of repeating ops that do not overlap. The longest go first, and the others get what those leave free."""
     codes: dict[Any, int] = {}
     sequence = [codes.setdefault((step.op, step.dtype, step.args[-1].dtype), len(codes)) for step in steps]
     free, loops = np.ones(len(steps), bool), []
     for start, stop, period in find_runs(sequence):
         if period > _LONGEST_BODY or stop - start < _SHORTEST_LOOP:
             continue
-        edges = start + np.flatnonzero(np.diff(free[start:stop], prepend=False, append=False))
-        for first, last in edges.reshape(-1, 2).tolist():
+        ends_of_gaps = start + np.flatnonzero(np.diff(free[start:stop], prepend=False, append=False))
+        for first, last in ends_of_gaps.reshape(-1, 2).tolist():
             length = (last - first) // period * period
             if length >= max(FEWEST_REPEATS * period, _SHORTEST_LOOP):
-                loops.append((first, first + length, period))
+                loops.append(Run(first, first + length, period))
                 free[first : first + length] = False
-
-    segments, done = [], 0
-    for start, stop, period in [*sorted(loops), (len(steps), len(steps), 1)]:
-        straight = (
-            steps[first : min(first + _LONGEST_STRAIGHT, start)] for first in range(done, start, _LONGEST_STRAIGHT)
-        )
-        segments += [*(Segment(body, len(body)) for body in straight), Segment(steps[start:stop], period)]
-        done = stop
-    return segments[:-1]
+    return loops
 
 
-def _choose_operands(segment: Segment) -> list[tuple[list[Operand], int, list[Variable]]]:
-    """Fills in those that are not on the tape. Returns the others, each with its variable in every pass."""
-    steps, period, on_tape = segment.steps, segment.period, []
-    places = {step: place for place, step in enumerate(steps[:period])}
+def _choose_operands(segment: Segment) -> None:
+    steps, period = segment.steps, segment.period
+    body = {step: place for place, step in enumerate(steps[:period])}
+
+    def operand(variables: list[Variable]) -> Operand:
+        first = variables[0]
+        if first in body and variables == steps[body[first] :: period]:
+            return Operand(variables, "register", body[first])
+        if any(each.constant is None for each in variables):
+            return Operand(variables, "tape")
+        if variables.count(first) == len(variables):
+            return Operand(variables, "constant", first.constant)
+        cells = np.zeros((len(variables), CELL // first.dtype.itemsize), first.dtype)
+        cells[:, 0] = [each.constant for each in variables]
+        segment.columns.append(cells.view(np.int64)[:, 0])
+        return Operand(variables, "column", len(segment.columns) - 1)
+
     for place in range(period):
-        operands: list[Operand] = []
-        for position, sources in enumerate(map(list, zip(*[step.args for step in steps[place::period]]))):
-            first = sources[0]
-            if first in places and sources == steps[places[first] :: period]:
-                operands.append(Operand("register", places[first]))
-            elif first.constant is not None and sources.count(first) == len(sources):
-                operands.append(Operand("number", first.constant))
-            elif all(each.constant is not None for each in sources):
-                operands.append(Operand("column", len(segment.columns)))
-                cells = np.zeros((len(sources), CELL // first.dtype.itemsize), first.dtype)
-                cells[:, 0] = [each.constant for each in sources]
-                segment.columns.append(cells.view(np.int64)[:, 0])
-            else:
-                operands.append(Operand("tape", None))
-                on_tape.append((operands, position, sources))
-        segment.operands.append(operands)
-    return on_tape
+        arguments = zip(*[step.args for step in steps[place::period]])
+        segment.operands.append([operand(list(variables)) for variables in arguments])
+
+
+def _save_on_tape(segment: Segment, needed: set[Variable], offsets: dict[Variable, int]) -> None:
+    """Extend the tape by a row for each iteration, with a cell for each step of the body that is ever needed there."""
+    steps, period = segment.steps, segment.period
+    places = [place for place in range(period) if not needed.isdisjoint(steps[place::period])]
+    stride = CELL * len(places)
+    for cell, place in enumerate(places, len(offsets)):
+        saved = segment.saved[place] = Operand(steps[place::period], "tape", CELL * cell, stride)
+        offsets.update(zip(saved.variables, count(saved.where, stride)))
+
+
+def _locate_tape_reads(segment: Segment, offsets: dict[Variable, int]) -> None:
+    for operand in segment.tape_reads():
+        column = np.array([offsets[each] for each in operand.variables])
+        strides = np.diff(column) if segment.iterations > 1 else [0]
+        if np.all(strides == strides[0]):
+            operand.where, operand.stride = int(column[0]), int(strides[0])
+        else:
+            operand.kind, operand.where = "lookup", len(segment.columns)
+            segment.columns.append(column)

@@ -1,10 +1,16 @@
-"""Builds a simplified program. Equal steps are made once, and views move out of the way of fusion."""
+"""Builds a program step by step, and simplifies each step as it is made. Equal steps are made only once.
+
+Most rewrites move a view out from between two steps, so that the two can be fused:
+
+    before:  tanh(exp(x).T)         concatenate([a, b])[: len(a)]
+    after:   tanh(exp(x)).T         a
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -27,7 +33,7 @@ from ..ir import (
     is_elementwise,
 )
 from .buffers import View, contiguous
-from .regions import Region, are_apart, as_key, inverse, of_operand, relative, shape_of, size_of, whole, within
+from .regions import Region, are_apart, as_key, inverse, of_operand, relative, shape_of, size_of, slab, whole, within
 
 MOST_PIECES = 64  # that one loop is cut into
 _SHORTEST_PIECE = 8  # elements side by side; fewer would waste the vectors
@@ -36,13 +42,13 @@ _LONGEST_CHAIN_OF_VIEWS = 8
 _REORDERINGS = (shapes.reshape, shapes.transpose)
 
 
-class Builder:
+class Rewriter:
     def __init__(self) -> None:
         self.steps: list[Variable] = []
         self._made: dict[Any, Variable] = {}
 
-    def program(self, old: Program, find: Callable[[Variable], Variable]) -> Program:
-        """The steps that the outputs of `old` need, where `find` gives what has become of each."""
+    def finish(self, old: Program, find: Callable[[Variable], Variable]) -> Program:
+        """The new program, without dead steps. `find` gives what has become of each result of `old`."""
         outputs = list(map(find, old.outputs))
         updates = {target: find(final) for target, final in old.updates.items()}
         needed, steps = {*outputs, *updates.values()}, []
@@ -89,11 +95,9 @@ class Builder:
         moved = [axis for axis in axes if x.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(x, shape)
-        if x.op is arithmetic.multiply and all(
-            arg.size < x.size for arg in x.args
-        ):  # an outer product has no order yet
-            padded = (self.reshape(arg, (1,) * (x.ndim - arg.ndim) + arg.shape) for arg in x.args)
-            return self.make(x.op, [self.transpose(arg, axes) for arg in padded], shape, x.dtype)
+        is_outer_product = x.op is arithmetic.multiply and all(arg.size < x.size for arg in x.args)
+        if is_outer_product:  # it can be computed in any order
+            return self.make(arithmetic.multiply, [self._transpose_operand(a, axes) for a in x.args], shape, x.dtype)
         return self._view(shapes.transpose, x, shape, axes=axes)
 
     def slice(self, x: Variable, region: Region) -> Variable:
@@ -122,6 +126,9 @@ class Builder:
     def _slice_of_operand(self, x: Variable, region: Region) -> Variable:
         return self.slice(x, of_operand(region, x.shape))
 
+    def _transpose_operand(self, x: Variable, axes: Shape) -> Variable:
+        return self.transpose(self.reshape(x, (1,) * (len(axes) - x.ndim) + x.shape), axes)
+
     # Arithmetic
 
     def cast(self, x: Variable, dtype: Any) -> Variable:
@@ -133,93 +140,81 @@ class Builder:
         return self.elementwise(arithmetic.astype, [x], dtype)
 
     def elementwise(self, op: Op, args: Sequence[Variable], dtype: Any) -> Variable:
-        """It is computed in the shape in which its newest operand was, so that the two can share a loop."""
-        shape = np.broadcast_shapes(*(arg.shape for arg in args))
-        if math.prod(shape) == 1:
-            return self.reshape(self.make(op, [self.reshape(arg, ()) for arg in args], (), dtype), shape)
+        """Computed before any reshape or transposition of its newest operand, so that the two fit in one loop."""
+        result_shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        if math.prod(result_shape) == 1:
+            return self.reshape(self.make(op, [self.reshape(arg, ()) for arg in args], (), dtype), result_shape)
         args = [arg.args[0] if arg.op is shapes.broadcast_to else arg for arg in args]
-        way_back: list[Callable[[Variable], Variable]] = [partial(self.broadcast, shape=shape)]
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
         fusible = [arg for arg in args if arg.shape == shape and _is_fusible(_before_reordering(arg))]
-        lead = max(fusible, key=lambda arg: _before_reordering(arg).number, default=None)
-        while lead is not None and lead.op in _REORDERINGS and (earlier := self._undone(lead, args)) is not None:
-            way_back.append(partial(self._redone, lead))
-            args, lead = earlier, lead.args[0]
-            shape = lead.shape
+        newest = max(fusible, key=lambda arg: _before_reordering(arg).number, default=None)
+        postponed = []
+        while newest and newest.op in _REORDERINGS and (earlier := self._operands_before(newest, args)):
+            postponed.append(newest)
+            args, newest = earlier, newest.args[0]
+            shape = newest.shape
 
-        pieces = next((arg for arg in args if arg.shape == shape and _has_large_pieces(arg)), None)
-        if pieces is None:
-            result = self.make(op, args, shape, dtype)
-        else:  # each piece goes on in the loop that made it, and the whole may never be needed
-            regions = pieces.params["regions"]
+        if joined := next((arg for arg in args if arg.shape == shape and _has_large_pieces(arg)), None):
+            regions = joined.params["regions"]  # each piece goes on in its own loop; the whole may never be needed
             parts = [self.elementwise(op, [self._slice_of_operand(x, r) for x in args], dtype) for r in regions]
-            result = self.make(ASSEMBLE, parts, shape, dtype, regions=regions)
-        return reduce(lambda x, step: step(x), reversed(way_back), result)
+            y = self.make(ASSEMBLE, parts, shape, dtype, regions=regions)
+        else:
+            y = self.make(op, args, shape, dtype)
+        for view in reversed(postponed):
+            y = self.reshape(y, view.shape) if view.op is shapes.reshape else self.transpose(y, view.params["axes"])
+        return self.broadcast(y, result_shape)
 
-    def _undone(self, view: Variable, args: Sequence[Variable]) -> list[Variable] | None:
+    def combine(self, op: Op, terms: Sequence[Variable]) -> Variable:
+        return reduce(lambda a, b: self.elementwise(op, [a, b], a.dtype), terms)
+
+    def _operands_before(self, view: Variable, args: Sequence[Variable]) -> list[Variable] | None:
         """The operands as they would be before this reshape or transposition. None if one would have to be copied."""
         before, undone = view.args[0].shape, []
         for arg in args:
             if arg.size == 1:
                 undone.append(self.reshape(arg, ()))
             elif view.op is shapes.transpose:
-                padded = self.reshape(arg, (1,) * (view.ndim - arg.ndim) + arg.shape)
-                undone.append(self.transpose(padded, inverse(view.params["axes"])))
-            elif arg is view or _strides_of(arg).broadcast(view.shape).reshaped(before) is not None:
+                undone.append(self._transpose_operand(arg, inverse(view.params["axes"])))
+            elif arg is view or _memory_view(arg).broadcast(view.shape).reshaped(before) is not None:
                 undone.append(self.reshape(self.broadcast(arg, view.shape), before))
             else:
                 return None
         return undone
 
-    def _redone(self, view: Variable, x: Variable) -> Variable:
-        return self.reshape(x, view.shape) if view.op is shapes.reshape else self.transpose(x, view.params["axes"])
-
-    def fold(self, op: Op, x: Variable, axes: Shape) -> Variable:
-        """A reduction that keeps its axes."""
+    def reduction(self, op: Op, x: Variable, axes: Shape) -> Variable:
+        """As with `keepdims=True`. It too moves ahead of a reshape or transposition, to join the loop before it."""
         kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
         axes = tuple(axis for axis in axes if x.shape[axis] != 1)
         if not axes:
             return x
         if x.op is shapes.transpose:
             order = x.params["axes"]
-            return self.transpose(self.fold(op, x.args[0], tuple(sorted(order[axis] for axis in axes))), order)
-        if x.op is shapes.reshape and (
-            results := contiguous(kept, x.dtype).broadcast(x.shape).reshaped(x.args[0].shape)
-        ):
-            before = tuple(axis for axis, stride in enumerate(results.strides) if not stride)
-            return self.reshape(self.fold(op, x.args[0], before), kept)
+            return self.transpose(self.reduction(op, x.args[0], tuple(sorted(order[axis] for axis in axes))), order)
+        if x.op is shapes.reshape:
+            totals = contiguous(kept, x.dtype).broadcast(x.shape).reshaped(x.args[0].shape)
+            if totals is not None:  # it has stride 0 on the axes that are reduced
+                before = tuple(axis for axis, stride in enumerate(totals.strides) if not stride)
+                return self.reshape(self.reduction(op, x.args[0], before), kept)
         if math.prod(kept) == 1 and _has_large_pieces(x):
-            totals = [self.reshape(self.fold(op, part, tuple(range(part.ndim))), ()) for part in x.args]
-            return self.reshape(reduce(lambda a, b: self.elementwise(REDUCTIONS[op], [a, b], x.dtype), totals), kept)
+            subtotals = [self.reshape(self.reduction(op, part, tuple(range(part.ndim))), ()) for part in x.args]
+            return self.reshape(self.combine(REDUCTIONS[op], subtotals), kept)
         return self.make(op, [x], kept, x.dtype, axis=axes)
 
     def embed(self, parts: Sequence[Variable], regions: Sequence[Region], shape: Shape, dtype: Any) -> Variable:
         """Zeros, with each part added in its region."""
-        pairs = [(self.reshape(part, shape_of(r)), r) for part, r in zip(parts, regions) if part.size]
-        if not pairs:
+        parts = [self.reshape(part, shape_of(region)) for part, region in zip(parts, regions) if size_of(region)]
+        regions = tuple(filter(size_of, regions))
+        if not parts:
             return self.zeros(shape, dtype)
-        if _is_cut_along_one_axis([region for _, region in pairs], shape):
-            pairs = self._summed_by_interval(pairs, shape, dtype)
-        elif _overlap([region for _, region in pairs], shape):
-            return self.make(OVERLAY, [part for part, _ in pairs], shape, dtype, regions=tuple(r for _, r in pairs))
-        if pairs[0][1] == whole(shape):
-            return pairs[0][0]
-        return self.make(ASSEMBLE, [part for part, _ in pairs], shape, dtype, regions=tuple(r for _, r in pairs))
+        if intervals := _intervals(regions, shape):
+            parts, regions = [self._sum_in(each, parts, regions) for each in intervals], intervals
+        elif _overlap(regions, shape):
+            return self.make(OVERLAY, parts, shape, dtype, regions=regions)
+        return parts[0] if regions[0] == whole(shape) else self.make(ASSEMBLE, parts, shape, dtype, regions=regions)
 
-    def _summed_by_interval(
-        self, pairs: list[tuple[Variable, Region]], shape: Shape, dtype: Any
-    ) -> list[tuple[Variable, Region]]:
-        """Between one end of a part and the next, the same parts overlap, so there the result is a plain sum."""
-        everything = whole(shape)
-        axis = next((axis for _, region in pairs for axis, r in enumerate(region) if r != everything[axis]), 0)
-        ends = {0, shape[axis], *(end for _, region in pairs for end in (region[axis][0], region[axis][-1] + 1))}
-        summed = []
-        for start, stop in pairwise(sorted(ends)):
-            piece = (*everything[:axis], range(start, stop), *everything[axis + 1 :])
-            terms = [self.slice(part, inner) for part, r in pairs if (inner := relative(r, piece)) is not None]
-            first, *others = terms or [self.zeros(shape_of(piece), dtype)]
-            summed.append((reduce(lambda a, b: self.elementwise(arithmetic.add, [a, b], dtype), others, first), piece))
-        return summed
+    def _sum_in(self, interval: Region, parts: Sequence[Variable], regions: Sequence[Region]) -> Variable:
+        terms = [self.slice(part, inner) for part, r in zip(parts, regions) if (inner := relative(r, interval))]
+        return self.combine(arithmetic.add, terms) if terms else self.zeros(shape_of(interval), parts[0].dtype)
 
 
 def _before_reordering(x: Variable) -> Variable:
@@ -245,6 +240,7 @@ def _source_of(x: Variable, region: Region) -> tuple[Variable, Region] | None:
 
 
 def _has_large_pieces(x: Variable) -> bool:
+    """Whether it is joined from pieces that are few enough, and long enough, for each to have a loop of its own."""
     if x.op is not ASSEMBLE or len(x.args) > MOST_PIECES or sum(part.size for part in x.args) != x.size:
         return False
     pieces = [x]
@@ -256,20 +252,25 @@ def _has_large_pieces(x: Variable) -> bool:
     return all(r.step == 1 for r in last) and sum(map(len, last)) >= _SHORTEST_PIECE * len(last)
 
 
-def _strides_of(x: Variable) -> View:
+def _memory_view(x: Variable) -> View:
     """How it lies in memory, if what it is a view of lies in C order."""
-    if x.op in VIEWS and (view := _strides_of(x.args[0]).through(x)) is not None:
+    if x.op in VIEWS and (view := _memory_view(x.args[0]).through(x)) is not None:
         return view
     return contiguous(x.shape, x.dtype)
 
 
-def _is_cut_along_one_axis(regions: list[Region], shape: Shape) -> bool:
+def _intervals(regions: Sequence[Region], shape: Shape) -> tuple[Region, ...]:
+    """If all are slabs along one axis, the array cut at each of their ends: 0:3 and 2:5 give 0:2, 2:3, 3:5."""
     cut = {axis for region in regions for axis, r in enumerate(region) if r != range(shape[axis])}
-    unbroken = all(r.step == 1 or len(r) == 1 for region in regions for r in region)
-    return bool(shape) and len(cut) <= 1 and unbroken and len(regions) <= MOST_PIECES
+    has_gaps = any(r.step != 1 and len(r) > 1 for region in regions for r in region)
+    if not shape or len(cut) > 1 or has_gaps or len(regions) > MOST_PIECES:
+        return ()
+    (axis,) = cut or {0}
+    ends = {0, shape[axis], *(end for region in regions for end in (region[axis][0], region[axis][-1] + 1))}
+    return tuple([slab(shape, axis, range(start, stop)) for start, stop in pairwise(sorted(ends))])
 
 
-def _overlap(regions: list[Region], shape: Shape) -> bool:
+def _overlap(regions: Sequence[Region], shape: Shape) -> bool:
     covered = np.zeros(shape, bool)
     for region in regions:
         covered[as_key(region)] = True

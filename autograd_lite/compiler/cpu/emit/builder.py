@@ -1,5 +1,7 @@
 """A small writer of LLVM assembly, in which vectors have Python's operators.
 
+    x * x + 1   appends   %v1 = fmul double %v0, %v0   and   %v2 = fadd double %v1, 0x3ff0000000000000
+
 It writes text, which is several times quicker than building llvmlite's objects.
 """
 
@@ -14,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from ....ops.op import BOOL
-from ...passes.buffers import Axis
+from ...passes.buffers import Axis, View
 from ...target import BYTE, INT32, INT64, Dtype, Machine
 
-FAILED = 1  # what a kernel returns to stop the replay
+FAILED = 1  # what a kernel returns to stop the call
+PointerTo = Callable[[View], str]  # gives a kernel the register that points to a view's first element
+LoopBody = Callable[[list[str], list["Vector"]], list["Vector"]]
 
 
 def type_name(dtype: Dtype, lanes: int = 1) -> str:
@@ -33,10 +37,10 @@ def _mangled(dtype: Dtype, lanes: int) -> str:
     return ("" if lanes == 1 else f"v{lanes}") + ("f" if dtype.kind == "f" else "i") + str(_bits(dtype))
 
 
-def _arithmetic(real: str, whole: str, reflected: bool = False) -> Callable[[Vector, Any], Vector]:
+def _arithmetic(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[[Vector, Any], Vector]:
     def method(self: Vector, other: Any) -> Vector:
         a, b = (self.like(other), self) if reflected else (self, self.like(other))
-        return self.same(f"{real if self.dtype.kind == 'f' else whole} {a}, {b.name}")
+        return self.same(f"{on_floats if self.dtype.kind == 'f' else on_integers} {a}, {b.name}")
 
     return method
 
@@ -58,12 +62,13 @@ class Vector:
     __slots__ = ("code", "dtype", "lanes", "name", "type")
 
     def __init__(self, code: Code, name: str, dtype: Dtype, lanes: int) -> None:
-        self.code, self.name, self.dtype, self.lanes, self.type = (code, name, dtype, lanes, type_name(dtype, lanes))
+        self.code, self.name, self.dtype, self.lanes, self.type = code, name, dtype, lanes, type_name(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
     def same(self, instruction: str) -> Vector:
+        """The result of an instruction that has this vector's type."""
         return self.code.value(instruction, self.dtype, self.lanes)
 
     def like(self, other: Any) -> Vector:
@@ -155,13 +160,9 @@ class Module:
 
     def __str__(self) -> str:
         bits = 8 * self.machine.vector_bytes
-        return "\n".join(
-            [
-                *self.declarations.values(),
-                *("define " + text.replace("NAME", f"@{name}", 1) for text, name in self.functions.items()),
-                f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}',
-            ]
-        )
+        definitions = ["define " + text.replace("NAME", f"@{name}", 1) for text, name in self.functions.items()]
+        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+        return "\n".join([*self.declarations.values(), *definitions, attributes])
 
 
 class Code:
@@ -191,7 +192,7 @@ class Code:
     def external(self, name: str, result: str, args: Sequence[Any]) -> str:
         """The instruction that calls a function from outside this module."""
         if name not in self.module.declarations:
-            kinds = [arg.type if isinstance(arg, Vector) else _type_in(arg) for arg in args]
+            kinds = [arg.type if isinstance(arg, Vector) else arg.split()[0] for arg in args]
             self.module.declarations[name] = f"declare {result} @{name}({', '.join(kinds)})"
         return f"call {result} @{name}({', '.join(map(str, args))})"
 
@@ -283,24 +284,21 @@ class Code:
             rare, after = otherwise(), self.block
         return usual.same(f"phi {usual.type} [{usual.name}, %{before}], [{rare.name}, %{after}]")
 
-    def loop(
-        self,
-        times: int,
-        pointers: Sequence[str],
-        strides: Sequence[int],
-        body: Callable[[list[str], list[Vector]], list[Vector]],
-        carried: Sequence[Vector] = (),
-    ) -> list[Vector]:
-        """`carried = body(pointers, carried)`, `times` times, while each pointer advances by its stride."""
+    def loop(self, axes: list[Axis], pointers: list[str], body: LoopBody, carried: list[Vector]) -> list[Vector]:
+        """`carried = body(pointers, carried)` at every position along the axes, of which the first is outermost."""
+        if not axes:
+            return body(pointers, carried)
+        (times, strides), *inner = axes
         if times <= 1:
-            return body(list(pointers), list(carried)) if times else list(carried)
+            return self.loop(inner, pointers, body, carried) if times else carried
         number, before = self._number(), self.block
         self.lines.append(f"br label %loop{number}")
         self.begin_block(f"loop{number}")
         starts = [self.constant(0, INT64), *carried]
         index, *current = (Vector(self, f"%v{self._number()}", each.dtype, each.lanes) for each in starts)
-        phis = len(self.lines)
-        results = body([self.offset(p, stride, index) for p, stride in zip(pointers, strides)], current)
+        phis = len(self.lines)  # a phi picks a variable's value by where control came from; they must open the block
+        at = [self.offset(pointer, stride, index) for pointer, stride in zip(pointers, strides)]
+        results = self.loop(inner, at, body, current)
         following = index + 1
         self.lines.append(f"br {following < times}, label %loop{number}, label %after{number}")
         self.lines[phis:phis] = [
@@ -310,44 +308,20 @@ class Code:
         self.begin_block(f"after{number}")
         return results
 
-    def nest(
-        self,
-        axes: Sequence[Axis],
-        pointers: Sequence[str],
-        body: Callable[[list[str], list[Vector]], list[Vector]],
-        carried: Sequence[Vector] = (),
-    ) -> list[Vector]:
-        """One loop for each axis, the first outermost."""
-        if not axes:
-            return body(list(pointers), list(carried))
-        return self.loop(
-            axes[0].length, pointers, axes[0].strides, lambda p, c: self.nest(axes[1:], p, body, c), carried
-        )
-
-    def blocks(self, axis: Axis, size: int, pointers: Sequence[str], body: Callable[[list[str], int], None]) -> None:
-        """`body(pointers, size)` for each whole block along an axis, then once more for the remainder."""
-
-        def whole_block(at: list[str], nothing: list[Vector]) -> list[Vector]:
-            body(at, size)
-            return nothing
-
-        whole, rest = divmod(axis.length, size)
-        self.loop(whole, pointers, [size * stride for stride in axis.strides], whole_block)
-        if rest:
-            body(self.advance(pointers, axis, whole * size), rest)
-
-    def advance(self, pointers: Sequence[str], axis: Axis, steps: int) -> list[str]:
-        return [self.offset(pointer, steps * stride) for pointer, stride in zip(pointers, axis.strides)]
-
-    def each(self, axes: Sequence[Axis], pointers: Sequence[str], body: Callable[[list[str]], None]) -> None:
+    def each(self, axes: list[Axis], pointers: list[str], body: Callable[[list[str]], object]) -> None:
         """`body(pointers)` at every position along the axes."""
 
         def visit(at: list[str], nothing: list[Vector]) -> list[Vector]:
             body(at)
             return nothing
 
-        self.nest(axes, pointers, visit)
+        self.loop(axes, pointers, visit, [])
 
+    def blocks(self, axis: Axis, size: int, pointers: list[str], body: Callable[[list[str], int], object]) -> None:
+        """`body(pointers, size)` for each whole block along an axis, then once more for the remainder."""
+        self.each([axis.in_blocks(size)], pointers, lambda at: body(at, size))
+        if rest := axis.length % size:
+            body(self.advance(pointers, axis, axis.length - rest), rest)
 
-def _type_in(operand: str) -> str:
-    return operand.split(" ", 1)[0]
+    def advance(self, pointers: list[str], axis: Axis, steps: int) -> list[str]:
+        return [self.offset(pointer, steps * stride) for pointer, stride in zip(pointers, axis.strides)]

@@ -1,54 +1,51 @@
-"""The entry points: each runs a stretch of kernels on a tuple of arrays, and returns 0 or why it stopped."""
+"""The entry points: each runs one stage of kernels on a tuple of arrays, and returns 0 or why it stopped."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ....ops import indexing, products
 from ....ops.op import BOOL
+from ....ops.products import matmul
 from ...ir import GUARD, Variable
 from ...passes.buffers import Axis, View
 from ...passes.kernels import Call, Kernel, Loop, Parallel, Scalars, Schedule
 from ...passes.reroll import reroll
 from ...target import INT32, INT64, Dtype, Machine
-from .builder import Code, Module, Vector
-from .lookups import emit_guard, emit_lookup
-from .loops import emit_loop
+from ..threads import pool
+from .builder import Code, Module, PointerTo, Vector
+from .lookups import emit_lookup
+from .loops import LoopWriter
 from .matrices import emit_matmul
 from .objects import data_pointer, emit_builtin, emit_input_checks, pointer_in_row, row_for
 from .scalars import emit_segment
 
 _LINES_IN_A_FUNCTION = 2000  # LLVM's time grows faster than a function's length
-_EMITTERS = {
-    products.matmul: emit_matmul,
-    indexing.gather: emit_lookup,
-    indexing.scatter: emit_lookup,
-    GUARD: emit_guard,
-}
 
 
-def _emit(code: Code, kernel: Loop | Call, pointer_to: Callable[[View], str]) -> None:
+def _emit(code: Code, kernel: Loop | Call, pointer_to: PointerTo) -> None:
     if isinstance(kernel, Loop):
-        emit_loop(code, kernel, pointer_to)
+        LoopWriter(code, kernel, pointer_to).write()
+    elif kernel.op is GUARD:
+        code.fail_unless(code.load(pointer_to(kernel.args[0]), BOOL))
     else:
-        _EMITTERS[kernel.op](code, kernel, pointer_to)
+        (emit_matmul if kernel.op is matmul else emit_lookup)(code, kernel, pointer_to)
 
 
 class Driver:
     """Loops go to one module, where equal ones are written once. Straight code goes to the other."""
 
-    def __init__(self, schedule: Schedule, machine: Machine, share: Callable[[], int], wants_help: np.ndarray) -> None:
-        self.schedule, self.share, self.wants_help = schedule, share, wants_help
+    def __init__(self, schedule: Schedule, machine: Machine, wants_help: np.ndarray) -> None:
+        self.schedule, self.wants_help = schedule, wants_help
         self.kernels, self.entries = Module(machine, "kernel"), Module(machine, "part")
         self._functions: dict[Any, tuple[str, list[int]]] = {}
-        self._bases: dict[int, str] = {}
+        self._bases: dict[int, str] = {}  # by slot, the data pointers that the current function has loaded
 
-    def stretch(self, name: str, kernels: Sequence[Kernel], arguments: set[Variable] | None) -> None:
-        """`arguments` are given for the first stretch, which checks what it is called with."""
+    def entry_point(self, name: str, kernels: Sequence[Kernel], arguments: set[Variable] | None = None) -> str:
+        """`arguments` are given for the first stage, which checks what it is called with."""
         checks, parts = None, []
         if arguments is not None:
             code = Code(self.kernels)
@@ -63,74 +60,70 @@ class Driver:
         for part in parts:
             _call(code, part, ["ptr %objects"])
         emit_builtin(Code(self.entries), name, checks, _finish(code, ["ptr %objects"]))
+        return name
 
     def _add(self, code: Code, kernel: Kernel) -> None:
         if isinstance(kernel, Scalars):
             self._add_scalars(code, kernel)
         elif isinstance(kernel, Parallel):
-            self._add_shared(code, kernel)
-        elif all(length == 1 for view in kernel.views() for length in view.shape):
+            self._add_parallel(code, kernel)
+        elif all(length == 1 for view in kernel.views() for length in view.shape):  # too small to be worth a call
             _emit(code, kernel, lambda view: self._pointer(code, view))
         else:
             name, used = self._function(kernel)
             views = kernel.views()
-            _call(code, name, [f"ptr {self._pointer(code, views[place])}" for place in used], _can_fail(kernel))
+            _call(code, name, [f"ptr {self._pointer(code, views[place])}" for place in used], kernel.can_fail)
 
     def _function(self, kernel: Loop | Call) -> tuple[str, list[int]]:
         """The kernel as a function, and the places among its views of those that it takes pointers to."""
-        key = _likeness(kernel)
+        key = _signature(kernel)
         if key not in self._functions:
             body, used = Code(self.kernels), list[int]()
             # Each view is told from the others by its offset, which no kernel looks at.
             views = [view._replace(offset=place) for place, view in enumerate(kernel.views())]
-            numbered = (
-                kernel.with_views(kernel.shape, views)
-                if isinstance(kernel, Loop)
-                else Call(kernel.op, views[:-1], views[-1])
-            )
 
             def parameter(view: View) -> str:
                 used.append(view.offset)
                 return f"%p{len(used) - 1}"
 
-            _emit(body, numbered, parameter)
+            _emit(body, kernel.with_views(views), parameter)
             self._functions[key] = _finish(body, [f"ptr %p{place}" for place in range(len(used))]), used
         return self._functions[key]
 
-    def _add_shared(self, code: Code, shared: Parallel) -> None:
-        task, piece = Code(self.kernels), "%piece"
-        number = Vector(task, piece, INT64, 1)
-        for kernel, applies in ((shared.kernel, number < shared.count), (shared.rest, number >= shared.count)):
+    def _add_parallel(self, code: Code, parallel: Parallel) -> None:
+        """Write `task(arguments, piece)`, and a call that has the pool run it for each piece."""
+        task = Code(self.kernels)
+        number = Vector(task, "%piece", INT64, 1)
+        is_whole, is_remainder = number < parallel.count, number >= parallel.count
+        for kernel, applies in ((parallel.piece, is_whole), (parallel.remainder, is_remainder)):
             if kernel is not None:
                 name, used = self._function(kernel)
                 with task.only_if(applies):
                     starts = {place: task.load_pointer("%arguments", 8 * place) for place in used}
-                    pointers = [f"ptr {task.offset(starts[place], shared.steps[place], number)}" for place in used]
+                    pointers = [f"ptr {task.offset(starts[place], parallel.strides[place], number)}" for place in used]
                     _call(task, name, pointers, can_fail=False)
         task.lines.append("ret void")
-        name = self.kernels.define(task, "void", ["ptr %arguments", f"i64 {piece}"])
+        name = self.kernels.define(task, "void", ["ptr %arguments", "i64 %piece"])
         code.module.declarations[name] = f"declare void @{name}(ptr, i64)"
 
-        views = shared.kernel.views()
+        views = parallel.views()
         arguments = code.on_stack(len(views))
         for place, view in enumerate(views):
             code.lines.append(f"store ptr {self._pointer(code, view)}, ptr {code.offset(arguments, 8 * place)}")
-        count = shared.count + (shared.rest is not None)
-        wants_help = code.load(code.table(self.wants_help), BOOL)
-        code.lines.append(
-            f"call void {code.address(self.share())}(ptr @{name}, ptr {arguments}, i64 {count}, {wants_help})"
-        )
+        count = parallel.count + (parallel.remainder is not None)
+        wants_help, parallel_for = code.load(code.table(self.wants_help), BOOL), code.address(pool().parallel_for)
+        code.lines.append(f"call void {parallel_for}(ptr @{name}, ptr {arguments}, i64 {count}, {wants_help})")
 
     def _add_scalars(self, code: Code, kernel: Scalars) -> None:
         (segments, offsets), tape = reroll(kernel), self._pointer(code, kernel.tape)
-        self._move(code, tape, [(view, offsets[x]) for x, view in kernel.loads.items() if x in offsets], inwards=True)
+        self._copy(code, tape, [(view, offsets[x]) for x, view in kernel.loads.items() if x in offsets], to_tape=True)
         for segment in segments:
-            body = Code(self.kernels if segment.passes > 1 else self.entries)
+            body = Code(self.kernels if segment.iterations > 1 else self.entries)
             emit_segment(body, segment, "%tape")
             _call(code, _finish(body, ["ptr %tape"]), [f"ptr {tape}"], kernel.can_fail)
-        self._move(code, tape, [(store.view, offsets[store.value]) for store in kernel.stores], inwards=False)
+        self._copy(code, tape, [(store.view, offsets[store.value]) for store in kernel.stores], to_tape=False)
 
-    def _move(self, code: Code, tape: str, pairs: Iterable[tuple[View, int]], inwards: bool) -> None:
+    def _copy(self, code: Code, tape: str, pairs: Iterable[tuple[View, int]], to_tape: bool) -> None:
         """Copy scalars onto the tape or off it, with one loop for each dtype."""
         tables: defaultdict[Dtype, list[tuple[int, ...]]] = defaultdict(list)
         for view, offset in pairs:
@@ -138,8 +131,9 @@ class Driver:
         for dtype, rows in tables.items():
 
             def move(at: list[str], dtype: Dtype = dtype) -> None:
-                ends = [pointer_in_row(code, code.offset(at[0], 8)), code.offset(tape, 1, code.load(at[0], INT64))]
-                code.store(ends[inwards], code.load(ends[not inwards], dtype))
+                outside = pointer_in_row(code, code.offset(at[0], 8))
+                cell = code.offset(tape, 1, code.load(at[0], INT64))
+                code.store(cell if to_tape else outside, code.load(outside if to_tape else cell, dtype))
 
             table = np.array(rows, np.int64)
             code.each([Axis(len(table), table.strides[:1])], [code.table(table)], move)
@@ -153,18 +147,14 @@ class Driver:
         return code.offset(self._bases[slot], offset)
 
 
-def _likeness(kernel: Loop | Call) -> Any:
+def _signature(kernel: Loop | Call) -> Any:
     """Equal for kernels that have the same code."""
     views = tuple((v.shape, v.strides, v.dtype, v.buffer.constant is not None and v.buffer) for v in kernel.views())
     if isinstance(kernel, Call):
         return kernel.op, views
     numbers = {variable: number for number, variable in enumerate((*kernel.loads, *kernel.steps))}
     steps = tuple((step.op, step.dtype, *map(numbers.__getitem__, step.args)) for step in kernel.steps)
-    return views, steps, tuple((numbers[store.value], store.fold) for store in kernel.stores)
-
-
-def _can_fail(kernel: Loop | Call) -> bool:
-    return isinstance(kernel, Call) and kernel.can_fail
+    return views, steps, tuple((numbers[store.value], store.reduction) for store in kernel.stores)
 
 
 def _call(code: Code, name: str, arguments: list[str], can_fail: bool = True) -> None:

@@ -13,12 +13,8 @@ from .builder import Vector
 Instructions = Callable[..., Vector]
 
 
-def _is_nan(x: Vector) -> Vector:
-    return x.differs(x)
-
-
 def _extreme(beats: Instructions) -> Instructions:
-    return lambda x, y: (beats(x, y) | _is_nan(x)).choose(x, y)
+    return lambda x, y: (beats(x, y) | x.differs(x)).choose(x, y)  # NaN wins, as in NumPy
 
 
 def _intrinsic(name: str) -> Instructions:
@@ -32,7 +28,7 @@ _FOR_ALL: dict[str, Instructions] = {
     "greater_equal": operator.ge,
     "equal": Vector.equals,
     "not_equal": Vector.differs,
-    "isnan": _is_nan,
+    "isnan": lambda x: x.differs(x),
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),
     "multiply": operator.mul,
@@ -65,7 +61,7 @@ _FOR_BITS: dict[str, Instructions] = {
 _FOR_UNSIGNED: dict[str, Instructions] = {
     "right_shift": lambda x, y: (y < 8 * x.dtype.itemsize).choose(x.same(f"lshr {x}, {y.name}"), 0),
 }
-INSTRUCTIONS = {
+INSTRUCTIONS = {  # by `dtype.kind`, and then by the op's name
     "f": _FOR_ALL | _FOR_NUMBERS | _FOR_FLOATS,
     "i": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS,
     "u": _FOR_ALL | _FOR_NUMBERS | _FOR_BITS | _FOR_UNSIGNED,

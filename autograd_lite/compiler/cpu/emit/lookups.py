@@ -1,24 +1,17 @@
-"""Kernels that may stop a replay: indexing by arrays, and the check of a recorded decision."""
+"""Kernels for indexing by arrays. An index that is out of range stops the call."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 import numpy as np
 
 from ....ops import indexing
-from ...passes.buffers import Axis, View, merged_axes
+from ...passes.buffers import Axis, merged_axes
 from ...passes.kernels import Call
 from ...target import INT64
-from .builder import Code
+from .builder import Code, PointerTo
 
 
-def emit_guard(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
-    (view,) = call.args
-    code.fail_unless(code.load(pointer_to(view), view.dtype))
-
-
-def emit_lookup(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
+def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
     """gather copies rows out of a table, and scatter adds rows into one. Each index is checked before it is used."""
     gathering = call.op is indexing.gather
     table, rows = (call.args[0], call.result) if gathering else (call.result, call.args[0])
@@ -26,9 +19,8 @@ def emit_lookup(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
     shape = np.broadcast_shapes(*(view.shape for view in call.args[1:]))
     indices = [view.broadcast(shape) for view in call.args[1:]]
     rows = rows.broadcast(shape + table.shape[depth:])
-    *outer, across = merged_axes(table.shape[depth:], [table.strides[depth:], rows.strides[len(shape) :]]) or [
-        Axis(1, (0, 0))
-    ]
+    row_axes = merged_axes(table.shape[depth:], [table.strides[depth:], rows.strides[len(shape) :]])
+    *outer, across = row_axes or [Axis(1, (0, 0))]
 
     def move(at: list[str], lanes: int) -> None:
         entry = code.load(at[0], table.dtype, lanes, across.strides[0])

@@ -19,7 +19,7 @@ Function = Callable[[Vector], Vector]
 _LN2 = {4: (0.693359375, -2.1219444005469057e-4), 8: (0.6931471803691238, 1.9082149292705877e-10)}
 
 
-def _shared(write: Function) -> Function:
+def _subroutine(write: Function) -> Function:
     """A scalar program may use the function thousands of times, so there it is written once and called."""
 
     @wraps(write)
@@ -72,7 +72,7 @@ def _at_most(x: Vector, limit: float) -> Vector:
     return (x > limit).choose(limit, x)  # written so that NaN passes
 
 
-@_shared
+@_subroutine
 def exp(x: Vector) -> Vector:
     limit = 110 if x.dtype.itemsize == 4 else 750
     vanishes = x < -limit  # as for masked logits; a product that underflows is slow
@@ -81,7 +81,7 @@ def exp(x: Vector) -> Vector:
     return vanishes.choose(0, (q + 1) * _power_of_two(half, x) * _power_of_two(n - half, x))
 
 
-@_shared
+@_subroutine
 def tanh(x: Vector) -> Vector:
     size = _at_most(x.intrinsic("fabs"), 20)
     n, q = _split_exp(size + size)
@@ -95,7 +95,7 @@ def cosh(x: Vector) -> Vector:
     return (root * 0.5) * root + 0.5 / (root * root)
 
 
-@_shared
+@_subroutine
 def log(x: Vector) -> Vector:
     info, (high, low) = np.finfo(x.dtype), _LN2[x.dtype.itemsize]
     subnormal = x < info.tiny
@@ -141,12 +141,12 @@ def _sine(x: Vector, quarter_turns: int, name: str) -> Vector:
     return x.code.unless(x.intrinsic("fabs") > 1e6, usual, lambda: from_c_library(name)(x))
 
 
-@_shared
+@_subroutine
 def sin(x: Vector) -> Vector:
     return x.equals(0).choose(x, _sine(x, 0, "sin"))
 
 
-@_shared
+@_subroutine
 def cos(x: Vector) -> Vector:
     return _sine(x, 1, "cos")
 
@@ -163,7 +163,7 @@ def _scaled_erfc(degree: int) -> list[float]:
     return list(basis.cheb2poly(fitted + basis.chebfit(t, wanted - basis.chebval(t, fitted), degree)))
 
 
-@_shared
+@_subroutine
 def erfc(x: Vector) -> Vector:
     is_single, size = x.dtype.itemsize == 4, _at_most(x.intrinsic("fabs"), 30)
     scaled = _polynomial((size - 4) / (size + 4), _scaled_erfc(11 if is_single else 23)) / (size + size + 1)
@@ -175,7 +175,7 @@ def erfc(x: Vector) -> Vector:
     return (x < 0).choose(2 - tail, tail)
 
 
-@_shared
+@_subroutine
 def erf(x: Vector) -> Vector:
     terms = range(11 if x.dtype.itemsize == 4 else 19)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in terms]
@@ -183,7 +183,7 @@ def erf(x: Vector) -> Vector:
     return (size < 1).choose(x * _polynomial(x * x, taylor), (1 - erfc(size)).intrinsic("copysign", x))
 
 
-@_shared
+@_subroutine
 def expm1(x: Vector) -> Vector:
     n, q = _split_exp((x < -40).choose(-40, _at_most(x, 40)))
     scale = _power_of_two(n, x)

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...passes.buffers import Axis, View, merged_axes
+from ...passes.buffers import Axis, merged_axes
 from ...passes.kernels import Call
 from ...target import INT64, Dtype
-from .builder import Code, Vector
+from .builder import Code, PointerTo, Vector
 
 
-def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> None:
+def emit_matmul(code: Code, call: Call, pointer_to: PointerTo) -> None:
     """Each step of the inner loop adds one column of the left operand times one row of the right to the tile."""
-    c = call.result
-    a, b = (view.broadcast(c.shape[:-2] + view.shape[-2:]) for view in call.args)
+    a, b, c = (view.broadcast(call.result.shape[:-2] + view.shape[-2:]) for view in call.views())
     dtype, width = c.dtype, code.machine.lanes(c.dtype)
     rows = Axis(c.shape[-2], (a.strides[-2], 0, c.strides[-2]))
     columns = Axis(c.shape[-1], (0, b.strides[-1], dtype.itemsize))
     inner = Axis(a.shape[-1], (a.strides[-1], b.strides[-2], 0))
-
     height = code.machine.tile_rows(rows.length, columns.length, dtype)
 
     def tile(pointers: list[str], tile_rows: int, tile_columns: int) -> None:
@@ -36,22 +34,18 @@ def emit_matmul(code: Code, call: Call, pointer_to: Callable[[View], str]) -> No
                 updated += [left.multiply_add(each, sums[len(updated) + i]) for i, each in enumerate(right)]
             return updated
 
-        sums = iter(code.nest([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
+        sums = iter(code.loop([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
         for row in range(tile_rows):
             for start, count in pieces:
-                code.store(
-                    code.offset(pointers[2], row * c.strides[-2] + start * dtype.itemsize), next(sums).resize(count)
-                )
+                target = code.offset(pointers[2], row * c.strides[-2] + start * dtype.itemsize)
+                code.store(target, next(sums).resize(count))
 
     def panel(pointers: list[str], tile_columns: int) -> None:
         code.blocks(rows, height, pointers, lambda at, tile_rows: tile(at, tile_rows, tile_columns))
 
     batch = merged_axes(c.shape[:-2], [view.strides[:-2] for view in (a, b, c)])
-    code.each(
-        batch,
-        [pointer_to(view) for view in (a, b, c)],
-        lambda at: code.blocks(columns, code.machine.tile_columns(dtype), at, panel),
-    )
+    pointers = [pointer_to(view) for view in (a, b, c)]
+    code.each(batch, pointers, lambda at: code.blocks(columns, code.machine.tile_columns(dtype), at, panel))
 
 
 def emit_transpose(code: Code, pointers: list[str], rows: Axis, columns: Axis, dtype: Dtype) -> None:
@@ -59,7 +53,7 @@ def emit_transpose(code: Code, pointers: list[str], rows: Axis, columns: Axis, d
     lanes, shorter = code.machine.lanes(dtype), min(rows.length, columns.length)
     size = lanes if shorter >= 4 * lanes else min(8, lanes)
     height, width = min(size, rows.length), min(size, columns.length)
-    # LLVM is slow over shuffles, so all copies share one function for a tile.
+    # LLVM is slow over shuffles, so all copies call one function for a tile.
     key = ("transpose", dtype, size, height, width)
     if key not in code.module.helpers:
         parameters = ["ptr %source", "ptr %target", "i64 %down", "i64 %across"]

@@ -1,4 +1,4 @@
-"""The code for a long stretch of scalar steps."""
+"""The code for one segment of a long run of scalar steps, as `passes/reroll.py` has planned it."""
 
 from __future__ import annotations
 
@@ -14,11 +14,8 @@ from .elementwise import compute
 
 def emit_segment(code: Code, segment: Segment, tape: str) -> None:
     table = np.stack(segment.columns, axis=1) if segment.columns else np.zeros((1, 0), np.int64)
-    on_tape = [
-        *segment.kept.values(),
-        *(each for operands in segment.operands for each in operands if each.kind == "tape"),
-    ]
-    strides = list(dict.fromkeys(operand.stride for operand in on_tape))
+    # There is one moving pointer into the tape for each stride.
+    strides = list(dict.fromkeys(operand.stride for operand in (*segment.saved.values(), *segment.tape_reads())))
 
     def body(pointers: list[str]) -> None:
         row, moving = pointers[0], dict(zip(strides, pointers[1:]))
@@ -26,12 +23,12 @@ def emit_segment(code: Code, segment: Segment, tape: str) -> None:
 
         def fetch(operand: Operand, dtype: Dtype) -> Vector:
             if operand.kind == "register":
-                return values[int(operand.first)]
-            if operand.kind == "number":
-                return code.constant(operand.first, dtype)
+                return values[int(operand.where)]
+            if operand.kind == "constant":
+                return code.constant(operand.where, dtype)
             if operand.kind == "tape":
-                return code.load(code.offset(moving[operand.stride], operand.first), dtype)
-            cell = code.offset(row, CELL * operand.first)
+                return code.load(code.offset(moving[operand.stride], operand.where), dtype)
+            cell = code.offset(row, CELL * operand.where)
             return code.load(cell if operand.kind == "column" else code.offset(tape, 1, code.load(cell, INT64)), dtype)
 
         for place, (step, operands) in enumerate(zip(segment.steps, segment.operands)):
@@ -39,8 +36,8 @@ def emit_segment(code: Code, segment: Segment, tape: str) -> None:
             if step.op is GUARD:
                 code.fail_unless(args[0])
             values.append(args[0] if step.op is GUARD else compute(step, args))
-            if (kept := segment.kept.get(place)) is not None:
-                code.store(code.offset(moving[kept.stride], kept.first), values[-1])
+            if (saved := segment.saved.get(place)) is not None:
+                code.store(code.offset(moving[saved.stride], saved.where), values[-1])
 
-    passes = Axis(segment.passes, (table.strides[0] * bool(table.size), *strides))
-    code.each([passes], [code.table(table), *[tape] * len(strides)], body)
+    iterations = Axis(segment.iterations, (CELL * len(segment.columns), *strides))
+    code.each([iterations], [code.table(table), *[tape] * len(strides)], body)
