@@ -64,26 +64,24 @@ class Variable:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_elementwise(self) -> bool:
+        return self.op is not None and self.op.elementwise
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether a call may stop here, so that no input may be overwritten before this step."""
+        return self.op in _CHECKED or (type(self.op) is NumPyCall and not isinstance(self.op.forward, np.ufunc))
+
+    @property
+    def base(self) -> Variable:
+        """What a view is a view of. Anything else is its own base."""
+        return self.args[0].base if self.op in VIEWS else self
+
 
 def constant(x: Any) -> Variable:
     array = np.array(x, order="C")
     return Variable(array.shape, array.dtype, constant=array, kind=type(x))
-
-
-def is_elementwise(step: Variable) -> bool:
-    return step.op is not None and step.op.elementwise
-
-
-def can_fail(step: Variable) -> bool:
-    """Whether a call may stop here, so that no input may be overwritten before this step."""
-    return step.op in _CHECKED or (type(step.op) is NumPyCall and not isinstance(step.op.forward, np.ufunc))
-
-
-def base_of(x: Variable) -> Variable:
-    """What a view is a view of."""
-    while x.op in VIEWS:
-        x = x.args[0]
-    return x
 
 
 def squeezed(shape: Shape) -> Shape:

@@ -107,6 +107,7 @@ def _aligned(shape: Shape, dtype: Dtype) -> np.ndarray:
 
 
 def _array(view: View, objects: list[Any]) -> np.ndarray:
+    """The view as a NumPy array. Temporaries lie in the scratch block, which is the last object."""
     buffer = view.buffer
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)

@@ -27,7 +27,7 @@ ALIGNMENT = 64
 class Buffer:
     """Memory: a constant, item `slot` of the tuple that a call is given, or else part of the scratch block."""
 
-    nbytes: int
+    nbytes: int = 0  # given only for a temporary
     slot: int | None = None
     start: int = 0
     constant: np.ndarray | None = None

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ...ops.op import Op, Shape
-from ..ir import ASSEMBLE, GUARD, REDUCTIONS, VIEWS, Variable, base_of, is_elementwise, is_trivial_reshape
+from ..ir import ASSEMBLE, GUARD, REDUCTIONS, VIEWS, Variable, is_trivial_reshape
 
 # Writes its argument into params["whole"], as the part numbered params["place"].
 PUT = Op("put", np.positive, elementwise=True)
@@ -50,7 +50,7 @@ def _scalars_first(steps: list[Variable]) -> list[Variable]:
 
 
 def _is_scalar(step: Variable) -> bool:
-    return not step.shape and (step.op is GUARD or (is_elementwise(step) and step.op is not PUT))
+    return not step.shape and (step.op is GUARD or (step.is_elementwise and step.op is not PUT))
 
 
 def _with_puts(steps: list[Variable]) -> list[Variable]:
@@ -62,7 +62,7 @@ def _with_puts(steps: list[Variable]) -> list[Variable]:
             while is_trivial_reshape(part):
                 part = part.args[0]
             args[place] = Variable(part.shape, part.dtype, PUT, (part,), {"whole": whole, "place": place})
-            puts[part if part.shape and is_elementwise(part) else whole].append(args[place])
+            puts[part if part.shape and part.is_elementwise else whole].append(args[place])
         whole.args = tuple(args)
     ordered = []
     for step in steps:
@@ -83,9 +83,9 @@ def _fuse_into_users(steps: list[Variable]) -> list[Group]:
 
     def note_use(x: Variable, place: int) -> None:
         is_aligned = groups[place].kind == "loop" and x.op not in VIEWS and x.shape == groups[place].shape
-        known = first_use[base := base_of(x)]
+        known = first_use[x.base]
         if place > known.group or (place == known.group and not is_aligned):
-            first_use[base] = _FirstUse(place, is_aligned)
+            first_use[x.base] = _FirstUse(place, is_aligned)
 
     for is_scalar, consecutive in groupby((step for step in reversed(steps) if step.op not in VIEWS), _is_scalar):
         run = list(consecutive)
@@ -96,9 +96,9 @@ def _fuse_into_users(steps: list[Variable]) -> list[Group]:
             continue
         for step in run:
             place, is_aligned = first_use[step]
-            if not (is_elementwise(step) and is_aligned and len(groups[place].steps) < _MOST_FUSED):
+            if not (step.is_elementwise and is_aligned and len(groups[place].steps) < _MOST_FUSED):
                 place, shape = len(groups), step.args[0].shape if step.op in REDUCTIONS else step.shape
-                groups.append(Group("loop" if is_elementwise(step) or step.op in REDUCTIONS else "call", [], shape))
+                groups.append(Group("loop" if step.is_elementwise or step.op in REDUCTIONS else "call", [], shape))
             groups[place].steps.append(step)
             for arg in step.args:
                 note_use(arg, place)
@@ -115,7 +115,7 @@ def _merge_loops(groups: list[Group]) -> list[Group]:
         place = len(merged)
         if group.kind == "loop" and group.shape:
             operands = group.operands()
-            earliest = max([barrier, *(made_in.get(base_of(x), 0) for x in operands)])
+            earliest = max([barrier, *(made_in.get(x.base, 0) for x in operands)])
             related = {found.get(x, -1) for x in operands if x.shape == group.shape for found in (made_in, read_in)}
             place = next((i for i in sorted(related) if i >= earliest and _can_merge(merged[i], group)), place)
             read_in |= dict.fromkeys(operands, place)
@@ -137,4 +137,4 @@ def _can_merge(earlier: Group, later: Group) -> bool:
     if len(reduced_axes) > 1 or sum(arg.size > 1 for arg in both.operands()) > _MOST_STREAMS:
         return False
     members = set(earlier.steps)  # a view or a reduction of one of these is ready only when the loop has ended
-    return all(arg in members and arg.op not in REDUCTIONS for arg in later.operands() if base_of(arg) in members)
+    return all(arg in members and arg.op not in REDUCTIONS for arg in later.operands() if arg.base in members)

@@ -18,16 +18,13 @@ class Layout:
 
     def __init__(self, program: Program) -> None:
         self.kernels: list[Kernel] = []
-        self.views: dict[Variable, View] = {
-            each: contiguous(each.shape, each.dtype, Buffer(each.size * each.dtype.itemsize, slot))
-            for slot, each in enumerate(program.inputs)
-        }
+        self.views = {x: contiguous(x.shape, x.dtype, Buffer(slot=slot)) for slot, x in enumerate(program.inputs)}
         self._copies: dict[tuple[View, Shape], View] = {}
 
     def view(self, x: Variable) -> View:
         """Inputs and the results of kernels have theirs already. Constants and VIEWS get one when first asked."""
         if x not in self.views and x.constant is not None:
-            self.views[x] = contiguous(x.shape, x.dtype, Buffer(0, constant=x.constant))
+            self.views[x] = contiguous(x.shape, x.dtype, Buffer(constant=x.constant))
         elif x not in self.views:
             source = self.view(x.args[0])
             view = source.through(x) or self.in_order(source).through(x)

@@ -18,20 +18,7 @@ import numpy as np
 
 from ...ops import arithmetic, shapes
 from ...ops.op import Op, Shape
-from ..ir import (
-    ASSEMBLE,
-    OVERLAY,
-    REDUCTIONS,
-    REPLACE,
-    SLICE,
-    VIEWS,
-    Program,
-    Variable,
-    base_of,
-    can_fail,
-    constant,
-    is_elementwise,
-)
+from ..ir import ASSEMBLE, OVERLAY, REDUCTIONS, REPLACE, SLICE, VIEWS, Program, Variable, constant
 from .buffers import View, contiguous
 from .regions import Region, are_apart, as_key, inverse, of_operand, relative, shape_of, size_of, slab, whole, within
 
@@ -53,7 +40,7 @@ class Rewriter:
         updates = {target: find(final) for target, final in old.updates.items()}
         needed, steps = {*outputs, *updates.values()}, []
         for step in reversed(self.steps):
-            if step in needed or can_fail(step):
+            if step in needed or step.can_fail:
                 needed.update(step.args)
                 steps.append(step)
         return Program(old.inputs, steps[::-1], outputs, updates)
@@ -224,7 +211,7 @@ def _before_reordering(x: Variable) -> Variable:
 
 
 def _is_fusible(x: Variable) -> bool:
-    return x.size > 1 and (is_elementwise(x) or _has_large_pieces(x))
+    return x.size > 1 and (x.is_elementwise or _has_large_pieces(x))
 
 
 def _source_of(x: Variable, region: Region) -> tuple[Variable, Region] | None:
@@ -245,7 +232,10 @@ def _has_large_pieces(x: Variable) -> bool:
         return False
     pieces = [x]
     for piece in pieces:  # which may be in pieces itself
-        pieces += piece.args if piece.op is ASSEMBLE else [base_of(piece)] * (piece.op in VIEWS)
+        if piece.op is ASSEMBLE:
+            pieces += piece.args
+        elif piece.op in VIEWS:
+            pieces.append(piece.base)
         if len(pieces) > 2 * MOST_PIECES:
             return False
     last = [region[-1] for region in x.params["regions"]]

@@ -15,19 +15,7 @@ import numpy as np
 from ...ops import indexing, shapes
 from ...ops.op import Shape
 from ...ops.products import matmul
-from ..ir import (
-    ASSEMBLE,
-    BLAS_PRODUCT,
-    OVERLAY,
-    REDUCTIONS,
-    REPLACE,
-    NumPyCall,
-    Program,
-    Variable,
-    base_of,
-    can_fail,
-    constant,
-)
+from ..ir import ASSEMBLE, BLAS_PRODUCT, OVERLAY, REDUCTIONS, REPLACE, Program, Variable, constant
 from ..target import BYTE, Machine
 from .buffers import View, contiguous, pack_temporaries
 from .donation import donate_inputs, place_outputs
@@ -55,8 +43,8 @@ class _Scheduler(Layout):
         super().__init__(program)
         self.machine, groups = machine, fuse(program.steps)
         # Only a variable that is read outside its own group is stored. The caller, None, reads the results last.
-        self.last_reader: dict[Variable, Group | None] = {base_of(x): each for each in groups for x in each.operands()}
-        self.last_reader |= dict.fromkeys(map(base_of, program.results()))
+        self.last_reader: dict[Variable, Group | None] = {x.base: each for each in groups for x in each.operands()}
+        self.last_reader |= dict.fromkeys(x.base for x in program.results())
         self.product_uses = Counter(arg for step in program.steps if step.op is matmul for arg in step.args)
         self.wanted_order = dict(filter(None, map(_order_wanted, program.results())))
         for group in groups:
@@ -80,28 +68,29 @@ class _Scheduler(Layout):
                 self.accumulate(part, whole.sliced(region))
         elif op is REPLACE:
             old, new = step.args
-            can_overwrite = old.op is REPLACE and self.last_reader[old] is group and base_of(new) is not old
+            can_overwrite = old.op is REPLACE and self.last_reader[old] is group and new.base is not old
             whole = self.views[step] = args[0] if can_overwrite else self.copy(args[0])
             self.forget_copies(whole.buffer)
             self.copy(args[1], whole.sliced(step.params["region"]))
         else:
-            is_elementwise = type(op) is NumPyCall and isinstance(op.forward, np.ufunc) and op is not BLAS_PRODUCT
+            is_elementwise = isinstance(op.forward, np.ufunc) and op is not BLAS_PRODUCT
             order = args[0].order if is_elementwise and args[0].shape == step.shape and args[0].is_dense else None
             result = self._zeroed(step) if op is indexing.scatter else self.new(step, order)
-            self.kernels.append(Call(op, args, result, can_fail(step)))
+            self.kernels.append(Call(op, args, result, step.can_fail))
 
     def _add_scalars(self, group: Group) -> None:
         members = set(group.steps)
         loads = {arg: self.view(arg) for step in group.steps for arg in step.args if arg not in members}
         stores = [Store(step, self.new(step)) for step in group.steps if step in self.last_reader]
         tape = contiguous((CELL * (len(loads) + len(members)),), BYTE)
-        self.kernels.append(Scalars(loads, group.steps, stores, tape, any(map(can_fail, group.steps))))
+        self.kernels.append(Scalars(loads, group.steps, stores, tape, any(x.can_fail for x in group.steps)))
 
     def _add_loop(self, group: Group) -> None:
         shape, members = group.shape, set(group.steps)
         loads = {x: self.view(x).broadcast(shape) for step in group.steps for x in step.args if x not in members}
         targets = {step: self._place_of_part(step) for step in group.steps if step.op is PUT}
         order = next(iter(targets.values())).order if targets else self._commonest_order(group, loads.values())
+
         steps = [step for step in group.steps if step.op is not PUT and step.op not in REDUCTIONS]
         stores = [Store(step, self.new(step, order)) for step in steps if step in self.last_reader]
         stores += [Store(step.args[0], view) for step, view in targets.items()]
@@ -120,10 +109,11 @@ class _Scheduler(Layout):
         return max(votes, key=votes.count, default=tuple(range(len(group.shape))))
 
     def _place_of_part(self, put: Variable) -> View:
+        """Where a PUT writes. The first PUT into an array makes that array."""
         whole = put.params["whole"]
         if whole not in self.views:
             is_covered = sum(part.size for part in whole.args) == whole.size
-            self.new(whole) if is_covered else self._zeroed(whole)
+            self.views[whole] = self.new(whole) if is_covered else self._zeroed(whole)
         target = self.views[whole].sliced(whole.params["regions"][put.params["place"]]).reshaped(put.shape)
         assert target is not None  # only axes of length 1 differ
         return target

@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from ...ops import shapes
 from ...ops.op import Shape
-from ..ir import REDUCTIONS, SLICE, Program, Variable, base_of, is_elementwise, is_trivial_reshape
+from ..ir import REDUCTIONS, SLICE, Program, Variable, is_trivial_reshape
 from ..target import cost_of
 from .regions import Region, inverse, of_operand, shape_of, size_of, whole, within
 from .rewrites import MOST_PIECES, Rewriter
@@ -20,7 +20,7 @@ _CHEAP = 2
 
 
 def push_slices(program: Program) -> Program:
-    if not any(step.op is SLICE and is_elementwise(base_of(step)) for step in program.steps):
+    if not any(step.op is SLICE and step.base.is_elementwise for step in program.steps):
         return program
     # Backwards, find the regions of each step that are wanted. The inner dicts are sets that keep their order.
     wanted: defaultdict[Variable, dict[Region, None]] = defaultdict(dict)
@@ -48,7 +48,7 @@ def push_slices(program: Program) -> Program:
 def _is_worth_slicing(step: Variable, regions: dict[Region, None]) -> bool:
     if step.op in (SLICE, shapes.transpose) or is_trivial_reshape(step):
         return True
-    if not is_elementwise(step) or whole(step.shape) in regions or len(regions) > 4 * MOST_PIECES:
+    if not step.is_elementwise or whole(step.shape) in regions or len(regions) > 4 * MOST_PIECES:
         return False
     return sum(map(size_of, regions)) <= step.size * (_MOST_REPEATS if cost_of(step) <= _CHEAP else 1)
 
@@ -62,7 +62,7 @@ def _regions_read(step: Variable, region: Region) -> list[Region]:
     if is_trivial_reshape(step):
         ranges = (each for each, length in zip(region, step.shape) if length != 1)
         return [tuple(range(1) if length == 1 else next(ranges) for length in step.args[0].shape)]
-    return [of_operand(region, x.shape) if is_elementwise(step) else whole(x.shape) for x in step.args]
+    return [of_operand(region, x.shape) if step.is_elementwise else whole(x.shape) for x in step.args]
 
 
 def _rebuild(rewriter: Rewriter, step: Variable, args: list[Variable], shape: Shape) -> Variable:
@@ -75,6 +75,6 @@ def _rebuild(rewriter: Rewriter, step: Variable, args: list[Variable], shape: Sh
         return rewriter.reshape(args[0], shape)
     if step.op in REDUCTIONS:
         return rewriter.reduction(step.op, args[0], step.params["axis"])
-    if is_elementwise(step):
+    if step.is_elementwise:
         return rewriter.elementwise(step.op, args, step.dtype)
     return rewriter.make(step.op, args, shape, step.dtype, **step.params)

@@ -17,10 +17,6 @@ def _extreme(beats: Instructions) -> Instructions:
     return lambda x, y: (beats(x, y) | x.differs(x)).choose(x, y)  # NaN wins, as in NumPy
 
 
-def _intrinsic(name: str) -> Instructions:
-    return lambda x, *others: x.intrinsic(name, *others)
-
-
 _FOR_ALL: dict[str, Instructions] = {
     "less": operator.lt,
     "less_equal": operator.le,
@@ -48,7 +44,8 @@ _FOR_FLOATS: dict[str, Instructions] = {
     "reciprocal": lambda x: 1 / x,
     "isinf": lambda x: x.intrinsic("fabs").equals(float("inf")),
     "isfinite": lambda x: x.intrinsic("fabs") < float("inf"),
-    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
+    **{name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(mathematics, name) for name in VECTOR_FUNCTIONS},
     **{name: mathematics.from_c_library(c_name) for name, c_name in C_FUNCTIONS.items()},
 }

@@ -42,6 +42,7 @@ class LoopWriter:
                 self.loads.append((variable, view))
             elif _immediate(view) is None:
                 invariants[variable] = code.load(pointer_to(view), view.dtype)
+        # A reduction's view comes last, so `axis.strides[-1]` is 0 on just the axes that are reduced.
         self.views = [*(view for _, view in self.loads), *(store.view for store in (*self.stores, *self.reductions))]
         self.pointers = [pointer_to(view) for view in self.views]
         self.axes = merged_axes(loop.shape, [view.strides for view in self.views]) or [Axis(1, (0,) * len(self.views))]
