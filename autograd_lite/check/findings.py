@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..ops.op import Shape
-from .inputs.flat_function import FlatFunction, Variable
+from .inputs.flat_function import FlatFunction, Variable, first_few
 from .numeric.comparison import Comparison
-from .numeric.sampling import Group, largest
+from .numeric.differences import largest
 from .report import Curve, Report, Row, Verdict
 
 
@@ -17,70 +17,74 @@ def _index(flat: int, shape: Shape) -> str:
     return f"[{', '.join(map(str, np.unravel_index(flat, shape)))}]" if shape else ""
 
 
-def _output(function: FlatFunction, column: int) -> str:
-    if len(function.weights) == 1 or not function.by_rows:
+def _output_name(function: FlatFunction, column: int) -> str:
+    if len(function.weights) == 1 or not function.checks_each_output:
         return ""
     shape = function.output_shapes[0] if len(function.output_shapes) == 1 else function.outputs.shape
     return f"output {_index(column, shape)}"
 
 
 def _weight(function: FlatFunction, column: int) -> float:
-    return float(function.weights[column, column]) if function.by_rows else 1.0
+    """The cotangent that a column was checked with. The report divides it out, to show the derivative itself."""
+    return float(function.weights[column, column]) if function.checks_each_output else 1.0
 
 
-def entry_name(comparison: Comparison, place: int) -> str:
-    variable = comparison.function.variable_at(comparison.entries[place])
-    return variable.name + _index(comparison.entries[place] - variable.span.start, variable.shape)
+def entry_name(comparison: Comparison, row: int) -> str:
+    variable = comparison.function.variable_at(comparison.entries[row])
+    return variable.name + _index(comparison.entries[row] - variable.span.start, variable.shape)
 
 
-def _sides(comparison: Comparison, place: int, column: int) -> list[float]:
-    value, error, jump = (float(field[place, column]) for field in comparison.slope[:3])
+def _sides(comparison: Comparison, row: int, column: int) -> list[float]:
+    """The slopes on the left and the right. One that is within its error of zero is shown as 0, and never as -0."""
+    value, error, jump, *_ = map(float, comparison.slope.take((row, column)))
     sides = [value - jump / 2, value + jump / 2]
     sides = [0.0 if abs(side) <= error and (jump or error < 1e-10) else side for side in sides]
     return [side / _weight(comparison.function, column) + 0.0 for side in sides]
 
 
-def _row(comparison: Comparison, variable: Variable) -> Row:
-    function, places, size = comparison.function, comparison.places(variable), variable.value.size
+def _row(comparison: Comparison, variable: Variable) -> Row | None:
+    """The table's row for a variable, or None if the sample has none of its entries."""
+    function, rows, size = comparison.function, comparison.rows(variable.span), variable.value.size
     if variable.name in comparison.misshapen:
-        shape = comparison.given[variable.place].shape
+        shape = comparison.given[variable.position].shape
         shown = shape[1:] if shape[0] == len(function.weights) else shape[2:]
         return Row(variable.name, size, size, size, 0, f"shape {shown}", np.nan, np.nan, np.nan, np.inf)
-    place, column = comparison.worst(places)
-    wrong, undecided = comparison.wrong[places].any(axis=1), comparison.undecided[places].any(axis=1)
-    index = tuple(map(int, np.unravel_index(comparison.entries[place] - variable.span.start, variable.shape)))
-    weight, (left, right) = _weight(function, column), _sides(comparison, place, column)
+    if rows.start == rows.stop:
+        return None
+    row, column = comparison.worst(rows)
+    wrong, undecided = comparison.wrong[rows].any(axis=1), comparison.undecided[rows].any(axis=1)
+    index = tuple(map(int, np.unravel_index(comparison.entries[row] - variable.span.start, variable.shape)))
+    weight, (left, right) = _weight(function, column), _sides(comparison, row, column)
     return Row(
         name=variable.name,
         size=size,
         checked=len(wrong),
         wrong=int(wrong.sum()),
         undecided=int((undecided & ~wrong).sum()),
-        worst=", ".join(filter(None, [str(index or ""), _output(function, column)])),
-        gradient=float(comparison.claimed[place, column]) / weight + 0.0,
+        worst=", ".join(filter(None, [str(index or ""), _output_name(function, column)])),
+        gradient=float(comparison.gradient[row, column]) / weight + 0.0,
         left=left,
         right=right,
-        error=float(comparison.slope.error[place, column]) / abs(weight),
+        error=float(comparison.slope.error[row, column]) / abs(weight),
     )
 
 
 def _why_undecided(comparison: Comparison) -> str:
     scores = np.where(comparison.undecided, comparison.badness, -1)
-    place, column = map(int, np.unravel_index(scores.argmax(), scores.shape))
-    entry, line = entry_name(comparison, place), comparison.line(place)
-    if comparison.lossy[place, column]:
+    row, column = map(int, np.unravel_index(scores.argmax(), scores.shape))
+    entry, search = entry_name(comparison, row), comparison.sampler.searches[comparison.entries[row]]
+    if comparison.loses_digits[row, column]:
         return f"The gradient of {entry} loses its digits to rounding. Use a stabler formula, or float64."
-    if comparison.unsteady[place, column]:
+    if comparison.depends_on_step[row, column]:
         return (
             f"The slope along {entry} depends on the step: long steps agree with the gradient, and short ones do not. "
             "Part of the function is lost to rounding, or it has a very fine ripple. Check at another point."
         )
-    if not np.isfinite(comparison.slope.error[place, column]):
+    if not np.isfinite(comparison.slope.error[row, column]):
         return f"The function is not finite on either side of {entry}. Check at a point inside its domain."
-    line.scan()
-    slopes = map(line.at, range(len(line.steps)))
-    chords = (each.steepest[column] for each in slopes if each.steepest[column] > 100 * each.rounding[column])
-    if next(chords, 0) > 100 * comparison.slope.steepest[place, column]:
+    slopes = [search.at(index).take(column) for index in range(len(search.steps))]
+    over_shortest_step = next((each.steepest for each in slopes if each.steepest > 100 * each.rounding), 0)
+    if over_shortest_step > 100 * comparison.slope.steepest[row, column]:
         return f"The function jumps at {entry}, or is infinitely steep there. Check at another point."
     size = np.abs(comparison.function.outputs).max()
     return (
@@ -89,53 +93,48 @@ def _why_undecided(comparison: Comparison) -> str:
     )
 
 
-def _names(function: FlatFunction, groups: list[Group]) -> str:
-    names = [each.name for each in function.variables for group in groups if each.span.start in group]
-    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-
-
 def _remarks(comparison: Comparison, verdict: Verdict) -> Iterator[str]:
     function = comparison.function
     if verdict == "inconclusive" and comparison.undecided.any():
         yield _why_undecided(comparison)
     if comparison.failed_directions:
-        names = _names(function, comparison.failed_directions)
+        names = first_few(comparison.failed_directions)
         yield f"The gradient of {names} is wrong along a random direction, though no one entry was found to be."
     if comparison.blurred_directions:
-        names = _names(function, comparison.blurred_directions)
+        names = first_few(comparison.blurred_directions)
         yield f"Rounding or kinks hide the slopes along random directions in {names}. Check a smaller case."
     if len(kinks := np.argwhere((comparison.slope.jump != 0) & ~comparison.undecided)):
         left, right = _sides(comparison, *kinks[0])
         others = len(np.unique(kinks[:, 0])) - 1
-        where = entry_name(comparison, kinks[0][0]) + f" and {others:,} more" * bool(others)
+        where = entry_name(comparison, kinks[0][0]) + (f" and {others:,} more" if others else "")
         yield (
             f"There is a kink at {where}: the slope is {left:.6g} on the left and {right:.6g} on the right. "
             "Any value between them is accepted."
         )
-    if verdict == "pass" and (faint := int(comparison.faint.any(axis=1).sum())):
+    if verdict == "pass" and (faint := int(comparison.too_small_to_measure.any(axis=1).sum())):
         yield f"At {faint:,} of the entries, a slope is too small to measure. It is only known to be that small."
     if verdict == "pass" and not comparison.slope.steepest.any():
         yield "The result does not move with any input here, so only zeros were compared."
     if len(comparison.entries) < function.point.size:
-        directions = ", and all of them together along random directions" * bool(comparison.survey.outcomes)
+        directions = ", and all of them together along random directions" if comparison.tried_directions else ""
         yield f"Sampled: {len(comparison.entries):,} of {function.point.size:,} entries one by one{directions}."
-    if len(function.weights) > 1 and not function.by_rows:
+    if len(function.weights) > 1 and not function.checks_each_output:
         yield f"Sampled: the {function.outputs.size:,} outputs were checked in {len(function.weights)} random sums."
 
 
 def _relative_error(comparison: Comparison) -> float:
     """The largest gap in any input, as a fraction of that input's largest slope. Slopes that are zero have no size."""
     slope, errors = comparison.slope, [0.0]
-    for places in map(comparison.places, comparison.function.variables):
-        if comparison.wrong[places].any() or (np.abs(slope.value[places]) > comparison.allowed[places]).any():
-            size = max(largest(slope.value[places]), largest(comparison.claimed[places]))
-            errors.append(np.max(comparison.gap[places] / size))
+    for rows in (comparison.rows(variable.span) for variable in comparison.function.variables):
+        if comparison.wrong[rows].any() or (np.abs(slope.value[rows]) > comparison.allowed[rows]).any():
+            size = max(largest(slope.value[rows]), largest(comparison.gradient[rows]))
+            errors.append(np.max(comparison.gap[rows] / size))
     return float(np.max(errors))
 
 
 def report_on(comparison: Comparison) -> Report:
     function = comparison.function
-    rows = [_row(comparison, each) for each in function.variables if comparison.has_findings(each)]
+    rows = [row for variable in function.variables if (row := _row(comparison, variable))]
     verdict: Verdict = "pass"
     if comparison.failed_directions or any(row.wrong for row in rows):
         verdict = "fail"
@@ -148,8 +147,8 @@ def report_on(comparison: Comparison) -> Report:
 def curve_of(comparison: Comparison) -> Curve | None:
     if comparison.misshapen:
         return None
-    place, column = comparison.worst()
-    weight, output = _weight(comparison.function, column), _output(comparison.function, column)
-    steps, forward, central = comparison.line(place).quotients(column)
-    entry = ", ".join(filter(None, [entry_name(comparison, place), output]))
-    return Curve(entry, float(comparison.claimed[place, column]) / weight, steps, forward / weight, central / weight)
+    row, column = comparison.worst()
+    weight, output = _weight(comparison.function, column), _output_name(comparison.function, column)
+    steps, forward, central = comparison.sampler.searches[comparison.entries[row]].quotients(column)
+    entry = ", ".join(filter(None, [entry_name(comparison, row), output]))
+    return Curve(entry, float(comparison.gradient[row, column]) / weight, steps, forward / weight, central / weight)

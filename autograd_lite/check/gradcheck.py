@@ -1,4 +1,8 @@
-"""The gradient checker: from a call, through the comparison and the diagnosis, to a report."""
+"""The gradient checker, which works in three stages. Start reading at `_check`.
+
+`inputs/` turns whatever was passed into a function of one flat vector. `numeric/` measures its slopes by finite
+differences, and compares the gradient with them. If they disagree, `diagnose/` looks for the mistake.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from .diagnose.diagnosis import confirmed_trace, doubt, excuse, in_numbers, outside_rules, sizes_around
+from .diagnose import diagnosis
 from .diagnose.rules import wrong_rules
-from .diagnose.steps import functions_of_steps
+from .diagnose.steps import intermediate_checks
 from .diagnose.tracing import Trace, traces_of
 from .findings import curve_of, report_on
 from .inputs.by_hand import HandWritten
 from .inputs.calls import Call, as_call
 from .inputs.flat_function import FlatFunction, RuleError, gradient_function
 from .numeric.comparison import Comparison
-from .report import Report
+from .report import Report, Row
 
 _RANDOM = (
     "The function is random: two calls gave different results. Pass same_draws=True to give each call the same "
@@ -68,7 +72,7 @@ def gradcheck(
         report = _check(function, same_draws)
         if order == 2 and report:
             report = _with_second_order(report, function)
-        function.settle()
+        function.call_as_given()
     return report
 
 
@@ -83,11 +87,11 @@ def _check(function: FlatFunction, same_draws: bool) -> Report:
     try:
         comparison = Comparison(function)
     except RuleError as error:
-        if mistakes := list(wrong_rules(Trace(function), sizes_around(function))):
+        if mistakes := list(wrong_rules(Trace(function), diagnosis.sizes_around(function))):
             return Report("fail", mistakes=mistakes)
         raise error.__cause__ or error from None
-    if comparison.unsteady.any() and function.single:  # part of it stays in float32, and the rest has hidden that
-        comparison = Comparison(function, coarse=True)
+    if function.uses_float32 and comparison.depends_on_step.any():  # part of it stays in float32, unnoticed so far
+        comparison = Comparison(function, assume_float32=True)
     report = report_on(comparison)
     if not report and _varies(function, 20):
         return Report("inconclusive", remarks=[_UNREPEATABLE])
@@ -110,45 +114,56 @@ def _leave_undecided(report: Report, reason: str) -> None:
 
 
 def _diagnose_graph(report: Report, comparison: Comparison) -> None:
-    trace, sizes = Trace(comparison.function), sizes_around(comparison.function)
+    trace, sizes = Trace(comparison.function), diagnosis.sizes_around(comparison.function)
     report.mistakes = list(wrong_rules(trace, sizes))
     if not report.mistakes:
-        report.mistakes = outside_rules(comparison, trace, sizes)
-        # A cut graph follows its own chain rule too, and shows by being wrong away from the kinks as well.
+        report.mistakes = diagnosis.mistakes_outside_rules(comparison, trace, sizes)
+        # A graph cut by .detach() follows its own chain rule too. It shows by being wrong away from the kinks as well.
         is_cut = comparison.slope.jump[comparison.wrong].any() and report.mistakes[0].kind != "kink"
-        if not is_cut and (reason := excuse(comparison, trace)):
+        if not is_cut and (reason := diagnosis.reason_to_doubt_failure(comparison, trace)):
             _leave_undecided(report, reason)
 
 
 def _diagnose_by_hand(report: Report, function: HandWritten, comparison: Comparison) -> None:
-    if not (function.steps or report.verdict == "fail" or comparison.faint.any()):
+    if not (function.intermediates or report.verdict == "fail" or comparison.too_small_to_measure.any()):
         return
-    trace, sizes = confirmed_trace(comparison), sizes_around(function)
-    if reason := doubt(comparison, trace) if report else excuse(comparison, trace or next(traces_of(function), None)):
+    trace, sizes = diagnosis.confirmed_trace(comparison), diagnosis.sizes_around(function)
+    if report.verdict == "pass":
+        reason = diagnosis.reason_to_doubt_pass(comparison, trace)
+    else:
+        reason = diagnosis.reason_to_doubt_failure(comparison, trace or next(traces_of(function), None))
+    if reason:
         _leave_undecided(report, reason)
-    rows = []
-    for node, step in functions_of_steps(function, trace):
-        with step.state:
-            step.prepare()
-            findings = Comparison(step)
-            rows += (on_step := report_on(findings)).rows
-            if on_step.verdict == "fail" and report.first_wrong_step is None:
-                report.verdict, report.first_wrong_step = "fail", rows[-1].name
-                report.mistakes, report.curve = in_numbers(findings, trace, sizes, node), curve_of(findings)
-            elif report and not on_step:
-                report.verdict, report.remarks = on_step.verdict, report.remarks + on_step.remarks
-    if report.verdict == "fail" and report.first_wrong_step is None:
-        report.mistakes = in_numbers(comparison, trace, sizes)
+    rows = _check_steps(report, function, trace, sizes)
+    if report.verdict == "fail" and report.first_wrong_step is None:  # no intermediate is wrong, so the last step is
+        report.mistakes = diagnosis.mistakes_in(comparison, trace, sizes)
         if rows and report.mistakes:
             report.first_wrong_step = report.mistakes[0].where[0]
     report.rows = rows + report.rows
 
 
+def _check_steps(report: Report, function: HandWritten, trace: Trace | None, sizes: dict[int, str]) -> list[Row]:
+    """Their rows. The first that is wrong, counted from the output, gives `report` its verdict and its mistakes."""
+    rows = []
+    for node, rest in intermediate_checks(function, trace):
+        with rest.state:
+            rest.prepare()
+            on_step = report_on(comparison := Comparison(rest))
+            rows += on_step.rows
+            if on_step.verdict == "fail" and report.first_wrong_step is None:
+                report.verdict, report.first_wrong_step = "fail", rows[-1].name
+                report.mistakes = diagnosis.mistakes_in(comparison, trace, sizes, node)
+                report.curve = curve_of(comparison)
+            elif report.verdict == "pass" and on_step.verdict != "pass":
+                report.verdict, report.remarks = on_step.verdict, report.remarks + on_step.remarks
+    return rows
+
+
 def _with_second_order(first: Report, function: FlatFunction) -> Report:
-    function.settle()  # the variables are where the last step left them
+    function.call_as_given()  # the variables are where the last step left them
     inputs = {variable.name: variable.value for variable in function.variables}
     gradient = FlatFunction(Call(gradient_function(function), inputs), function.call)
-    gradient.single = function.single
+    gradient.uses_float32 = function.uses_float32
     with gradient.state:
         second = _check(gradient, same_draws=True)
     second.rows = first.rows + [

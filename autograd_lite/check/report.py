@@ -38,8 +38,7 @@ class Row(NamedTuple):
     worst: str
     gradient: float
     left: float
-    right: float
-    """The slopes of the two sides, which differ only at a kink."""
+    right: float  # the slopes of the two sides differ only at a kink
     error: float
 
     @property
@@ -47,7 +46,7 @@ class Row(NamedTuple):
         return "fail" if self.wrong else "inconclusive" if self.undecided else "pass"
 
     def cells(self) -> list[str]:
-        checked = f"{self.checked:,}" + f" of {self.size:,}" * (self.checked != self.size)
+        checked = f"{self.size:,}" if self.checked == self.size else f"{self.checked:,} of {self.size:,}"
         slope = f"{self.right:.8g}"
         if self.left != self.right and np.isfinite(self.left):
             slope = f"{self.left:.6g} left, {self.right:.6g} right"
@@ -57,7 +56,7 @@ class Row(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """How far the difference quotients of one entry are from its claimed gradient."""
+    """How far the difference quotients of one entry are from its gradient."""
 
     entry: str
     gradient: float
@@ -84,14 +83,14 @@ class Report:
         return truth(self.verdict == "pass", self)
 
     def _table(self) -> list[list[str]]:
-        shown = self.rows
-        if len(shown) > _MOST_ROWS:
-            worst = sorted(range(len(shown)), key=lambda place: (not shown[place].wrong, not shown[place].undecided))
-            shown = [shown[place] for place in sorted(worst[:_MOST_ROWS])]
+        if not (rows := self.rows):
+            return []
+        worst_first = sorted(range(len(rows)), key=lambda i: (not rows[i].wrong, not rows[i].undecided))
+        shown = [rows[i] for i in sorted(worst_first[:_MOST_ROWS])]
         table = [["input", "checked", "wrong", "undecided", "worst at", "gradient", "differences"]]
         table += [row.cells() for row in shown]
-        idle = {3: not any(row.undecided for row in shown), 4: not any(row.worst for row in shown)}
-        return [[cell for column, cell in enumerate(line) if not idle.get(column)] for line in table] if shown else []
+        in_use = {"undecided": any(row.undecided for row in shown), "worst at": any(row.worst for row in shown)}
+        return [[cell for title, cell in zip(table[0], line) if in_use.get(title, True)] for line in table]
 
     def _paragraphs(self) -> list[str]:
         lines = []
@@ -100,7 +99,7 @@ class Report:
         if self.first_wrong_step is not None:
             lines.append(f"The first wrong step is the gradient of {self.first_wrong_step}.")
         for place, mistake in enumerate(self.mistakes[:_MOST_MISTAKES]):
-            lines.append(f"{'Also' if place else 'Likely mistake'} {'in ' * bool(mistake.where)}{mistake}")
+            lines.append(f"{'Also' if place else 'Likely mistake'} {'in ' if mistake.where else ''}{mistake}")
         return lines + self.remarks
 
     def __repr__(self) -> str:

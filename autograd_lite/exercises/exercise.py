@@ -23,9 +23,7 @@ Function = Callable[..., Any]
 
 TRIALS = 5
 _LENGTHS = range(3, 8)
-_NO_UPSTREAM = Mistake(
-    "other", "the result does not depend on dout. By the chain rule, each gradient is built from it."
-)
+_NO_DOUT = Mistake("other", "the result does not depend on dout. By the chain rule, each gradient is built from it.")
 
 
 def compiled(source: str, name: str) -> Function:
@@ -38,7 +36,8 @@ def compiled(source: str, name: str) -> Function:
     return function
 
 
-def _drawn(description: str, lengths: dict[str, int], rng: np.random.Generator) -> Any:
+def _random_input(description: str, lengths: dict[str, int], rng: np.random.Generator) -> Any:
+    """A random input for a description in course.toml: its kind and then its axes, as in "real N D"."""
     kind, *axes = description.split()
     shape = tuple(lengths.get(axis) or int(axis) for axis in axes)
     if kind.startswith("index:"):
@@ -83,7 +82,7 @@ class Exercise(Page):
 
     @property
     def _parameters(self) -> list[str]:
-        return [*self._inputs, *["dout"] * self._has_upstream]
+        return [*self._inputs, "dout"] if self._has_upstream else list(self._inputs)
 
     @property
     def _returned(self) -> str:
@@ -91,9 +90,10 @@ class Exercise(Page):
 
     def _paragraphs(self) -> list[str]:
         shapes = {name: description.split()[1:] for name, description in self._inputs.items()}
-        arrays = [f"{name} ({', '.join(axes)}{',' * (len(axes) == 1)})" for name, axes in shapes.items() if axes]
+        arrays = [f"{name} ({', '.join(axes)}{'' if axes[1:] else ','})" for name, axes in shapes.items() if axes]
         notes = [f"Shapes: {', '.join(arrays)}."] if arrays else []
-        notes += ["dout is the gradient of the loss by the output, and has the output's shape."] * self._has_upstream
+        if self._has_upstream:
+            notes.append("dout is the gradient of the loss by the output, and has the output's shape.")
         wanted = f"Write backward({', '.join(self._parameters)}) in NumPy, to return {self._returned}."
         return [f"Exercise {self.number}: {self.title}", self.task, listing(self.source), " ".join([wanted, *notes])]
 
@@ -103,7 +103,7 @@ class Exercise(Page):
         letters = sorted({axis for each in self._inputs.values() for axis in each.split()[1:] if axis.isalpha()})
         drawn = rng.permutation(_LENGTHS).tolist()
         lengths = dict(zip(letters, [min(drawn[:2])] * len(letters) if square else drawn))
-        inputs = {name: _drawn(description, lengths, rng) for name, description in self._inputs.items()}
+        inputs = {name: _random_input(description, lengths, rng) for name, description in self._inputs.items()}
         return inputs | ({"dout": rng.normal(size=self.forward(**inputs).shape)} if self._has_upstream else {})
 
     def check(self, backward: Function, seed: Any = None) -> Mark:
@@ -122,11 +122,13 @@ class Exercise(Page):
             inputs = self.example(rng, square=passes == TRIALS - 1)
             mark = self._trial(backward, inputs)
             passes += mark.passed
-            if passes == TRIALS or not (mark or (mark.report is not None and mark.report.verdict == "inconclusive")):
+            is_undecided = mark.report is not None and mark.report.verdict == "inconclusive"
+            if passes == TRIALS or not (mark or is_undecided):
                 break
         return mark
 
     def _trial(self, backward: Function, inputs: dict[str, Any]) -> Mark:
+        """Mark one set of inputs: `backward` must give the gradients of sum(forward(...) * dout)."""
         shapes = [f"{name} {np.shape(x)}" if np.ndim(x) else f"{name} = {x:.4g}" for name, x in inputs.items()]
         setting = f"Tried with {', '.join(shapes)}. These inputs are in .inputs."
         try:
@@ -134,7 +136,7 @@ class Exercise(Page):
                 backward(*(np.copy(x) if np.ndim(x) else x for x in inputs.values()))
         except Exception as error:  # the student's own error is part of the mark
             where = traceback.extract_tb(error.__traceback__)[-1]
-            line = f" on line {where.lineno}" + f" (`{where.line}`)" * bool(where.line)
+            line = f" on line {where.lineno}" + (f" (`{where.line}`)" if where.line else "")
             return Mark(self.title, False, [f"It raised {type(error).__name__}{line}: {error}", setting], inputs)
 
         forward, dout = self.forward, inputs.get("dout", 1.0)
@@ -144,7 +146,7 @@ class Exercise(Page):
             return np.sum(forward(*arguments) * dout)
 
         def gradients(*arguments: Any) -> dict[str, Any]:
-            return self._by_name(backward(*arguments, *[np.copy(dout)] * self._has_upstream))
+            return self._by_name(backward(*arguments, np.copy(dout)) if self._has_upstream else backward(*arguments))
 
         try:
             report = gradcheck(loss, *map(inputs.get, self._inputs), grad=gradients)
@@ -157,7 +159,7 @@ class Exercise(Page):
         wrong = [row.name for row in report.rows if row.wrong and row.name in self.hints]
         hints = [f"Hint: {self.hints[name]}" for name in wrong[-1:]]
         if self._has_upstream and self._ignores_upstream(backward, inputs):
-            report.mistakes, hints = [_NO_UPSTREAM], []
+            report.mistakes, hints = [_NO_DOUT], []
         findings = Code(repr(report).partition("\n")[2])
         return Mark(self.title, False, [findings, *hints, setting], inputs, report)
 

@@ -11,21 +11,21 @@ import numpy as np
 from ...engine.graph import Node
 from ...engine.internal.access import grad_node_of
 from ...engine.value import Value
-from ...ops.op import shape_of
+from ...ops.op import Array, shape_of
 from ..findings import entry_name
-from ..inputs.flat_function import FlatFunction, Variable
+from ..inputs.flat_function import FlatFunction
 from ..inputs.state import reachable
 from ..numeric.comparison import Comparison
-from ..numeric.sampling import largest
-from .fault_injection import Search
-from .mistakes import Evidence, Mistake, certain, likely
+from ..numeric.differences import largest
+from .fault_injection import FaultInjector
+from .mistakes import Evidence, Mistake, guessed_mistake, proven_mistakes
 from .tracing import Trace, traces_of
 
 _MOST_DIAGNOSED = 40  # inputs
 
 
 def sizes_around(function: FlatFunction) -> dict[int, str]:
-    """What each length that a constant factor might be stands for."""
+    """The lengths that a wrong factor might be, with their meaning: {8: "the batch size (the length of X)", ...}."""
     around = reachable({**function.call.inputs, "f": function.call.f})
     arrays = [(name, item) for name, item in around if isinstance(item, (np.ndarray, Value))]
     checked = {variable.name for variable in function.variables}
@@ -41,13 +41,14 @@ def sizes_around(function: FlatFunction) -> dict[int, str]:
     sizes = {n: text for n, text in sizes.items() if not later[n] or leading[n] > later[n] + 1}
     for name, shape in shapes.items():
         for axis, length in enumerate(shape):
-            sizes.setdefault(length, f"the length of axis {axis} of {name}{', perhaps the batch size' * (not axis)}")
+            hint = ", perhaps the batch size" if axis == 0 else ""
+            sizes.setdefault(length, f"the length of axis {axis} of {name}{hint}")
     for name, shape in shapes.items():
         sizes.setdefault(math.prod(shape), f"the number of entries in {name}")
     return {n: text for n, text in sizes.items() if n > 1}
 
 
-def merged(found: list[tuple[str, Mistake]]) -> list[Mistake]:
+def _merged(found: list[tuple[str, Mistake]]) -> list[Mistake]:
     """One mistake for all the names that it was found under."""
     names: dict[Mistake, list[str]] = {}
     for name, mistake in found:
@@ -55,70 +56,62 @@ def merged(found: list[tuple[str, Mistake]]) -> list[Mistake]:
     return [mistake._replace(where=tuple(where)) for mistake, where in names.items()]
 
 
-def in_numbers(
+def mistakes_in(
     comparison: Comparison, trace: Trace | None, sizes: dict[int, str], node: Node | None = None
 ) -> list[Mistake]:
-    """The mistakes in hand-written gradients. If they are of an intermediate, `node` is its place in the trace."""
-    variables = sorted(comparison.function.variables, key=lambda each: not is_wrong(comparison, each))
-    evidence = [Evidence(comparison, variable) for variable in variables[:_MOST_DIAGNOSED]]
-    failing = [each for each, variable in zip(evidence, variables) if is_wrong(comparison, variable)]
-    found = {each: next(certain(each, failing, sizes), None) for each in failing}
+    """The mistakes, likeliest first. If the gradient is that of an intermediate, `node` is its node in the trace."""
+    evidence = [Evidence(comparison, variable) for variable in comparison.function.variables]
+    evidence = sorted(evidence, key=lambda each: not each.has_failed)[:_MOST_DIAGNOSED]
+    nodes = {each: node or grad_node_of(each.variable.value) for each in evidence}
+    failing = [each for each in evidence if each.has_failed]
+    proven = {each: next(proven_mistakes(each, failing, sizes), None) for each in failing}
 
-    # Where a gradient is a multiple of the right one, a skipped or doubled step may still be the cause.
-    unexplained = [each for each, mistake in found.items() if mistake is None and each.given.any()]
-    multiples = [each for each, mistake in found.items() if mistake and mistake.kind == "factor"]
+    # Fault injection is for the rest, and for multiples of the right gradient, which a skipped step may cause too.
+    unexplained = [nodes[each] for each, mistake in proven.items() if mistake is None and each.given.any()]
+    multiples = [nodes[each] for each, mistake in proven.items() if mistake and mistake.kind == "factor"]
     causes: dict[Node, Mistake] = {}
     if trace is not None and (unexplained or multiples):
-        fitting = [each for each in evidence if not each.is_misshapen]
-        claimed = {node or each.grad_node: each.given.sum(axis=0) for each in fitting}
-        search = Search(trace, claimed, sizes, evidence[0].closeness)
-        causes = search.explain(
-            [node or each.grad_node for each in unexplained + multiples], thorough=bool(unexplained)
-        )
+        given = {nodes[each]: each.given.sum(axis=0) for each in evidence if not each.is_misshapen}
+        injector = FaultInjector(trace, given, sizes, evidence[0].tolerance)
+        causes = injector.explain(unexplained + multiples, thorough=bool(unexplained))
 
     mistakes, guesses, alternatives = [], [], []
-    for each, mistake in found.items():
-        cause = causes.get(node or each.grad_node)
-        if mistake is not None and cause is not None and cause.kind != mistake.kind:
-            if any(causes.get(node or other.grad_node) == cause for other in unexplained):
-                mistake = None
+    for each, mistake in proven.items():
+        name, cause = each.variable.name, causes.get(nodes[each])
+        if mistake and cause and cause.kind != mistake.kind:
+            if cause in map(causes.get, unexplained):  # it explains another input too, so it is the likelier
+                mistake = cause
             else:
-                alternatives.append((each.name, cause._replace(text=f"or else {cause.text}")))
-        if mistake := mistake or cause:
-            mistakes.append((each.name, mistake))
-        elif guess := next(likely(each), None):
-            guesses.append((each.name, guess))
-    return merged(mistakes + guesses + alternatives)
+                alternatives.append((name, cause._replace(text=f"or else {cause.text}")))
+        if found := mistake or cause:
+            mistakes.append((name, found))
+        else:
+            guesses.append((name, guessed_mistake(each)))
+    return _merged(mistakes + guesses + alternatives)
 
 
-def is_wrong(comparison: Comparison, variable: Variable) -> bool:
-    return variable.name in comparison.misshapen or bool(comparison.wrong[comparison.places(variable)].any())
-
-
-def _by_chain_rule(comparison: Comparison, trace: Trace) -> np.ndarray:
+def _traced_gradient(comparison: Comparison, trace: Trace) -> Array:
     """The trace's own gradient at each checked entry."""
     found, variables = trace.cotangents(), comparison.function.variables
-    gradients = [found.get(grad_node_of(each.value), np.zeros(each.shape)) for each in variables]
-    sampled: np.ndarray = np.concatenate(gradients, axis=None)[comparison.entries]
-    return sampled
+    return np.concatenate([each.gradient_in(found) for each in variables], axis=None)[comparison.entries]
 
 
 def confirmed_trace(comparison: Comparison) -> Trace | None:
     """The function's graph, if its gradient is the measured one. It is not if it has missed part of the function."""
     for trace in traces_of(comparison.function):
-        derived, slope = _by_chain_rule(comparison, trace), comparison.slope
-        slack = (2 * comparison.allowed + np.abs(slope.jump)).sum(axis=1) + 1e-6 * largest(derived)
-        if not (np.abs(derived - slope.value.sum(axis=1)) > slack).any():
+        by_chain_rule, slope = _traced_gradient(comparison, trace), comparison.slope
+        slack = (2 * comparison.allowed + np.abs(slope.jump)).sum(axis=1) + 1e-6 * largest(by_chain_rule)
+        if not (np.abs(by_chain_rule - slope.value.sum(axis=1)) > slack).any():
             return trace
     return None
 
 
-def excuse(comparison: Comparison, trace: Trace | None) -> str | None:
-    """Why differences may be at fault, when the claims that they reject are just what the chain rule gives."""
+def reason_to_doubt_failure(comparison: Comparison, trace: Trace | None) -> str | None:
+    """Why differences may be at fault, when the gradient that they reject is just what the chain rule gives."""
     wrong, slope = comparison.wrong, comparison.slope
     if trace is None or comparison.misshapen or comparison.failed_directions or not wrong.any():
         return None
-    apart = np.abs(_by_chain_rule(comparison, trace) - comparison.claimed.sum(axis=1))
+    apart = np.abs(_traced_gradient(comparison, trace) - comparison.gradient.sum(axis=1))
     if not (apart <= 0.01 * np.where(wrong, comparison.gap, 0).sum(axis=1))[wrong.any(axis=1)].all():
         return None
     if slope.jump[wrong].all():
@@ -126,36 +119,36 @@ def excuse(comparison: Comparison, trace: Trace | None) -> str | None:
             "Several kinks meet here. The gradient follows the chain rule, but is not between the slopes of the two "
             "sides. Check at another point, such as one with no exact zeros."
         )
-    # What the rounding of each step can do to the result, beside what the longest step would have shown.
-    found, single = trace.cotangents(), comparison.function.single
-    reach = {node: float(largest(np.asarray(g * node.data))) for node, g in found.items() if node.args}
+    # One last digit of a sum moves the result by g * data * eps. That may outweigh what the longest step would show.
+    eps = np.finfo(np.float32 if comparison.function.uses_float32 else float).eps
     shown = 1e-3 * largest(comparison.gap[wrong]) * max(largest(comparison.function.point), 1)
-    for node, size in reach.items():
-        if size * np.finfo(np.float32 if single else float).eps > shown and node.op.name in ("add", "subtract"):
-            huge = largest(np.asarray(node.data))
+    for node, g in trace.cotangents().items():
+        if node.args and node.op.name in ("add", "subtract") and float(largest(g * node.data)) * eps > shown:
+            huge = largest(node.data)
             return f"Rounding hides the slope: a sum{trace.line(node)}, of size {huge:.3g}, swallows small changes."
     return None
 
 
-def doubt(comparison: Comparison, trace: Trace | None) -> str | None:
-    """Where a slope is too small to measure, the chain rule can still speak against a claim."""
+def reason_to_doubt_pass(comparison: Comparison, trace: Trace | None) -> str | None:
+    """Where a slope is too small to measure, the chain rule can still speak against the gradient."""
     if trace is None or len(comparison.function.weights) > 1:
         return None
-    claimed, derived = comparison.claimed[:, 0], _by_chain_rule(comparison, trace)
-    is_apart = np.abs(claimed - derived) > 0.6 * np.maximum(np.abs(claimed), np.abs(derived))
-    is_apart &= comparison.faint[:, 0] & (np.abs(claimed) > 100 * comparison.claim_noise[:, 0]) & (derived != 0)
-    if not is_apart.any():
+    gradient, by_chain_rule = comparison.gradient[:, 0], _traced_gradient(comparison, trace)
+    is_apart = np.abs(gradient - by_chain_rule) > 0.6 * np.maximum(np.abs(gradient), np.abs(by_chain_rule))
+    is_above_noise = np.abs(gradient) > 100 * comparison.gradient_noise[:, 0]
+    suspect = comparison.too_small_to_measure[:, 0] & is_apart & is_above_noise & (by_chain_rule != 0)
+    if not suspect.any():
         return None
-    place = int(is_apart.argmax())
+    row = int(suspect.argmax())
     return (
-        f"The slope along {entry_name(comparison, place)} is too small to measure. Its gradient is "
-        f"{claimed[place]:.3g}, but the chain rule gives {derived[place]:.3g}. Check that part by itself."
+        f"The slope along {entry_name(comparison, row)} is too small to measure. Its gradient is "
+        f"{gradient[row]:.3g}, but the chain rule gives {by_chain_rule[row]:.3g}. Check that part by itself."
     )
 
 
-def outside_rules(comparison: Comparison, trace: Trace, sizes: dict[int, str]) -> list[Mistake]:
+def mistakes_outside_rules(comparison: Comparison, trace: Trace, sizes: dict[int, str]) -> list[Mistake]:
     """Why a function of Values has a wrong gradient, though the rule of each op is right."""
-    guesses = in_numbers(comparison, None, sizes)
+    guesses = mistakes_in(comparison, None, sizes)
     if all(guess.kind == "nan" for guess in guesses):
         return guesses
     where = tuple(dict.fromkeys(name for guess in guesses for name in guess.where))

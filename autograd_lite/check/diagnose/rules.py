@@ -18,7 +18,7 @@ from ..inputs.by_hand import HandWritten
 from ..inputs.calls import Call, positional_names
 from ..inputs.flat_function import FlatFunction
 from ..numeric.comparison import Comparison
-from .diagnosis import confirmed_trace, in_numbers
+from .diagnosis import confirmed_trace, mistakes_in
 from .mistakes import Mistake
 from .tracing import Trace, input_cotangents
 
@@ -28,9 +28,9 @@ _MOST_ENTRIES = 200
 
 def wrong_rules(trace: Trace, sizes: dict[int, str], order: int = 1) -> Iterator[Mistake]:
     """The mistakes in users' own ops, or if there are none, in the built-in ones."""
-    met: dict[Node, Array] = {}
+    cotangents: dict[Node, Array] = {}
     with suppress(ValueError):  # a rule's result has the wrong shape
-        met = trace.cotangents()
+        cotangents = trace.cotangents()
     uses, blamed = Counter[Op](), set[Op]()
     for builtin in (False, True):
         for node in trace.nodes:
@@ -40,18 +40,18 @@ def wrong_rules(trace: Trace, sizes: dict[int, str], order: int = 1) -> Iterator
             uses[op] += 1
             if uses[op] > (2 if builtin else _MOST_USES):
                 continue
-            if mistakes := _Use(node, trace, sizes).mistakes(met.get(node), order):
+            if mistakes := _OpCall(node, trace, sizes).mistakes(cotangents.get(node), order):
                 blamed.add(op)
                 yield from mistakes
         if blamed:
             return
 
 
-class _Use:
+class _OpCall:
     """One application of an op, as a function of the operands that are tracked."""
 
     def __init__(self, node: Node, trace: Trace, sizes: dict[int, str]) -> None:
-        self._applied, self._op, self._params, self._sizes = node, node.op, node.params or {}, sizes
+        self._op_node, self._op, self._params, self._sizes = node, node.op, node.params or {}, sizes
         self._operands, self._line = operands_of(node), trace.line(node)
         self._forward = getattr(node.op.forward, "__wrapped__", node.op) if is_users(node.op) else node.op
         names = positional_names(self._forward) if is_users(node.op) else []
@@ -59,51 +59,51 @@ class _Use:
         self._names = {position: names[position] for position, arg in enumerate(node.args) if type(arg) is Node}
         self._inputs = {name: self._operands[position] for position, name in self._names.items()}
 
-    def mistakes(self, met: Array, order: int) -> list[Mistake]:
-        """`met` is the gradient that reached the op in its graph."""
+    def mistakes(self, g_in_graph: Array, order: int) -> list[Mistake]:
+        """Try the rule on a random cotangent, and then on the one that reached the op in its graph."""
         if isinstance(getattr(self._op.forward, "__self__", None), Subgraph):  # a checkpoint holds ops of its own
-            inner = FlatFunction(Call(lambda *changed: self._op.forward(*self._merged(changed)), self._inputs))
+            inner = FlatFunction(Call(lambda *tracked: self._op.forward(*self._operands_with(tracked)), self._inputs))
             with inner.state:
                 inner.prepare()
                 found = wrong_rules(Trace(inner), self._sizes, order)
                 return [each._replace(where=(each.where[0].partition(", called")[0],)) for each in found]
 
         # Both signs and many sizes, so that a rule cannot get by with the special gradient that it met.
-        g = np.random.default_rng(0).uniform(0.5, 1.5, shape_of(self._applied.data))
-        g = (g * np.resize([-1, 1], g.shape)).astype(np.result_type(self._applied.data))[()]
-        mistakes = self._of_first_order(g) if order == 1 else self._of_second_order(g)
-        if not mistakes and order == 1 and met is not None and np.isfinite(met).all():
-            mistakes = self._of_first_order(met)
-        return [each._replace(where=(self._rule(each.where),)) for each in mistakes]
+        g = np.random.default_rng(0).uniform(0.5, 1.5, shape_of(self._op_node.data))
+        g = (g * np.resize([-1, 1], g.shape)).astype(np.result_type(self._op_node.data))[()]
+        mistakes = self._first_order_mistakes(g) if order == 1 else self._second_order_mistakes(g)
+        if not mistakes and order == 1 and g_in_graph is not None and np.isfinite(g_in_graph).all():
+            mistakes = self._first_order_mistakes(g_in_graph)
+        return [each._replace(where=(self._rule_name(each.where),)) for each in mistakes]
 
-    def _rule(self, arguments: tuple[str, ...]) -> str:
+    def _rule_name(self, arguments: tuple[str, ...]) -> str:
         which = f" for {' and '.join(arguments)}" if arguments and len(self._operands) > 1 else ""
         return f"the rule of {self._op.name}{which}{f', called{self._line}' if self._line else ''}"
 
-    def _merged(self, changed: tuple[Array, ...]) -> list[Array]:
-        by_position = dict(zip(self._names, changed))
+    def _operands_with(self, tracked: tuple[Array, ...]) -> list[Array]:
+        by_position = dict(zip(self._names, tracked))
         return [by_position.get(position, operand) for position, operand in enumerate(self._operands)]
 
-    def _shares(self, g: Array, changed: tuple[Array, ...]) -> dict[str, Array]:
-        operands = self._merged(changed)
+    def _contributions(self, g: Array, tracked: tuple[Array, ...]) -> dict[str, Array]:
+        """What the op's rules give each tracked operand, by name."""
+        operands = self._operands_with(tracked)
         out = self._op(*operands, **self._params)
         try:
-            shares = input_cotangents(Node(self._op, self._applied.args, self._applied.params, out), g, operands)
+            parts = input_cotangents(Node(self._op, self._op_node.args, self._op_node.params, out), g, operands)
         except ValueError:  # the engine has refused a result for its shape, which is what to look at
             rules: Any = [getattr(rule, "__wrapped__", rule) for rule in self._op.rules]
-            shares = [
-                rule(g, out, *operands, **self._params) if i in self._names else 0 for i, rule in enumerate(rules)
-            ]
-        zeros = [np.zeros(shape_of(operand)) for operand in operands]
-        return {name: zeros[i] if shares[i] is None else shares[i] for i, name in self._names.items()}
+            parts = [rule(g, out, *operands, **self._params) if i in self._names else 0 for i, rule in enumerate(rules)]
+        return {
+            name: np.zeros(shape_of(operands[i])) if parts[i] is None else parts[i] for i, name in self._names.items()
+        }
 
-    def _of_first_order(self, g: Array) -> list[Mistake]:
-        def weighted(*changed: Array) -> Array:
+    def _first_order_mistakes(self, g: Array) -> list[Mistake]:
+        def weighted(*tracked: Array) -> Array:
             # On Values, the user's own function shows its steps, where the op would be one node.
-            function = self._forward if any(isinstance(each, Value) for each in changed) else self._op
-            return np.sum(g * function(*self._merged(changed), **self._params))
+            forward = self._forward if any(isinstance(each, Value) for each in tracked) else self._op
+            return np.sum(g * forward(*self._operands_with(tracked), **self._params))
 
-        function = HandWritten(Call(weighted, self._inputs), lambda *changed: self._shares(g, changed))
+        function = HandWritten(Call(weighted, self._inputs), lambda *tracked: self._contributions(g, tracked))
         with function.state:
             try:
                 function.prepare()
@@ -112,19 +112,17 @@ class _Use:
                 return [Mistake("shape", f"it raised an error, as from a wrong shape or a missing transpose: {error}")]
             if not (comparison.wrong.any() or comparison.misshapen):
                 return []
-            if not comparison.misshapen and (ignoring := self._ignoring(g)):
+            if not comparison.misshapen and (ignoring := self._rules_that_ignore(g)):
                 return [Mistake("factor", "it ignores the gradient that it is given. Multiply by g.", ignoring)]
-            return in_numbers(comparison, confirmed_trace(comparison), self._sizes)
+            return mistakes_in(comparison, confirmed_trace(comparison), self._sizes)
 
-    def _ignoring(self, g: Array) -> tuple[str, ...]:
-        once, twice = (self._shares(each, tuple(self._inputs.values())) for each in (g, -2 * g))
+    def _rules_that_ignore(self, g: Array) -> tuple[str, ...]:
+        once, twice = (self._contributions(each, tuple(self._inputs.values())) for each in (g, -2 * g))
         return tuple(name for name in once if np.any(once[name]) and np.array_equal(once[name], twice[name]))
 
-    def _of_second_order(self, g: Array) -> list[Mistake]:
-        def shares(*changed: Array) -> dict[str, Array]:
-            return self._shares(changed[-1], changed[:-1])
-
-        function = FlatFunction(Call(shares, {**self._inputs, "the gradient": g}))
+    def _second_order_mistakes(self, g: Array) -> list[Mistake]:
+        inputs = {**self._inputs, "the gradient": g}
+        function = FlatFunction(Call(lambda *args: self._contributions(args[-1], args[:-1]), inputs))
         with function.state:
             function.prepare()
             if not Comparison(function, _MOST_ENTRIES).wrong.any():

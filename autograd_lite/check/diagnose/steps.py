@@ -1,4 +1,7 @@
-"""Checks the intermediate gradients of hand-written backpropagation."""
+"""Checks the intermediate gradients of hand-written backpropagation.
+
+To check `dz`, the part of the graph from `z` to the result is made a function of its own, with `z` as its input.
+"""
 
 from __future__ import annotations
 
@@ -12,50 +15,51 @@ from ...engine.internal.subgraph import condense
 from ..inputs.by_hand import HandWritten
 from ..inputs.calls import Call
 from ..inputs.user_gradients import meant_by
+from .fault_injection import nodes_after
 from .tracing import Trace
 
 
-def functions_of_steps(function: HandWritten, trace: Trace | None) -> list[tuple[Node, HandWritten]]:
-    """For each intermediate with a claimed gradient, its node and what to check, in the order of the backward pass."""
-    if not function.steps:
+def intermediate_checks(function: HandWritten, trace: Trace | None) -> list[tuple[Node, HandWritten]]:
+    """For each intermediate that has a gradient, its node and what to check, in the order of the backward pass."""
+    if not function.intermediates:
         return []
     if trace is None:
         raise ValueError(
-            f"grad= gave {', '.join(map(str, function.steps))}, which are not inputs of f. To check them as "
+            f"grad= gave {', '.join(map(str, function.intermediates))}, which are not inputs of f. To check them as "
             "intermediates, f must also run on Values: write it in NumPy's functions alone."
         )
     names = trace.named.keys() | {name.partition("[")[0] for name in trace.named}
-    steps = []
-    for key, claim in function.steps.items():
+    checks = []
+    for key, gradient in function.intermediates.items():
         if (name := meant_by(str(key), names)) is None:
             known = ", ".join([name for name, node in trace.named.items() if node.args][:20]) or "none"
             raise ValueError(f"{key!r} is no input of f, nor a variable behind its result. Those are: {known}.")
-        steps += [(node, _function_of_step(path, node, part, trace)) for path, node, part in _parts(name, claim, trace)]
-    for _, step in steps:
-        step.single = function.single
-    return sorted(steps, key=lambda step: -step[0].order)
+        for path, part in _parts(name, gradient, trace):
+            rest = HandWritten(_rest_of_function(path, trace), {path: part})
+            rest.uses_float32 = function.uses_float32
+            checks.append((trace.named[path], rest))
+    return sorted(checks, key=lambda check: -check[0].order)
 
 
-def _parts(name: str, claim: Any, trace: Trace) -> Iterator[tuple[str, Node, Any]]:
+def _parts(name: str, gradient: Any, trace: Trace) -> Iterator[tuple[str, Any]]:
+    """The gradient by its name or, for a list of states `hs`, its parts by the names "hs[0]", "hs[1]" and so on."""
     if name in trace.named:
-        yield from [(name, trace.named[name], claim)] if claim is not None else ()
-    elif isinstance(claim, (dict, list, tuple, np.ndarray)) and np.iterable(claim):
-        for key, part in claim.items() if isinstance(claim, dict) else enumerate(claim):
+        if gradient is not None:
+            yield name, gradient
+    elif isinstance(gradient, (dict, list, tuple, np.ndarray)) and np.iterable(gradient):
+        for key, part in gradient.items() if isinstance(gradient, dict) else enumerate(gradient):
             if any(path.startswith(f"{name}[{key!r}]") for path in trace.named):
                 yield from _parts(f"{name}[{key!r}]", part, trace)
 
 
-def _function_of_step(name: str, node: Node, claim: Any, trace: Trace) -> HandWritten:
-    """The rest of the function, from one intermediate on, so that differences can move that alone."""
-    later = {node}
-    for each in reversed(trace.nodes):
-        if any(type(arg) is Node and arg in later for arg in each.args):
-            later.add(each)
-    rest, inputs = condense("rest", trace.nodes[0], lambda each: each is node or each not in later)
+def _rest_of_function(name: str, trace: Trace) -> Call:
+    node = trace.named[name]
+    later = set(nodes_after([node], trace.nodes))
+    rest, inputs = condense("rest", trace.nodes[0], lambda each: each not in later)
     operands = operands_of(Node(rest, tuple(inputs), None, None))
 
     def output(x: Any) -> Any:
         moved = [x if source is node else operand for source, operand in zip(inputs, operands)]
         return np.sum(trace.seed * (x if node is trace.root else rest.forward(*moved)))
 
-    return HandWritten(Call(output, {name: node.data}), {name: claim})
+    return Call(output, {name: node.data})

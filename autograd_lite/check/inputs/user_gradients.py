@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,13 @@ _DECORATED = re.compile(r"(?:d(?:L|J|C|E|loss)_?d|d_|d|grad_|grad|g_|nabla_)(.+)
 _UPSTREAM = re.compile(r"g|dout|dy|d_?out(put)?|(grad|g)_?(out(put)?|y)|upstream.*|cotangent")
 
 
+class UserGradients(NamedTuple):
+    of_inputs: dict[str, Any]  # by the path of each leaf, such as "params['W']"
+    of_intermediates: dict[str, Any]  # by the user's own keys, such as "dz"
+
+
 def numbers(x: Any) -> np.ndarray:
+    """A plain copy of an array, a Value or nested lists of them."""
     if isinstance(x, _SEQUENCES):
         return np.array([numbers(each) for each in x])
     array = np.array(numbers_of(x) if isinstance(x, Value) else x)
@@ -36,15 +42,17 @@ def meant_by(key: str, names: Container[str]) -> str | None:
     return next((name for name in (key, *(bare.groups() if bare else ())) if name and name in names), None)
 
 
-def upstream_place(grad: Function, f_names: list[str], count: int) -> int | None:
+def upstream_position(grad: Function, f_names: list[str]) -> int | None:
     """Where `grad` takes the gradient of the output, if it has one more parameter than there are inputs."""
     names = positional_names(grad, required=True)
-    if len(names) != count + 1:
+    if len(names) != len(f_names) + 1:
         return None
-    return 0 if names[1:] == f_names or (_UPSTREAM.fullmatch(names[0]) and names[:-1] != f_names) else count
+    comes_first = names[1:] == f_names or (_UPSTREAM.fullmatch(names[0]) and names[:-1] != f_names)
+    return 0 if comes_first else len(f_names)
 
 
 def _children(path: str, tree: Any) -> dict[Any, tuple[str, Any]] | None:
+    """The path and the subtree under each key, or None for a leaf."""
     if isinstance(tree, dict):
         return {key: (f"{path}[{key!r}]", child) for key, child in tree.items()}
     if isinstance(tree, _SEQUENCES):
@@ -52,65 +60,71 @@ def _children(path: str, tree: Any) -> dict[Any, tuple[str, Any]] | None:
     return {name: (name, each) for name, each in named_parameters(tree)} if is_module(tree) else None
 
 
-def _pairs(path: str, tree: Any, claim: Any) -> Iterator[tuple[str, Any]]:
-    """Each leaf's path, with the part of the claim that stands in the same place."""
+def _pairs(path: str, tree: Any, gradient: Any) -> Iterator[tuple[str, Any]]:
+    """Each leaf's path, with the part of the gradient that stands in the same place."""
     children = _children(path, tree)
-    if claim is None or tree is None:
+    if gradient is None or tree is None:
         return
     if children is None:
-        yield path, claim
-    elif isinstance(claim, Mapping):
-        for key, part in claim.items():
+        yield path, gradient
+    elif isinstance(gradient, Mapping):
+        for key, part in gradient.items():
             name = key if key in children else meant_by(str(key), children)
             if name is None:
                 raise ValueError(f"grad= returned a gradient for {key!r}, but {path} has no such entry.")
             yield from _pairs(*children[name], part)
-    elif np.iterable(claim) and len(list(claim)) == len(children):
-        for child, part in zip(children.values(), claim):
+    elif np.iterable(gradient) and len(list(gradient)) == len(children):
+        for child, part in zip(children.values(), gradient):
             yield from _pairs(*child, part)
     else:
         raise ValueError(f"{path} has {len(children)} parts, so grad= must return as many for it, nested alike.")
 
 
-def _fits(tree: Any, claim: Any) -> bool:
-    """Whether a claim has the form of this one input, and so is not a list with one part for each input."""
+def _fits(tree: Any, gradient: Any) -> bool:
+    """Whether a gradient has the form of this one input, and so is not a list with one part for each input."""
     children = _children("", tree)
-    if not isinstance(claim, _SEQUENCES):
-        return children is None or claim is None or np.iterable(claim)
+    if not isinstance(gradient, _SEQUENCES):
+        return children is None or gradient is None or np.iterable(gradient)
     if children is not None:
-        is_alike = len(claim) == len(children) and not isinstance(tree, dict)
-        return is_alike and all(_fits(child, part) for (_, child), part in zip(children.values(), claim))
+        is_alike = len(gradient) == len(children) and not isinstance(tree, dict)
+        return is_alike and all(_fits(child, part) for (_, child), part in zip(children.values(), gradient))
     with suppress(TypeError, ValueError):  # it is ragged
-        return bool(numbers(claim).shape == np.shape(tree))
+        return bool(numbers(gradient).shape == np.shape(tree))
     return False
 
 
-def by_path(claim: Any, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The claimed gradients of the inputs by path, and those under other names, which are of intermediates."""
-    first = next(iter(inputs.values()))
-    if isinstance(claim, Mapping) and all(isinstance(key, str) for key in claim):
-        return _by_name(claim, inputs)
-    are_scalars = len(inputs) > 1 and all(isinstance(each, (int, float, np.generic)) for each in inputs.values())
-    if are_scalars and isinstance(claim, np.ndarray) and claim.shape[-1:] == (len(inputs),):
-        claim = tuple(np.moveaxis(claim, -1, 0))
-    if isinstance(claim, _SEQUENCES) and not _fits(first, claim):
-        if len(claim) == 2 and isinstance(claim[1], Mapping) and not isinstance([*inputs.values(), 0][1], Mapping):
-            return by_path(claim[0], inputs)[0], dict(claim[1])
-        if len(claim) <= len(inputs):
-            return dict(pair for each, part in zip(inputs.items(), claim) for pair in _pairs(*each, part)), {}
-        if isinstance(claim, tuple) and len(inputs) > 1:
-            raise ValueError(f"grad= returned {len(claim)} gradients, but f has only {len(inputs)} inputs.")
-    return dict(_pairs(next(iter(inputs)), first, claim)), {}
+def match_with_inputs(result: Any, inputs: dict[str, Any]) -> UserGradients:
+    """Say which input or intermediate each part of `grad`'s result is the gradient of.
+
+    >>> match_with_inputs({"dx": 6.0, "dz": 2.0}, inputs={"x": 3.0})
+    UserGradients(of_inputs={'x': 6.0}, of_intermediates={'dz': 2.0})
+    """
+    if isinstance(result, Mapping) and all(isinstance(key, str) for key in result):
+        return _match_by_name(result, inputs)
+    (first_name, first), *rest = inputs.items()
+    are_scalars = bool(rest) and all(isinstance(each, (int, float, np.generic)) for each in inputs.values())
+    if are_scalars and isinstance(result, np.ndarray) and result.shape[-1:] == (len(inputs),):
+        result = tuple(np.moveaxis(result, -1, 0))
+    if isinstance(result, _SEQUENCES) and not _fits(first, result):
+        second_input_is_dict = bool(rest) and isinstance(rest[0][1], Mapping)
+        if len(result) == 2 and isinstance(result[1], Mapping) and not second_input_is_dict:
+            return UserGradients(match_with_inputs(result[0], inputs).of_inputs, of_intermediates=dict(result[1]))
+        if len(result) <= len(inputs):
+            pairs = [pair for (name, tree), part in zip(inputs.items(), result) for pair in _pairs(name, tree, part)]
+            return UserGradients(dict(pairs), {})
+        if isinstance(result, tuple) and rest:
+            raise ValueError(f"grad= returned {len(result)} gradients, but f has only {len(inputs)} inputs.")
+    return UserGradients(dict(_pairs(first_name, first, result)), {})
 
 
-def _by_name(claim: Mapping[str, Any], inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _match_by_name(result: Mapping[str, Any], inputs: dict[str, Any]) -> UserGradients:
     known = {name: (name, tree) for name, tree in inputs.items()}
     for name, tree in inputs.items():
         known = (_children(name, tree) or {}) | known
-    found, others = dict[str, Any](), dict[str, Any]()
-    for key, part in claim.items():
+    matched = UserGradients({}, {})
+    for key, part in result.items():
         if (meant := meant_by(key, known)) is None:
-            others[key] = part
+            matched.of_intermediates[key] = part
         else:
-            found.update(_pairs(*known[meant], part))
-    return found, others
+            matched.of_inputs.update(_pairs(*known[meant], part))
+    return matched

@@ -1,241 +1,219 @@
-"""Measures a function's slopes: every entry, or a sample of them and then all along random directions."""
+"""Chooses which slopes to measure: those of all entries or, if there are too many, of a sample and random directions.
+
+The slope along a direction d must be gradient @ d, so a few calls test a million entries at once. If it is not, half
+of d is set to zero, again and again, until one wrong entry is left.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from ..inputs.flat_function import FlatFunction
-from .differences import SAFETY, Slope, finite_sizes, own_sizes, random_direction, rounding_noise
-from .step_search import Line
+from ...ops.op import Array
+from ..inputs.flat_function import FlatFunction, Variable
+from .differences import SAFETY, Slope, finite_sizes, largest, nearest_powers, random_direction, rounding_noise
+from .step_search import StepSearch
 
 _SAMPLED_ENTRIES, _MOST_GROUPS = 32, 16
-_MOST_KINKS = 4  # values at which a group's entries are set aside, to see the others sharply
+_MOST_KINKS = 4  # values at which a group's entries are left out of the directions, to see the others sharply
 _CONFIRMED = 4  # wrong entries of a group that are tried at every step; a quick measurement does for the rest
 
-
-Group = range
-"""A stretch of the function's flat vector."""
 Outcome = Literal["right", "kinked", "blurred", "narrowed", "wrong"]
 """A direction that disagrees is "narrowed" if an entry was found that does too, and otherwise "wrong"."""
 
 
 class Precision(NamedTuple):
-    """Fractions of a slope."""
+    """Tolerances, as fractions of a slope."""
 
-    aim: float
-    """The search for a step stops at this error."""
-    needed: float
-    """With a larger error, agreement is no pass."""
-    slack: float
-    """The claimed gradient's own rounding."""
-    shared_slack: float
-    """The same, as a fraction of the largest slope of the same input."""
-    small: float
-    """Beside that largest slope, a smaller one than this need be known no better than this."""
+    aim: float  # the search for a step stops at this error
+    needed: float  # with a larger error, agreement is no pass
+    slack: float  # for the gradient's own rounding
+    shared_slack: float  # the same, as a fraction of the largest slope of the same input
+    small: float  # a slope under this fraction of that largest one is held to the same error as one of that size
 
 
-DOUBLE = Precision(aim=1e-7, needed=2e-5, slack=1e-7, shared_slack=0.0, small=1e-2)
-SINGLE = Precision(aim=1e-6, needed=2e-3, slack=3e-5, shared_slack=2e-6, small=1.0)
+_FLOAT64 = Precision(aim=1e-7, needed=2e-5, slack=1e-7, shared_slack=0.0, small=1e-2)
+_FLOAT32 = Precision(aim=1e-6, needed=2e-3, slack=3e-5, shared_slack=2e-6, small=1.0)
 
 
-def largest(x: ndarray, axis: int | None = None) -> ndarray:
-    """The largest finite magnitude."""
-    found: ndarray = np.max(np.abs(x), axis=axis, initial=0, where=np.isfinite(x))
-    return found
+@dataclass
+class Group:
+    """The entries that are sampled together: those of one variable, or of several where there are many."""
+
+    names: list[str]
+    span: slice  # in the flat vector
+    point: ndarray
+    gradient: ndarray
+    noise: ndarray  # of each output, as these entries move
+    is_sampled: bool = False
+    outcome: Outcome | None = None  # of the random directions, if they were tried
 
 
-def gap_between(claim: ndarray, slope: Slope) -> ndarray:
-    """How far a claim is from the slope, or at a kink from the range between the two slopes."""
-    gap: ndarray = np.maximum(np.abs(claim - slope.value) - np.abs(slope.jump) / 2, 0)
-    return gap
+class Sampler:
+    """Measures slopes. The gradient under test, which has a row for each entry, only tells it where to look closer."""
 
-
-def _span(group: Group) -> slice:
-    return slice(group.start, group.stop)
-
-
-class Survey:
-    """The claims guide it, as to when a slope is known well enough and where to look closer."""
-
-    def __init__(self, function: FlatFunction, claims: ndarray, most_entries: int, coarse: bool) -> None:
-        """`claims` has a row for each entry. If `coarse`, outputs are taken to be no better than float32."""
-        self.function, self._claims, self._coarse = function, claims, coarse
-        self._rng = np.random.default_rng(0)
-        self.lines: dict[int, Line] = {}
+    def __init__(self, function: FlatFunction, gradient: ndarray, most_entries: int, assume_float32: bool) -> None:
+        self._function, self._gradient, self._assume_float32 = function, gradient, assume_float32
+        self._rng, variables = np.random.default_rng(0), function.variables
+        self.searches: dict[int, StepSearch] = {}  # by entry
         self.slopes: dict[int, Slope] = {}
-        self.outcomes: dict[Group, Outcome] = {}
-        """Of the random directions, where they were tried."""
-        self.sampled: list[Group] = []
-
-        self._noises = {group: self._noise(group) for group in self._groups()}
-        self.groups = list(self._noises)
-        self.precision = SINGLE if function.single else DOUBLE
-        overall = 1e-3 * largest(claims, axis=0)
+        per_group = math.ceil(len(variables) / _MOST_GROUPS)
+        self.groups = [self._group(variables[i : i + per_group]) for i in range(0, len(variables), per_group)]
+        self.precision = _FLOAT32 if function.uses_float32 else _FLOAT64
+        overall = 1e-3 * largest(gradient, axis=0)
         self._negligible = [  # for each variable, an error that will do for a slope of zero
-            self.precision.aim * np.maximum(largest(claims[each.span], axis=0), overall) for each in function.variables
+            self.precision.aim * np.maximum(largest(gradient[each.span], axis=0), overall) for each in variables
         ]
         count = max(_SAMPLED_ENTRIES // len(self.groups), 4)
         for group in self.groups:
-            if function.point.size <= most_entries or len(group) <= 4 * count:
-                self._measure(group, np.array(group))
-            else:
-                self.sampled.append(group)
-                self._measure(group, self._sample(group, count))
+            group.is_sampled = function.point.size > most_entries and group.point.size > 4 * count
+            self._measure(group, self._sample(group, count) if group.is_sampled else np.arange(group.point.size))
 
-    def _groups(self) -> list[Group]:
-        """A stretch of the flat vector for each variable, or for several where there are many."""
-        variables = self.function.variables
-        starts = [variable.span.start for variable in variables[:: math.ceil(len(variables) / _MOST_GROUPS)]]
-        return [range(*ends) for ends in pairwise([*starts, self.function.point.size])]
-
-    def _noise(self, group: Group) -> ndarray:
-        function = self.function
+    def _group(self, variables: list[Variable]) -> Group:
+        function, span = self._function, slice(variables[0].span.start, variables[-1].span.stop)
+        fits_float32: list[bool] = []
 
         def outputs_at(moved: ndarray) -> ndarray:
-            outputs = function.nearby(group.start, moved)
-            rounded.append(bool((outputs == outputs.astype(np.float32)).all()))
+            outputs = function.nearby(span.start, moved)
+            fits_float32.append(bool((outputs == outputs.astype(np.float32)).all()))
             return outputs
 
-        rounded: list[bool] = []
-        noise = rounding_noise(outputs_at, function.point[_span(group)], function.outputs)
+        noise = rounding_noise(outputs_at, function.point[span], function.outputs)
         # Outputs that move, and yet always fit in float32, were computed in it.
-        in_single = all(rounded) and bool(noise.any()) and bool((noise < 1e-3 * largest(function.outputs)).all())
-        function.single |= in_single
-        in_single |= function.stays_single
-        last_digit = np.spacing(
-            np.abs(function.outputs).astype(np.float32 if in_single or self._coarse else np.float64)
-        )
-        return np.asarray(np.maximum(noise, last_digit * (4 if self._coarse else 1)))
-
-    def _agrees(self, claim: ndarray, slope: Slope) -> ndarray:
-        agrees: ndarray = gap_between(claim, slope) <= SAFETY * slope.error + self.precision.slack * np.abs(slope.value)
-        return agrees
-
-    def is_unsteady(self, claim: ndarray, best: Slope, line: Line) -> ndarray:
-        """Whether longer steps clearly agree with a claim. Part of a function may round away over short ones."""
-        unsteady = np.zeros(claim.shape, bool)
-        for slope in line.slopes.values() if not self._agrees(claim, best).all() else ():
-            smooth = (slope.jump == 0) & (slope.error < 0.01 * np.abs(slope.value))
-            unsteady |= smooth & (gap_between(claim, best) > 10 * SAFETY * slope.error) & self._agrees(claim, slope)
-        return unsteady
-
-    def _measure(self, group: Group, entries: ndarray) -> int:
-        """Measure these entries, and count those whose claims look wrong."""
-        typical, aim = float(np.median(finite_sizes(self.function.point[_span(group)][:1000]))), self.precision.aim
-        disagreements = 0
-        for entry in entries.tolist():
-            claim, line = self._claims[entry], Line(self.function, self._noises[group], entry, np.ones(1), typical)
-            negligible = self._negligible[self.function.variable_at(entry).place]
-
-            def is_enough(slope: Slope, claim: ndarray = claim, negligible: ndarray = negligible) -> ndarray:
-                flat = (claim == 0) & (slope.steepest == 0) & (slope.error <= negligible)
-                enough: ndarray = flat | (slope.error <= aim * (np.abs(slope.value) + np.abs(slope.jump)))
-                return enough
-
-            slope = line.search(is_enough)
-            if slope.jump.any():
-                slope = line.descend()
-            is_rough = not np.all(slope.error <= 1e-3 * (np.abs(slope.value) + np.abs(slope.jump)) + negligible)
-            if is_rough or (disagreements < _CONFIRMED and not self._agrees(claim, slope).all()):
-                slope = line.scan()
-            disagreements += (~self._agrees(claim, slope) & ~self.is_unsteady(claim, slope, line)).any()
-            self.lines[entry], self.slopes[entry] = line, slope
-        return disagreements
+        in_float32 = all(fits_float32) and bool(noise.any() and (noise < 1e-3 * largest(function.outputs)).all())
+        function.uses_float32 |= in_float32
+        dtype = np.float32 if in_float32 or function.returns_float32 or self._assume_float32 else np.float64
+        last_digit = np.spacing(np.abs(function.outputs).astype(dtype))
+        noise = np.maximum(noise, 4 * last_digit if self._assume_float32 else last_digit)
+        return Group([each.name for each in variables], span, function.point[span], self._gradient[span], noise)
 
     def _sample(self, group: Group, count: int) -> ndarray:
-        """Some entries at random, and those that are the likeliest to be wrong."""
-        claims = self._claims[_span(group)]
-        not_finite = np.flatnonzero(~np.isfinite(claims).all(axis=1))
-        likely = [0, len(group) - 1, np.abs(claims[:, 0]).argmax(), *not_finite[:: len(not_finite) // 4 + 1]]
-        return group.start + np.union1d(likely, self._rng.integers(len(group), size=count - 3))
+        """Some entries at random, and the likeliest to be wrong: the ends, the largest, and some that are NaN."""
+        not_finite = np.flatnonzero(~np.isfinite(group.gradient).all(axis=1))
+        some_not_finite = not_finite[:: len(not_finite) // 4 + 1]
+        likely = [0, group.point.size - 1, np.abs(group.gradient[:, 0]).argmax(), *some_not_finite]
+        return np.union1d(likely, self._rng.integers(group.point.size, size=count - 3))
 
-    def try_directions(self, group: Group) -> None:
-        """Check all of a group's entries at once."""
-        point = self.function.point[_span(group)]
+    def _measure(self, group: Group, offsets: ndarray) -> int:
+        """Measure these entries of a group, and count those whose gradient looks wrong."""
+        typical, wrong = float(np.median(finite_sizes(group.point[:1000]))), 0
+        for entry in (group.span.start + offsets).tolist():
+            gradient, negligible = self._gradient[entry], self._negligible[self._function.variable_at(entry).position]
+            search = StepSearch(self._function, group.noise, entry, np.ones(1), typical)
+            slope = search.walk(partial(self._is_precise, gradient, negligible))
+            if slope.jump.any():
+                slope = search.approach_kink()
+            is_rough = not np.all(slope.error <= 1e-3 * slope.magnitude + negligible)
+            if is_rough or (wrong < _CONFIRMED and not self._agrees(gradient, slope).all()):
+                slope = search.best_of_all()
+            self.searches[entry], self.slopes[entry] = search, slope
+            if not (self._agrees(gradient, slope) | self.depends_on_step(entry)).all():
+                wrong += 1
+        return wrong
+
+    def _is_precise(self, gradient: ndarray, negligible: ndarray, slope: Slope) -> Array:
+        is_flat = (gradient == 0) & (slope.steepest == 0) & (slope.error <= negligible)
+        return is_flat | (slope.error <= self.precision.aim * slope.magnitude)
+
+    def _agrees(self, gradient: ndarray, slope: Slope) -> Array:
+        return slope.distance_to(gradient) <= SAFETY * slope.error + self.precision.slack * np.abs(slope.value)
+
+    def depends_on_step(self, entry: int) -> ndarray:
+        """Whether the gradient misses the best slope, but clearly agrees with that from another step."""
+        gradient, best = self._gradient[entry], self.slopes[entry]
+        found = np.zeros(gradient.shape, bool)
+        if not self._agrees(gradient, best).all():
+            for slope in self.searches[entry].slopes.values():
+                is_clear = (slope.jump == 0) & (slope.error < 0.01 * np.abs(slope.value))
+                is_far_from_best = best.distance_to(gradient) > 10 * SAFETY * slope.error
+                found |= is_clear & is_far_from_best & self._agrees(gradient, slope)
+        return found
+
+    def try_directions(self, group: Group) -> Outcome:
+        """Check all of a group's entries at once, along three random directions."""
         # Steps in proportion to each entry stay in the domain. Equal steps give small entries their due.
-        own = own_sizes(point)
-        equal = np.maximum(own, own_sizes(np.sqrt(np.mean(point**2, keepdims=True))))
-        self.outcomes[group] = "blurred"
-        smooth = np.ones(point.size, bool)
-        for sizes in (equal, own, equal):
-            direction = random_direction(sizes, self._rng)
-            outcome = self._try_direction(group, direction * smooth)
-            # The range between a kink's two slopes would hide the errors of all the other entries.
-            while outcome in ("kinked", "blurred") and len(np.unique(point[~smooth])) < _MOST_KINKS:
-                kinked = smooth & (point == 0)  # kinks are at zero, as a rule
-                if not kinked.any() and outcome == "kinked":
-                    kinked = point == point[self._kinked_entry(group, direction * smooth)]
-                if not (kinked & smooth).any():
-                    break
-                if self._measure(group, self._extremes(group, kinked)):
-                    outcome = "narrowed"
-                if outcome == "narrowed" or not (smooth & ~kinked).any():
-                    break
-                smooth &= ~kinked
-                outcome = self._try_direction(group, direction * smooth)
-            if outcome != "blurred":
-                self.outcomes[group] = outcome
+        proportional = nearest_powers(group.point)
+        equal = np.maximum(proportional, nearest_powers(np.sqrt(np.mean(group.point**2, keepdims=True))))
+        smooth = np.ones(group.point.size, bool)
+        result: Outcome = "blurred"
+        for sizes in (equal, proportional, equal):
+            outcome = self._try_without_kinks(group, random_direction(sizes, self._rng), smooth)
             if outcome in ("wrong", "narrowed"):
-                return
+                return outcome
+            if outcome != "blurred":
+                result = outcome
+        return result
 
-    def _extremes(self, group: Group, among: ndarray) -> ndarray:
-        """The entries with the least and the greatest claim, which are the likeliest to be outside a kink's range."""
-        claims = self._claims[_span(group)][among, 0]
-        return group.start + np.unique(np.flatnonzero(among)[[claims.argmin(), claims.argmax()]])
+    def _try_without_kinks(self, group: Group, direction: ndarray, smooth: ndarray) -> Outcome:
+        """Take entries at a kink out of the mask `smooth`, since their two slopes would hide the others' errors."""
+        outcome = self._try_direction(group, direction * smooth)
+        while outcome in ("kinked", "blurred") and len(np.unique(group.point[~smooth])) < _MOST_KINKS:
+            kinked = smooth & (group.point == 0)  # kinks are at zero, as a rule
+            if not kinked.any() and outcome == "kinked":
+                kinked = group.point == group.point[self._kinked_entry(group, direction * smooth)]
+            if not (kinked & smooth).any():
+                break
+            # The least and the greatest gradient are the likeliest to be outside the kink's range.
+            extremes = [group.gradient[kinked, 0].argmin(), group.gradient[kinked, 0].argmax()]
+            if self._measure(group, np.unique(np.flatnonzero(kinked)[extremes])):
+                return "narrowed"
+            if not (smooth & ~kinked).any():
+                break
+            smooth &= ~kinked
+            outcome = self._try_direction(group, direction * smooth)
+        return outcome
 
     def _kinked_entry(self, group: Group, direction: ndarray) -> int:
-        line = Line(self.function, self._noises[group], group.start, direction)
-        row = int(np.abs(line.search(lambda slope: np.asarray(slope.jump.any())).jump).argmax())
-        return self._halve(group, direction, line.rung, lambda _, slope: float(slope.jump[row]))
+        search = StepSearch(self._function, group.noise, group.span.start, direction)
+        column = np.abs(search.walk(lambda slope: np.asarray(slope.jump.any())).jump).argmax()
+        return self._bisect(group, direction, search.best_index, lambda part, slope: slope.jump[column])
 
     def _try_direction(self, group: Group, direction: ndarray) -> Outcome:
-        terms = self._claims[_span(group)] * direction[:, None]
-        claim, size = terms.sum(axis=0), np.hypot.reduce(terms, axis=0, initial=0)
-        line = Line(self.function, self._noises[group], group.start, direction)
-        slope = line.search(lambda slope: slope.error <= 1e-10 * size)
-        gap = gap_between(claim, slope) - SAFETY * slope.error
+        terms, precision = group.gradient * direction[:, None], self.precision
+        expected, norm = terms.sum(axis=0), np.hypot.reduce(terms, axis=0, initial=0)
+        search = StepSearch(self._function, group.noise, group.span.start, direction)
+        slope = search.walk(lambda slope: slope.error <= 1e-10 * norm)
+        gap = slope.distance_to(expected) - SAFETY * slope.error
         # One wrong entry in a million is a small part of the sum, so look into far less than would fail.
-        if (gap > 1e-3 * self.precision.slack * size).any():
-            if self._narrow(group, direction, line.rung, int(np.argmax(gap / (size + slope.error)))):
+        if (gap > 1e-3 * precision.slack * norm).any():
+            if self._finds_wrong_entry(group, direction, search.best_index, int(np.argmax(gap / (norm + slope.error)))):
                 return "narrowed"
-            slope = line.scan()
-            if (gap_between(claim, slope) > SAFETY * (slope.error + self.precision.slack * size)).any():
-                if slope.jump.any() or (slope.error > self.precision.needed * size).any():
-                    return "blurred"
-                return "wrong"
-        floor = self.precision.small * largest(self._claims, axis=0) * largest(direction)
-        if not (slope.error <= np.maximum(self.precision.needed * np.maximum(size, floor), 1e-10)).all():
+            slope = search.best_of_all()
+            if (slope.distance_to(expected) > SAFETY * (slope.error + precision.slack * norm)).any():
+                return "blurred" if slope.jump.any() or (slope.error > precision.needed * norm).any() else "wrong"
+        floor = precision.small * largest(self._gradient, axis=0) * largest(direction)
+        if not (slope.error <= np.maximum(precision.needed * np.maximum(norm, floor), 1e-10)).all():
             return "blurred"
         return "kinked" if slope.jump.any() else "right"
 
-    def _narrow(self, group: Group, direction: ndarray, rung: int, row: int) -> bool:
-        """Find the entry that makes a direction disagree. Says whether that entry is wrong."""
-        claims = self._claims[_span(group), row]
-        entry = self._halve(group, direction, rung, lambda part, slope: float(claims @ part - slope.value[row]))
-        if not self._measure(group, np.array([group.start + entry])):
+    def _finds_wrong_entry(self, group: Group, direction: ndarray, step: int, column: int) -> bool:
+        """Measure the entry that makes a direction disagree and, if it is wrong, its neighbours too."""
+        gradient = group.gradient[:, column]
+        offset = self._bisect(group, direction, step, lambda part, slope: gradient @ part - slope.value[column])
+        if not self._measure(group, np.array([offset])):
             return False
-        self._measure(group, group.start + np.arange(max(entry - 2, 0), min(entry + 3, direction.size)))
+        self._measure(group, np.arange(max(offset - 2, 0), min(offset + 3, direction.size)))
         return True
 
-    def _halve(self, group: Group, direction: ndarray, rung: int, amount: Callable[[ndarray, Slope], float]) -> int:
-        """Keep the half of a direction that has more of some amount, until one entry is left."""
+    def _bisect(self, group: Group, direction: ndarray, step: int, amount: Callable[[ndarray, Slope], Array]) -> int:
+        """Keep the half of a direction that has more of some amount, such as the error, until one entry is left."""
 
-        def excess(low: int, high: int) -> float:
+        def amount_in(low: int, high: int) -> float:
             part = np.zeros(direction.size)
             part[low:high] = direction[low:high]
-            return amount(part, Line(self.function, self._noises[group], group.start, part).at(rung))
+            return float(amount(part, StepSearch(self._function, group.noise, group.span.start, part).at(step)))
 
         low, high = 0, direction.size
-        total = excess(low, high)
+        total = amount_in(low, high)
         while high - low > 1:
             middle = (low + high) // 2
-            first = excess(low, middle)
+            first = amount_in(low, middle)
             if abs(first) >= abs(total - first):
                 high, total = middle, first
             else:

@@ -1,103 +1,114 @@
-"""The function along one entry or one direction, and the search for the step that measures its slope best."""
+"""The search for the step that measures a slope best: long enough to beat rounding, and short enough for the curve."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy import ndarray
 
+from ...ops.op import Array
 from ..inputs.flat_function import FlatFunction
-from .differences import DIRECTION_GRAIN, Slope, extrapolate, finite_sizes, ladder, most_precise, steps_near
+from .differences import DIRECTION_GRAIN, SAFETY, Slope, extrapolate, finite_sizes, stack, steps_near
 
 _USUAL_STEP = 2.0**-13  # as a fraction of the argument
 
 
-class Line:
-    """The function's weighted outputs as the entries from `start` on move along `direction`."""
+def _candidate_steps(size: float, typical: float) -> list[float]:
+    """The steps worth trying for an argument of this size: powers of two, a factor of 8 apart, shortest first."""
+    # A tiny argument may still be added to something large, so steps go up to those of an ordinary one.
+    ordinary = math.frexp(max(size, typical, 1.0))[1] - 3
+    own = math.frexp(size)[1] - 3 if size else ordinary - 45
+    powers = {*range(own, own - 46, -3), *range(ordinary, max(own, ordinary - 46), -3)}
+    return [math.ldexp(1, power) for power in sorted(powers) if power > -1020]
 
-    def __init__(
-        self, function: FlatFunction, noise: ndarray, start: int, direction: ndarray, typical: float = 1.0
-    ) -> None:
-        self._function, self._noise, self._start, self._direction = function, noise, start, direction
-        self._origin = function.point[start : start + direction.size]
+
+class StepSearch:
+    """Measures the slope as the entries from `start` on move along `direction`. A single entry's direction is [1]."""
+
+    def __init__(self, f: FlatFunction, noise: ndarray, start: int, direction: ndarray, typical: float = 1.0) -> None:
+        self._f, self._noise, self._start, self._direction = f, noise, start, direction
+        self._origin = f.point[start : start + direction.size]
         size = float(finite_sizes(self._origin)[0]) if direction.size == 1 else 1.0
         self._grain = 2 * math.ulp(size) if direction.size == 1 else DIRECTION_GRAIN
-        self.steps = [step for step in ladder(size, typical) if step >= 8 * self._grain]
+        self.steps = [step for step in _candidate_steps(size, typical) if step >= 8 * self._grain]
         usual = _USUAL_STEP * (size or typical or 1.0)
-        self.rung = min(bisect_left(self.steps, usual), len(self.steps) - 1)  # the best one so far
-        self.slopes: dict[int, Slope] = {}
+        self.best_index = min(bisect_left(self.steps, usual), len(self.steps) - 1)
+        self.slopes: dict[int, Slope] = {}  # by index into `steps`, for those that were tried
 
-    def change(self, step: float) -> ndarray:
-        moved = self._origin + step * self._direction
-        change: ndarray = self._function.nearby(self._start, moved) - self._function.outputs
-        return change
+    def _change(self, step: float) -> Array:
+        return self._f.nearby(self._start, self._origin + step * self._direction) - self._f.outputs
 
-    def at(self, rung: int) -> Slope:
-        if rung not in self.slopes:
-            steps = steps_near(self.steps[rung], self._grain)
-            after, before = (np.array([self.change(step) for step in side.tolist()]) for side in (steps, -steps))
-            self.slopes[rung] = self._weighed(steps, after, before)
-        return self.slopes[rung]
+    def at(self, index: int) -> Slope:
+        """The slope from one of the steps. It takes six calls of the function."""
+        if index not in self.slopes:
+            steps = steps_near(self.steps[index], self._grain)
+            after, before = (np.array([self._change(step) for step in side.tolist()]) for side in (steps, -steps))
+            self.slopes[index] = self._weighted_slope(steps, after, before)
+        return self.slopes[index]
 
-    def _weighed(self, steps: ndarray, after: ndarray, before: ndarray) -> Slope:
-        weights = self._function.weights
-        if self._function.by_rows:
-            scales = weights.diagonal()
+    def _weighted_slope(self, steps: ndarray, after: ndarray, before: ndarray) -> Slope:
+        if self._f.checks_each_output:
+            scales = self._f.weights.diagonal()
             return extrapolate(steps, after * scales, before * scales, self._noise * np.abs(scales))
         # Outputs that do not move cancel exactly, so only those that do bring rounding.
         moving = np.asarray(after.any(axis=0) | before.any(axis=0))
         if not moving.any():
             moving[self._noise.argmax()] = True
-        weights = weights[:, moving]
+        weights = self._f.weights[:, moving]
         each = extrapolate(steps, after[:, moving], before[:, moving], self._noise[moving])
         error, jump, steepest, rounding = np.abs(each[1:]) @ np.abs(weights).T
         return Slope(weights @ each.value, error, np.copysign(jump, weights @ each.jump), steepest, rounding)
 
-    def search(self, is_enough: Callable[[Slope], ndarray]) -> Slope:
-        """Walk to longer steps where rounding limits the slope and to shorter ones elsewhere, while that helps."""
-        best = self.at(self.rung)
-        lacking = ~is_enough(best)
-        if not lacking.any():
+    def best(self, also_try: Iterable[int] = ()) -> Slope:
+        """For each output, the most precise of the slopes measured so far that agrees with all from shorter steps.
+
+        A slope is a limit: a long step may look precise and yet have passed over a kink or a narrow peak.
+        """
+        slopes = stack([self.at(index) for index in sorted({*self.slopes, *also_try})])
+        margin, agrees = SAFETY * slopes.error, np.ones(slopes.error.shape, bool)
+        for side in (slopes.value - slopes.jump / 2, slopes.value + slopes.jump / 2):
+            agrees &= ~(np.fmax.accumulate(side - margin) > np.fmin.accumulate(side + margin))
+        best = np.where(agrees, slopes.error, np.inf).argmin(axis=0)
+        return slopes.take((best, np.arange(len(best))))
+
+    def best_of_all(self) -> Slope:
+        return self.best(also_try=range(len(self.steps)))
+
+    def walk(self, is_enough: Callable[[Slope], ndarray]) -> Slope:
+        """Go from the usual step to longer ones where rounding limits the slope, else to shorter, while that helps."""
+        first, best = self.best_index, self.at(self.best_index)
+        too_rough = ~is_enough(best)
+        if not too_rough.any():
             return best
-        rounded, first = best.error <= 30 * best.rounding, self.rung
-        for way, wanted in ((1, lacking & rounded), (-1, lacking & ~rounded)):
-            rung = first + way
-            while wanted.any() and 0 <= rung < len(self.steps):
-                slope = self.at(rung)
+        is_rounding = best.error <= 30 * best.rounding
+        for way, unfinished in ((1, too_rough & is_rounding), (-1, too_rough & ~is_rounding)):
+            index = first + way
+            while unfinished.any() and 0 <= index < len(self.steps):
+                slope = self.at(index)
                 better = slope.error < best.error
-                if (wanted & better).any():
-                    self.rung = rung
+                if (unfinished & better).any():
+                    self.best_index = index
                 best = self.best()
                 # A shorter step may yet get clear of a kink, until rounding takes over.
                 hopeful = better if way > 0 else slope.rounding < best.error / 8
-                wanted, rung = wanted & ~is_enough(best) & (hopeful | np.isinf(best.error)), rung + way
+                unfinished &= ~is_enough(best) & (hopeful | np.isinf(best.error))
+                index += way
         return best
 
-    def descend(self) -> Slope:
+    def approach_kink(self) -> Slope:
         """Try ever shorter steps, to tell a kink that is here from one that is only near."""
-        for rung in range(self.rung, -3, -3):
-            if not self.at(max(rung, 0)).jump.any():  # it has gone, or rounding hides it: look just above too
-                for above in range(max(rung, 0) + 1, min(rung + 3, self.rung)):
-                    self.at(above)
-                break
+        for index in range(self.best_index, -3, -3):
+            if not self.at(max(index, 0)).jump.any():  # it has gone, or rounding hides it: try the skipped steps too
+                return self.best(also_try=range(max(index, 0) + 1, min(index + 3, self.best_index)))
         return self.best()
 
-    def scan(self) -> Slope:
-        """Try every step."""
-        for rung in range(len(self.steps)):
-            self.at(rung)
-        return self.best()
-
-    def best(self) -> Slope:
-        return most_precise([self.slopes[rung] for rung in sorted(self.slopes)])
-
-    def quotients(self, row: int) -> tuple[ndarray, ndarray, ndarray]:
-        """Some steps, with the forward and the central difference quotient over each."""
+    def quotients(self, column: int) -> tuple[ndarray, ndarray, ndarray]:
+        """For the plot: some steps, with the forward and the central difference quotient over each."""
         steps = np.array([steps_near(step, self._grain)[0] for step in self.steps[-32:]])
-        weights = self._function.weights[row]
+        weights = self._f.weights[column]
         used = weights != 0
-        after, before = (np.array([self.change(h)[used] @ weights[used] for h in side]) for side in (steps, -steps))
+        after, before = (np.array([self._change(h)[used] @ weights[used] for h in side]) for side in (steps, -steps))
         return steps, after / steps, (after - before) / (2 * steps)
