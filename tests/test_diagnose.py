@@ -109,3 +109,11 @@ def test_under_debug_it_gives_the_line_and_debug_stops_there():
 
 def test_labels_stay_text_in_a_notebook():
     assert "<script>" not in ag.diagnose(Value(-1.0, "<script>").log())._repr_html_()
+
+
+def test_a_bad_gradient_is_followed_through_an_array_filled_in_place():
+    x, filled = Value(0.0), ag.zeros(300)
+    filled[0] = x * 2
+    filled[1] = filled[2] = Value(1.0)
+    (fault,) = ag.diagnose(np.sqrt(filled[:3]).sum()).findings
+    assert (fault.op, fault.phase, fault.index) == ("sqrt", "backward", (0,))

@@ -137,7 +137,7 @@ class Boxes:
 
     def _of_fold(self, fold: Fold) -> Box:
         exits, inside = self.exits(fold), entries_of(fold)
-        title, *lines = headings = self._headings(fold, exits)
+        title, *lines = headings = self.headings(fold, exits)
         size, gradient = self.size_of(exits), None
         if size is not None:
             gradient = f"grad {summary_text(self.gradients[exits[0]]) if len(exits) == 1 else _norm_text(size)}"
@@ -185,10 +185,7 @@ class Boxes:
         sizes = tuple(self.size_of(self.exits(part)) for part in sampled)
         return sizes if any(each is not None for each in sizes) else ()
 
-    def heading(self, fold: Fold) -> str:
-        return self._headings(fold, [])[0]
-
-    def _headings(self, fold: Fold, exits: list[int]) -> list[str]:
+    def headings(self, fold: Fold, exits: list[int]) -> list[str]:
         """Its name, if it has one, and what it is."""
         if fold.kind == "scope":
             return [fold.name or ""]

@@ -62,7 +62,6 @@ def diagnose(loss: Value) -> Diagnosis:
     ('inf', 'sqrt', 'backward')
     """
     listing = Listing("ag.diagnose", [loss])
-    listing.require_history()
     search = _Search(listing)
     faults = search.forward() or search.backward() or search.left_over()
     return Diagnosis([*faults, *search.broadcasts()])

@@ -49,7 +49,7 @@ def draw(
     >>> "grad 6" in ag.draw(y).source
     True
     """
-    listing = Listing("ag.draw", outputs, inlines=False)  # the gradients inside a checkpoint were not kept
+    listing = Listing("ag.draw", outputs, as_is=True)  # the gradients inside a checkpoint were not kept
     view = choose_view(listing, paths_from, open, close, max_boxes)
     if len(view.around) > MOST_BOXES:
         raise ValueError(
@@ -128,7 +128,7 @@ def _frames(view: View, boxes: Boxes, opened_by_hand: set[str]) -> list[tuple[tu
         return fold.kind == "scope" or not opened_by_hand.isdisjoint((tags[fold], f"#{tags[fold]}"))
 
     folds = dict.fromkeys(fold for around in view.around.values() for fold in around)
-    drawn = {fold: (boxes.heading(fold), tags[fold]) for fold in folds if is_drawn(fold)}
+    drawn = {fold: (boxes.headings(fold, exits=[])[0], tags[fold]) for fold in folds if is_drawn(fold)}
     return [tuple(drawn[fold] for fold in around if fold in drawn) for around in view.around.values()]
 
 

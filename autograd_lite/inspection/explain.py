@@ -93,7 +93,6 @@ def explain(output: Value, x: Value, *, max_paths: int = 6, digits: int = 9) -> 
     if not (1 <= max_paths <= MOST_PATHS and 1 <= digits <= 17):
         raise ValueError(f"max_paths must be from 1 to {MOST_PATHS}, and digits from 1 to 17.")
     listing = Listing("ag.explain", [output])
-    listing.require_history()
     start = listing.find(x)
     if start is None:
         if not x.requires_grad:

@@ -38,7 +38,6 @@ def explore(*outputs: Value) -> Page:
     <Page: call .save('graph.html'), and open that in a browser>
     """
     listing = Listing("ag.explore", outputs, MOST_NODES)
-    listing.require_history()
     return _Export(choose_view(listing)).page()
 
 

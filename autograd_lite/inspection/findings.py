@@ -6,6 +6,7 @@ import html
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,10 @@ class Finding:
 
 
 def findings_text(findings: Sequence[Finding]) -> str:
-    paragraphs = []
-    for finding in findings:
-        lines = [f"{finding.kind}: {finding.message}", finding.remedy]
-        wrapped = (
-            textwrap.fill(
-                line, 110, initial_indent=indent, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-            )
-            for line, indent in zip(lines, ("", "  "))
-        )
-        paragraphs.append("\n".join(wrapped))
-    return "\n\n".join(paragraphs)
+    fill = partial(textwrap.fill, width=110, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    return "\n\n".join(
+        fill(f"{each.kind}: {each.message}") + "\n" + fill(each.remedy, initial_indent="  ") for each in findings
+    )
 
 
 def findings_html(findings: Sequence[Finding]) -> str:

@@ -62,20 +62,16 @@ def _finish(plot: Plot) -> Plot:
 
 def _line(axes: Any, places: Any, values: np.ndarray, label: str | None, **style: Any) -> None:
     if np.isfinite(values).any():
-        axes.plot(
-            places, values, label=label, marker="o" if len(values) <= _MOST_MARKERS else "", markersize=3, **style
-        )
+        marker = "o" if len(values) <= _MOST_MARKERS else ""
+        axes.plot(places, values, label=label, marker=marker, markersize=3, **style)
 
 
 def plot_layers(layers: list[Layer]) -> Plot:
     plot = _panels("What each layer multiplies it by", "Units that pass no gradient")
     gradients, factors, idle = plot.axes
     places, ticks = range(len(layers)), _spread(len(layers))
-    for field, label, dashes in (
-        ("gradient", "at the weighted sums", "-"),
-        ("weight_gradient", "of the weights", "--"),
-    ):
-        _line(gradients, places, _on_log_scale(_column(layers, field)), label, linestyle=dashes)
+    _line(gradients, places, _on_log_scale(_column(layers, "gradient")), "at the weighted sums", linestyle="-")
+    _line(gradients, places, _on_log_scale(_column(layers, "weight_gradient")), "of the weights", linestyle="--")
     for (field, label), kind, dashes in zip(_FACTORS, _IDLE_KINDS, ("-", "--")):
         _line(factors, places, _on_log_scale(_column(layers, field)), label, linestyle=dashes)
         _line(idle, places, _column(layers, kind), kind, linestyle=dashes)

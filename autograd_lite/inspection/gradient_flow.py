@@ -72,19 +72,13 @@ class GradientFlow(_Report):
     findings: list[Finding]
 
     def _rows(self) -> list[tuple[str, ...]]:
-        def cell(x: float | None, style: str = ".3g") -> str:
-            return "" if x is None else format(x, style)
-
-        rows = [
-            (
-                visible(layer.name),
-                layer.activation,
-                *map(cell, (layer.gradient, layer.activation_factor, layer.weight_factor, layer.weight_gradient)),
-                *(cell(fraction, ".0%") for fraction in (layer.dead, layer.saturated)),
-            )
-            for layer in self.layers
-        ]
-        return [_HEADINGS, *rows]
+        rows: list[tuple[str, ...]] = [_HEADINGS]
+        for layer in self.layers:
+            sizes = (layer.gradient, layer.activation_factor, layer.weight_factor, layer.weight_gradient)
+            cells = ["" if x is None else f"{x:.3g}" for x in sizes]
+            cells += ["" if x is None else f"{x:.0%}" for x in (layer.dead, layer.saturated)]
+            rows.append((visible(layer.name), layer.activation, *cells))
+        return rows
 
     def plot(self) -> Plot:
         """The gradient in each layer, what each does to it, and the units that pass none."""
@@ -104,7 +98,6 @@ def gradient_flow(loss: Value, parameters: Any = None) -> GradientFlow:
     ['vanishing']
     """
     listing = Listing("ag.gradient_flow", [loss])
-    listing.require_history()
     cotangents = cotangents_of(listing)
     layers = measure_layers(listing, cotangents)
     findings = [*_non_finite(listing, cotangents), *_growth(layers), *_idle_units(layers)]
@@ -144,15 +137,11 @@ class FlowRecorder(_Report):
             ]
 
     def _rows(self) -> list[tuple[str, ...]]:
-        rows = [
-            (
-                f"{step:,}",
-                *([f"{flow.layers[end].gradient:.3g}" for end in (0, -1)] if flow.layers else ["", ""]),
-                ", ".join(finding.kind for finding in flow.findings),
-            )
-            for step, flow in self.flows.items()
-        ]
-        return [("step", "gradient in first layer", "in last layer", "findings"), *rows]
+        rows: list[tuple[str, ...]] = [("step", "gradient in first layer", "in last layer", "findings")]
+        for step, flow in self.flows.items():
+            ends = [f"{flow.layers[end].gradient:.3g}" if flow.layers else "" for end in (0, -1)]
+            rows.append((f"{step:,}", *ends, ", ".join(finding.kind for finding in flow.findings)))
+        return rows
 
     def plot(self) -> Plot:
         """The gradient in each layer, what the layers do to it, and the units that pass none, step by step."""
@@ -169,9 +158,8 @@ def _listed(names: Sequence[str]) -> str:
 def _non_finite(listing: Listing, cotangents: Cotangents) -> Iterator[Finding]:
     leaves = [g for node, g in cotangents.items() if not node.args]
     if not all(math.isfinite(norm(x)) for x in (listing.data[listing.outputs[0]], *leaves)):
-        yield Finding(
-            "non-finite", "The loss or a gradient holds NaN or inf.", "ag.diagnose(loss) finds where it began."
-        )
+        remedy = "ag.diagnose(loss) finds where it began."
+        yield Finding("non-finite", "The loss or a gradient holds NaN or inf.", remedy)
 
 
 def _typical(factors: list[float | None]) -> float:

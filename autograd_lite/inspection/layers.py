@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable
-from itertools import takewhile
+from collections.abc import Hashable, Iterable
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -121,13 +121,10 @@ class _Network:
         gradients = (self.cotangents.get(self.listing.op_node(entry)) for entry in entries)
         return joint_norm([norm(g) for g in gradients if g is not None])
 
-    def products(self, depth: int) -> list[int]:
-        return [product for terms in self.sums[depth].values() for product in terms]
-
     def passed_back(self, depth: int) -> float | None:
         """The norm of the gradient that a layer's products hand to the layers before it."""
         totals: dict[int, Array] = {}
-        for product in self.products(depth):
+        for product in chain.from_iterable(self.sums[depth].values()):
             node = self.listing.op_node(product)
             given = contributions(node, self.cotangents[node]) if node in self.cotangents else [0.0, 0.0]
             for operand, contribution in zip(self.listing.operands[product][:2], given):
@@ -135,7 +132,7 @@ class _Network:
                     totals[operand] = totals.get(operand, 0.0) + contribution
         return joint_norm(list(map(norm, totals.values()))) if totals else None
 
-    def weights(self, products: list[int]) -> list[int]:
+    def weights(self, products: Iterable[int]) -> list[int]:
         """The leaves that they multiply by. In the first layer, the inputs may be leaves too, but are left out."""
         listing = self.listing
         factors = dict.fromkeys(each for product in products for each in listing.operands[product][:2])
@@ -211,8 +208,9 @@ def measure_layers(listing: Listing, cotangents: Cotangents) -> list[Layer]:
     passed_back = list(map(network.passed_back, depths))
     layers, uses = [], Counter[str]()
     for place, depth in enumerate(depths):
-        weights, activations = network.weights(network.products(depth)), network.activations[depth]
-        gradient, is_last = network.gradient(list(network.sums[depth])), depth == depths[-1]
+        sums, activations = network.sums[depth], network.activations[depth]
+        weights = network.weights(chain.from_iterable(sums.values()))
+        gradient, is_last = network.gradient(list(sums)), depth == depths[-1]
         incoming = network.gradient([each.after for each in activations]) if is_last else passed_back[place + 1]
         name = network.name(weights) or f"layer {place + 1}"
         uses[name] += 1

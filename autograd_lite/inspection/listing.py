@@ -33,13 +33,6 @@ def original_of(node: Node) -> Node:
     return node.args[0] if node.op is VERSION else node
 
 
-def require_values(tool: str, values: Sequence[Any]) -> None:
-    if not values or not all(isinstance(value, Value) for value in values):
-        found = ", ".join(type(value).__name__ for value in values[:4]) or "nothing"
-        hint = " Unpack a list with *." if any(isinstance(value, (list, tuple)) for value in values) else ""
-        raise TypeError(f"{tool} needs a Value, such as a loss, but got {found}.{hint}")
-
-
 class Listing:
     """A graph in the order of computation. Each op, leaf and constant is an *entry*, known by its index.
 
@@ -49,11 +42,13 @@ class Listing:
         0      leaf      a     ()         ()      [1]
         1      multiply        (0, 0)     (0,)    [2]
         2      add       y     (1, None)  (1,)    []
+
+    Unless it is taken `as_is`, the graph is made ready for a backward pass that sees inside `ag.checkpoint`.
     """
 
-    def __init__(self, tool: str, outputs: Sequence[Value], most_nodes: int = MOST_NODES, inlines: bool = True) -> None:
-        require_values(tool, outputs)
+    def __init__(self, tool: str, outputs: Sequence[Value], most_nodes: int = MOST_NODES, as_is: bool = False) -> None:
         self.tool = tool
+        self._require_values(outputs)
         self.nodes: list[Node | None] = []  # None for a constant
         self.data: list[Array] = []
         self.names: list[str | None] = []
@@ -71,7 +66,9 @@ class Listing:
                 f"{tool} takes up to {most_nodes:,} nodes, but this graph has {len(self.graph):,}. "
                 "Use a smaller batch or fewer steps, or .detach() what came before the part that matters."
             )
-        self.graph, copies = inlined(self.graph) if inlines else (self.graph, {})
+        if not as_is:
+            self._require_history()
+        self.graph, copies = (self.graph, {}) if as_is else inlined(self.graph)
         self.roots = [copies.get(root, root) for root in self.roots]
         self.user_names = Names(block for node in self.graph if node.call for block, _, _ in node.calls())
         self.user_names.of_node |= {
@@ -90,7 +87,7 @@ class Listing:
 
     def find(self, value: Value) -> int | None:
         """The entry of a Value, or None if the outputs do not depend on it."""
-        require_values(self.tool, [value])
+        self._require_values([value])
         return self.entries.get(grad_node_of(value))
 
     def op_node(self, entry: int) -> Node:
@@ -138,7 +135,7 @@ class Listing:
                 reached.add(entry)
         return sorted(reached)
 
-    def require_history(self) -> None:
+    def _require_history(self) -> None:
         """Refuse an output whose graph is not there to be examined."""
         if any(original_of(root).op is RELEASED for root in self.roots):
             raise RuntimeError(
@@ -150,6 +147,12 @@ class Listing:
                 f"{self.tool} needs the graph, but this Value has none: it was computed under no_grad, or only "
                 "from constants. Compute it from a Value that has requires_grad=True."
             )
+
+    def _require_values(self, values: Sequence[Any]) -> None:
+        if not values or not all(isinstance(value, Value) for value in values):
+            found = ", ".join(type(value).__name__ for value in values[:4]) or "nothing"
+            hint = " Unpack a list with *." if any(isinstance(value, (list, tuple)) for value in values) else ""
+            raise TypeError(f"{self.tool} needs a Value, such as a loss, but got {found}.{hint}")
 
     def _output_entry(self, output: Value, root: Node | None) -> int:
         if root is not None:

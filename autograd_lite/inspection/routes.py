@@ -56,7 +56,9 @@ class Routes:
         listing, inner = self.listing, [entry for entry in self.between[1:-1] if entry not in self._sums]
         if len(inner) < _FEW_OPS and not any(map(listing.shape, self.between)):
             return {self.start, *inner, self.end}
-        named = {entry for entry in inner if listing.names[entry] and not self._is_term_of_output(entry)}
+        named = {entry for entry in inner if listing.names[entry]}
+        if listing.op_name(self.end) == "add":  # a stop at a term of the output would only add a factor of 1
+            named = {entry for entry in named if listing.users[entry] != [self.end]}
         stops = {self.start, self.end, *named, *self._joins}
         for entry in (*inner, self.end):
             if self._starts_a_step(entry, bool(named)):
@@ -74,9 +76,6 @@ class Routes:
         if op.linear:
             return False
         return not op.elementwise or (op.name not in _ARITHMETIC and not user_gave_names)
-
-    def _is_term_of_output(self, entry: int) -> bool:
-        return self.listing.users[entry] == [self.end] and self.listing.op_node(self.end).op.name == "add"
 
     def _step(self, start: int, user: int) -> Step:
         links, end = [(start, user)], self._sums.get(user, user)

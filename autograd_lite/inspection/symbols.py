@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
 
@@ -214,25 +215,19 @@ def rule_formula(node: Node, position: int, g: Formula, out: Formula, parts: Seq
     return formula.call(f"{op.name}_rule" + (f"[{position}]" if len(parts) > 1 else ""), g)
 
 
+@dataclass
 class Writer:
-    """Writes entries as formulas. An entry with no name is spelt out if that is short, or else given a name.
+    """Writes entries as formulas. An entry with no name is spelt out if that is short, or else given a name."""
 
-    `named` entries are never spelt out. Unless it `invents` names, it writes "…" for those that are missing.
-    """
+    listing: Listing
+    named: Collection[int] = ()  # entries that are never spelt out
+    invents: bool = False  # whether a missing name becomes "u1", "u2" and so on, or just "…"
+    most_ops: int = 4  # in what counts as short
+    spells_out_names: bool = False
 
-    def __init__(
-        self,
-        listing: Listing,
-        named: Collection[int] = (),
-        invents: bool = False,
-        most_ops: int = 4,
-        spells_out_names: bool = False,
-    ) -> None:
-        self.listing = listing
-        self._named, self._invents, self._most_ops = named, invents, most_ops
-        self._spells_out_names = spells_out_names
+    def __post_init__(self) -> None:
         self._invented: dict[int, str] = {}
-        self._taken = set(listing.names) if invents else set()
+        self._taken = set(self.listing.names) if self.invents else set()
 
     def name(self, entry: int) -> Formula:
         name = self.listing.names[entry] or self._invented.get(entry) or self._new_name(entry)
@@ -242,7 +237,7 @@ class Writer:
         """Its name, or else its definition."""
         if self._is_spelt_out(entry) and self._is_short(entry):
             return self.definition(entry)
-        if self._invents or self.listing.names[entry] or self.listing.operands[entry]:
+        if self.invents or self.listing.names[entry] or self.listing.operands[entry]:
             return self.name(entry)
         return constant(self.listing.data[entry])._replace(coefficient=1.0, factors=None)  # not to be multiplied out
 
@@ -291,22 +286,22 @@ class Writer:
         return terms
 
     def _is_spelt_out(self, entry: int) -> bool:
-        if entry in self._named or entry in self._invented or not self.listing.operands[entry]:
+        if entry in self.named or entry in self._invented or not self.listing.operands[entry]:
             return False
-        if self.listing.names[entry] and not self._spells_out_names:
+        if self.listing.names[entry] and not self.spells_out_names:
             return False
-        return not (self._invents and self.listing.is_activation(entry))  # an activation deserves a name
+        return not (self.invents and self.listing.is_activation(entry))  # an activation deserves a name
 
     def _is_short(self, entry: int) -> bool:
         ops = [entry]
         for each in ops:
-            if len(ops) > self._most_ops:
+            if len(ops) > self.most_ops:
                 return False
             ops += [one for one in self.listing.operands[each] if one is not None and self._is_spelt_out(one)]
         return True
 
     def _new_name(self, entry: int) -> str:
-        if not self._invents:
+        if not self.invents:
             return "…"
         numbered = (f"u{number}" for number in count(len(self._invented) or 1))
         choices = chain(["y"] if entry in self.listing.outputs else [], numbered)

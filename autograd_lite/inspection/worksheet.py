@@ -44,7 +44,6 @@ def worksheet(output: Value) -> Worksheet:
     {'x': -2.0, 'w': 2.0, 'u1': 1.0, 'y': 1.0}
     """
     listing = Listing("A worksheet", [output], MOST_NODES)
-    listing.require_history()
     if shape := next(filter(None, map(listing.shape, range(len(listing)))), None):
         raise ValueError(f"A worksheet needs a graph of scalars, but this one holds an array of shape {shape}.")
     expression = _name_everything(listing)

@@ -100,16 +100,11 @@ class Extent(NamedTuple):
 
 
 class Wiring:
-    """Which of some parts feed which. Parts are known by their places in the list, and each follows its inputs."""
+    """Which of some parts feed which. Each is known by its place in the list, and is the `owner` of its entries."""
 
     def __init__(self, listing: Listing, parts: Sequence[Part]) -> None:
         self.listing, self.parts = listing, parts
-        self.owner: dict[int, int] = {}  # for each entry, the place of the part that holds it
-        for place, part in enumerate(parts):
-            if isinstance(part, int):
-                self.owner[part] = place
-            else:
-                self.owner |= dict.fromkeys(entries_of(part), place)
+        self.owner = {entry: place for place, part in enumerate(parts) for entry in entries_of(part)}
 
     def _needs(self, part: Part) -> Iterable[int]:
         if isinstance(part, int):

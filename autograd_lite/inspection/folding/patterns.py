@@ -80,10 +80,8 @@ def merge_calls(listing: Listing, parts: list[Part]) -> list[Part]:
 
 def fold_parallel(listing: Listing, parts: list[Part]) -> list[Part]:
     """Parts that are alike and equally deep, such as the neurons of a layer."""
-    signatures = [signature(listing, part) for part in parts]
-    return _merge_by_rank(
-        listing, parts, signatures, lambda alike: Fold("parallel", alike, family=signature(listing, alike[0]))
-    )
+    keys = [signature(listing, part) for part in parts]
+    return _merge_by_rank(listing, parts, keys, lambda row: Fold("parallel", row, family=signature(listing, row[0])))
 
 
 def _merge_by_rank(
