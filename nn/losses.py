@@ -42,9 +42,8 @@ def _paired(name: str, input: Any, target: Any) -> tuple[Any, Any]:
 def _fitting(name: str, factor: Any, input: Any) -> Any:
     """A factor on the losses, which may broadcast to their shape but not enlarge it."""
     factor = ag.asarray(factor)
-    if factor.ndim > input.ndim or any(
-        have not in (1, want) for have, want in zip(factor.shape[::-1], input.shape[::-1])
-    ):
+    lengths = zip(factor.shape[::-1], input.shape[::-1])
+    if factor.ndim > input.ndim or any(have not in (1, want) for have, want in lengths):
         raise ValueError(f"{name} has shape {factor.shape}, which does not broadcast to the input's, {input.shape}.")
     return factor if factor.dtype == input.dtype else factor.astype(input.dtype)
 
@@ -192,12 +191,11 @@ def _as_rows(name: str, input: Any, target: Any, soft: bool = False) -> tuple[An
     axis = 0 if input.ndim == 1 else 1
     shape = input.shape[:axis] + input.shape[axis + 1 :]
     if not input.ndim or (target.shape != shape and not soft):
-        last = input.ndim > 2 and target.shape == input.shape[:-1]
+        has_classes_last = input.ndim > 2 and target.shape == input.shape[:-1]
+        hint = " The class axis is the second, so pass np.moveaxis(scores, -1, 1)." if has_classes_last else ""
         raise ValueError(
             f"{name} got scores of shape {input.shape} and targets of shape {target.shape}. Class numbers need the "
-            f"shape of the scores less the class axis, {shape}."
-            + " The class axis is the second, so pass np.moveaxis(scores, -1, 1)."
-            * last
+            f"shape of the scores less the class axis, {shape}.{hint}"
         )
 
     def rows(x: Any) -> Any:
@@ -207,11 +205,10 @@ def _as_rows(name: str, input: Any, target: Any, soft: bool = False) -> tuple[An
 
 
 def _class_weights(weight: Any, scores: Any) -> Any:
-    weight = np.ones(scores.shape[1], scores.dtype) if weight is None else ag.asarray(weight)
-    if weight.shape != scores.shape[1:]:
-        raise ValueError(
-            f"weight needs one number for each of {scores.shape[1]} classes, but has shape {weight.shape}."
-        )
+    classes = scores.shape[1]
+    weight = np.ones(classes, scores.dtype) if weight is None else ag.asarray(weight)
+    if weight.shape != (classes,):
+        raise ValueError(f"weight needs one number for each of {classes} classes, but has shape {weight.shape}.")
     return _fitting("weight", weight, scores)
 
 
@@ -221,11 +218,11 @@ def _labels(target: Any, classes: int, ignore_index: int | None) -> tuple[Any, A
     return ag.as_indices(np.where(kept, target, 0), classes, "class label"), kept
 
 
-def _weighted_mean(losses: Any, shares: Any, kept: Any, shape: tuple[int, ...], reduction: str) -> Any:
+def _weighted_mean(losses: Any, row_weights: Any, kept: Any, shape: tuple[int, ...], reduction: str) -> Any:
     losses = np.where(kept, losses, 0.0)
     if reduction != "mean":
         return _reduced(losses.reshape(shape), reduction)
-    total = np.where(kept, shares, 0.0).sum()
+    total = np.where(kept, row_weights, 0.0).sum()
     with np.errstate(invalid="ignore", divide="ignore"):  # the mean of nothing is NaN
         return losses.sum() / total
 
@@ -263,7 +260,7 @@ def cross_entropy(
             raise ValueError(f"{error} To skip a label, name it as ignore_index.") from None
 
     check_range("label_smoothing", label_smoothing, 0, 1)
-    soft = target.shape == given
+    soft = target.shape == given  # probabilities, and not class numbers
     logits, target, shape = _as_rows("cross_entropy", as_floats(input), target, soft)
     classes, weights = logits.shape[1], _class_weights(weight, logits)
     if soft:
@@ -279,12 +276,12 @@ def cross_entropy(
         return losses.reshape(shape) if reduction == "none" else losses
 
     labels, kept = _labels(target, classes, ignore_index)
-    shares = np.take_along_axis(weights, labels, 0)
-    losses = _times(shares, ag.cross_entropy(logits, labels))
+    row_weights = np.take_along_axis(weights, labels, 0)
+    losses = _times(row_weights, ag.cross_entropy(logits, labels))
     if label_smoothing:
         spread = -_times(weights, ag.log_softmax(logits)).sum(1)
         losses = (1 - label_smoothing) * losses + label_smoothing / classes * spread
-    return _weighted_mean(losses, shares, kept, shape, reduction)
+    return _weighted_mean(losses, row_weights, kept, shape, reduction)
 
 
 def nll_loss(
@@ -297,8 +294,8 @@ def nll_loss(
     """
     scores, target, shape = _as_rows("nll_loss", as_floats(input), ag.asarray(target))
     labels, kept = _labels(target, scores.shape[1], ignore_index)
-    shares = np.take_along_axis(_class_weights(weight, scores), labels, 0)
-    return _weighted_mean(-_times(shares, _own_class(scores, labels)), shares, kept, shape, reduction)
+    row_weights = np.take_along_axis(_class_weights(weight, scores), labels, 0)
+    return _weighted_mean(-_times(row_weights, _own_class(scores, labels)), row_weights, kept, shape, reduction)
 
 
 def multi_margin_loss(

@@ -22,17 +22,17 @@ class Summary:
     def __init__(self, model: Module, inputs: Sequence[Any]) -> None:
         shapes = _output_shapes(model, inputs) if inputs else None
         self.total, self.trainable = _counts(model)
-        self.rows = [["Module", "Type", *["Output"] * bool(inputs), "Parameters", "Trainable"]]
+        self.rows = [["Module", "Type", *(["Output"] if inputs else []), "Parameters", "Trainable"]]
         for path, module in model.named_modules():
             output = [] if shapes is None else [shapes.get(path, "")]
             counts = [f"{count:,}" for count in _counts(module)]
             self.rows.append([path or "total", type(module).__name__, *output, *counts])
-        self.rows.append(self.rows.pop(1))
+        self.rows.append(self.rows.pop(1))  # the model itself came first, but a total goes last
 
     def __repr__(self) -> str:
-        lines = table(self.rows, text_columns=len(self.rows[0]) - 2)
-        rule = "-" * len(lines[0])
-        return "\n".join([lines[0], rule, *lines[1:-1], *[rule] * (len(lines) > 2), lines[-1]])
+        heading, *modules, total = table(self.rows, text_columns=len(self.rows[0]) - 2)
+        rule = "-" * len(heading)
+        return "\n".join([heading, rule, *modules, rule, total] if modules else [heading, rule, total])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

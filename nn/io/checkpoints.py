@@ -7,6 +7,7 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,14 +20,14 @@ from ..layers.dropouts import SHARED_STREAM
 from ..module import Module
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import LRScheduler
-from ..state import converted
+from ..state import converted, overwrite
 from .files import Tensors, read_tensors, write_tensors
 
 VERSION = 1
 _VERSION, _STATE, _CHECKSUM = "autograd_lite.version", "autograd_lite.state", "autograd_lite.crc32"
 _OPTIMIZER = "optimizer/"
 
-Load = Callable[[], None]
+Load = Callable[[], None]  # one change that has been checked, and is made only once all the others have been too
 
 
 class Loaded(NamedTuple):
@@ -104,10 +105,8 @@ def load(
         weights = {key: each for key, each in tensors.items() if not (state and key.startswith(_OPTIMIZER))}
         load_weights, keys = model.prepare_to_load(weights, strict)
         streams = state.get("streams", {})
-        loads = [
-            load_weights,
-            *(_mover(each, streams[name]) for name, each in model.named_streams() if name in streams),
-        ]
+        loads = [load_weights]
+        loads += [_mover(each, streams[name]) for name, each in model.named_streams() if name in streams]
         if optimizer is not None:
             loads += _optimizer_loads(optimizer, _section(state, "optimizer", optimizer), model, tensors)
             loads.append(_mover(SHARED_STREAM, state["shared_stream"]))
@@ -169,10 +168,8 @@ def _verified_state(tensors: Tensors, metadata: Mapping[str, str]) -> dict[str, 
 def _section(state: Mapping[str, Any], name: str, owner: Any = None) -> Any:
     if name not in state:
         raise ValueError(f"It was saved with no {name}. Leave that argument out, to load the rest.")
-    if owner is not None and state[name]["type"] != type(owner).__name__:
-        raise ValueError(
-            f"Its {name} is {state[name]['type']}, not {type(owner).__name__}. Pass one of that kind, or none."
-        )
+    if owner is not None and (saved := state[name]["type"]) != type(owner).__name__:
+        raise ValueError(f"Its {name} is {saved}, not {type(owner).__name__}. Pass one of that kind, or none.")
     return state[name]
 
 
@@ -181,6 +178,8 @@ def _position(source: Any) -> Any:
 
 
 def _mover(source: Any, position: Any) -> Load:
+    """Puts a random generator at a saved position. That is tried on a copy first."""
+
     def move(source: Any) -> None:
         if isinstance(source, ag.RandomStream):
             source.data = float(position)
@@ -228,15 +227,9 @@ def _optimizer_loads(optimizer: Optimizer, record: Mapping[str, Any], model: Mod
             _, number, name = key.split("/", 2)
             states[int(number)][name] = array
     stepped = {number: state for number, state in states.items() if state["step"]}
-    load_state = optimizer.prepare_to_load({"state": stepped, "param_groups": record["param_groups"]})
-    outside = {
-        parameter: converted(f"Parameter {place}", states[place]["value"], parameter.shape, parameter.dtype)
-        for place, (parameter, path) in enumerate(zip(optimizer.params, paths))
-        if path is None
-    }
-
-    def load_outside() -> None:
-        for parameter, numbers in outside.items():
-            parameter.data = numbers
-
-    return [load_state, load_outside]
+    loads = [optimizer.prepare_to_load({"state": stepped, "param_groups": record["param_groups"]})]
+    for place, (parameter, path) in enumerate(zip(optimizer.params, paths)):
+        if path is None:  # the model does not hold it, so its numbers were saved with the optimizer
+            numbers = converted(f"Parameter {place}", states[place]["value"], parameter.shape, parameter.dtype)
+            loads.append(partial(overwrite, parameter, numbers))
+    return loads

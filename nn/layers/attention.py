@@ -63,7 +63,7 @@ def scaled_dot_product_attention(
            [2.]])
     """
     query, key, value = map(as_floats, (query, key, value))
-    if min(query.ndim, key.ndim, value.ndim) < 2 or (query.shape[-1], value.shape[-2]) != key.shape[:-3:-1]:
+    if min(query.ndim, key.ndim, value.ndim) < 2 or key.shape[-2:] != (value.shape[-2], query.shape[-1]):
         raise ValueError(
             f"Attention got shapes {query.shape}, {key.shape} and {value.shape}. "
             "They must be (..., queries, width), (..., keys, width) and (..., keys, any)."
@@ -206,7 +206,8 @@ class MultiheadAttention(Module):
 
         def extended(x: Any, bias: Any) -> Any:
             trained = [] if bias is None else [np.broadcast_to(bias.reshape(shape[1:]), shape)]
-            return np.concatenate([x, *trained, *[np.zeros(shape, x.dtype)] * self.add_zero_attn], 2)
+            zeros = [np.zeros(shape, x.dtype)] if self.add_zero_attn else []
+            return np.concatenate([x, *trained, *zeros], 2)
 
         k, v = extended(k, self.bias_k), extended(v, self.bias_v)
         if offsets is not None:

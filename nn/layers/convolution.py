@@ -23,7 +23,7 @@ def _margins(padding: Any, size: Sizes, stride: Sizes, dilation: Sizes) -> Margi
     check_choice("padding", padding, "valid", "same")
     if padding == "same" and max(stride) > 1:
         raise ValueError(f"padding='same' needs a stride of 1, not {stride}. Give the padding as a number.")
-    totals = [gap * (length - 1) * (padding == "same") for length, gap in zip(size, dilation)]
+    totals = [gap * (length - 1) if padding == "same" else 0 for length, gap in zip(size, dilation)]
     return [(total // 2, total - total // 2) for total in totals]
 
 
@@ -35,7 +35,8 @@ def _checked(axes: int, input: Any, weight: Any, bias: Any, groups: int, transpo
     check_counts(groups=groups)
     if weight.ndim != axes + 2 or len(weight) % groups:
         raise ValueError(f"The weight needs {axes + 2} axes, the first a multiple of {groups}, but is {weight.shape}.")
-    inputs, outputs = (len(weight), weight.shape[1] * groups)[:: 1 if transposed else -1]
+    first, second = len(weight), weight.shape[1] * groups
+    inputs, outputs = (first, second) if transposed else (second, first)
     if len(x) != inputs:
         raise ValueError(
             f"The convolution takes {inputs} channels, but the input of shape {given.shape} has {len(x)}. "

@@ -98,11 +98,8 @@ class LayerNorm(Module):
         dtype: Any = np.float64,
     ) -> None:
         check_range("eps", eps)
-        self.normalized_shape, self.eps, self.elementwise_affine = (
-            _as_shape(normalized_shape),
-            float(eps),
-            elementwise_affine,
-        )
+        self.normalized_shape = _as_shape(normalized_shape)
+        self.eps, self.elementwise_affine = float(eps), elementwise_affine
         self.weight, self.bias = _weight_and_bias(self.normalized_shape, elementwise_affine, bias, dtype)
 
     def forward(self, input: Any) -> Any:
@@ -213,9 +210,9 @@ class _BatchNorm(Module):
 
     def _track(self, mean: Any, variance: Any) -> None:
         seen = self.num_batches_tracked.data + 1
-        share = 1 / seen if self.momentum is None else self.momentum
+        momentum = 1 / seen if self.momentum is None else self.momentum
         for running, latest in ((self.running_mean, mean), (self.running_var, variance)):
-            running.data = (1 - share) * running.data + share * latest
+            running.data = (1 - momentum) * running.data + momentum * latest
         self.num_batches_tracked.data = seen
 
 

@@ -42,19 +42,10 @@ def _max_pool(axes: int, input: Any, *settings: Any) -> Any:
     return batch_first(ag.first_max(windows, 1), given)
 
 
-def _average_pool(
-    axes: int,
-    input: Any,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: int | None,
-) -> Any:
+def _average_pool(axes: int, input: Any, count_include_pad: bool, divisor: int | None, *settings: Any) -> Any:
     given = as_floats(input)
     x = batch_last(given, axes)
-    size, stride, dilation, margins = _geometry(x.shape[1:-1], kernel_size, stride, padding, 1, ceil_mode)
+    size, stride, dilation, margins = _geometry(x.shape[1:-1], *settings)
 
     def sums(image: Any, margins: Margins) -> Any:
         return patches(padded(image, margins), size, stride, dilation).sum(tuple(range(1, 1 + axes)))
@@ -62,8 +53,8 @@ def _average_pool(
     if divisor is not None:
         check_counts(divisor_override=divisor)
         counts = divisor
-    elif any(map(any, margins)):
-        counted = [before * count_include_pad for before, _ in margins]
+    elif any(map(any, margins)):  # windows at the edge may count fewer elements, so sum an image of ones
+        counted = [before if count_include_pad else 0 for before, _ in margins]
         ones = np.ones((1, *(n + 2 * width for n, width in zip(x.shape[1:], counted)), 1), x.dtype)
         counts = sums(ones, [(before - width, after - width) for (before, after), width in zip(margins, counted)])
     else:
@@ -106,7 +97,7 @@ def avg_pool1d(
     >>> nn.avg_pool1d([[1.0, 3.0, 2.0, 0.0]], 2)
     array([[2., 1.]])
     """
-    return _average_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
+    return _average_pool(1, input, count_include_pad, None, kernel_size, stride, padding, 1, ceil_mode)
 
 
 def avg_pool2d(
@@ -123,7 +114,7 @@ def avg_pool2d(
     >>> nn.avg_pool2d([[[1.0, 3.0], [2.0, 0.0]]], 2)
     array([[[1.5]]])
     """
-    return _average_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+    return _average_pool(2, input, count_include_pad, divisor_override, kernel_size, stride, padding, 1, ceil_mode)
 
 
 class _MaxPool(Module):
@@ -178,8 +169,8 @@ class _AveragePool(Module):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def forward(self, input: Any) -> Any:
-        window = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return _average_pool(self.axes, input, *window, self.count_include_pad, self.divisor_override)
+        settings = self.kernel_size, self.stride, self.padding, 1, self.ceil_mode
+        return _average_pool(self.axes, input, self.count_include_pad, self.divisor_override, *settings)
 
 
 class AvgPool1d(_AveragePool):

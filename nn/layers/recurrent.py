@@ -14,8 +14,8 @@ from ..module import Module
 from .basic import linear, uniform_parameter
 from .dropouts import dropout
 
-State = tuple[Any, ...]
-# Takes the input's share of the gates, the hidden state's share, and the state. Gives the next state.
+State = tuple[Any, ...]  # (h,), or for an LSTM (h, c)
+# Takes x @ weight_ih.T and h @ weight_hh.T, with their biases, and the state. Gives the next state.
 Update = Callable[[Any, Any, State], State]
 
 
@@ -34,15 +34,15 @@ def _relu_update(from_input: Any, from_hidden: Any, state: State) -> State:
 
 def _gru_update(from_input: Any, from_hidden: Any, state: State) -> State:
     edge = 2 * state[0].shape[-1]
-    reset, keep = _gates(ag.sigmoid(from_input[..., :edge] + from_hidden[..., :edge]), 2)
+    reset, update = _gates(ag.sigmoid(from_input[..., :edge] + from_hidden[..., :edge]), 2)
     new = np.tanh(from_input[..., edge:] + reset * from_hidden[..., edge:])
-    return (new + keep * (state[0] - new),)
+    return (new + update * (state[0] - new),)
 
 
 def _lstm_update(from_input: Any, from_hidden: Any, state: State) -> State:
-    write, keep, new, show = _gates(from_input + from_hidden, 4)
-    cell = ag.sigmoid(keep) * state[1] + ag.sigmoid(write) * np.tanh(new)
-    return ag.sigmoid(show) * np.tanh(cell), cell
+    input_gate, forget_gate, candidate, output_gate = _gates(from_input + from_hidden, 4)
+    cell = ag.sigmoid(forget_gate) * state[1] + ag.sigmoid(input_gate) * np.tanh(candidate)
+    return ag.sigmoid(output_gate) * np.tanh(cell), cell
 
 
 _UPDATES: dict[str, Update] = {"tanh": _tanh_update, "relu": _relu_update, "gru": _gru_update, "lstm": _lstm_update}
@@ -73,14 +73,15 @@ class _Recurrent(Module):
         return [getattr(self, name + suffix, None) for name in names]
 
     def _first_state(self, hx: Any, leading: tuple[int, ...], like: Any) -> State:
-        widths = (self.proj_size or self.hidden_size, self.hidden_size) if self.gates == 4 else (self.hidden_size,)
+        has_cell = self.nonlinearity == "lstm"
+        widths = (self.proj_size or self.hidden_size, self.hidden_size) if has_cell else (self.hidden_size,)
         shapes = [(*leading, width) for width in widths]
         if hx is None:
             return tuple(np.zeros(shape, like.dtype) for shape in shapes)
-        is_pair = len(shapes) == 2 and isinstance(hx, (tuple, list))
+        is_pair = has_cell and isinstance(hx, (tuple, list))
         state = tuple(as_floats(part, like) for part in (hx if is_pair else [hx]))
         if [part.shape for part in state] != shapes:
-            wanted = f"a pair (h, c) of shapes {shapes[0]} and {shapes[1]}" if shapes[1:] else f"of shape {shapes[0]}"
+            wanted = f"a pair (h, c) of shapes {shapes[0]} and {shapes[1]}" if has_cell else f"of shape {shapes[0]}"
             given = " and ".join(str(part.shape) for part in state)
             raise ValueError(f"For this input, the state of {type(self).__name__} must be {wanted}, not {given}.")
         return state
@@ -165,7 +166,7 @@ class _Layers(_Recurrent):
     ) -> None:
         check_counts(input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
         check_range("dropout", dropout, 0, 1)
-        if proj_size and not (self.gates == 4 and 0 < proj_size < hidden_size):
+        if proj_size and not (isinstance(self, LSTM) and 0 < proj_size < hidden_size):
             raise ValueError(f"Only an LSTM takes proj_size, which must be below hidden_size, but it is {proj_size}.")
         self.input_size, self.hidden_size, self.num_layers, self.bias = input_size, hidden_size, num_layers, bias
         self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, bidirectional
@@ -209,7 +210,7 @@ class _Layers(_Recurrent):
 
     def _run(self, x: Any, state: State, running: Any, suffix: str, backwards: bool) -> tuple[Any, State]:
         weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = self._weights(suffix)
-        if self.gates != 3 and self.bias:  # only in a GRU does a gate come between the two biases
+        if self.nonlinearity != "gru" and self.bias:  # only in a GRU does a gate come between the two biases
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_inputs, update = linear(x, weight_ih, bias_ih), _UPDATES[self.nonlinearity]
         recurrence = weight_hh.T.copy()  # BLAS is quicker on a small matrix that is not transposed

@@ -13,11 +13,8 @@ import autograd_lite as ag
 def _reached(parameters: ag.Value | Iterable[ag.Value]) -> list[ag.Value]:
     if isinstance(parameters, ag.Block):
         raise TypeError("Clipping needs a list of parameters. Pass model.parameters().")
-    return [
-        each
-        for each in dict.fromkeys([parameters] if isinstance(parameters, ag.Value) else parameters)
-        if each.has_grad
-    ]
+    distinct = dict.fromkeys([parameters] if isinstance(parameters, ag.Value) else parameters)
+    return [each for each in distinct if each.has_grad]
 
 
 def _check_limit(name: str, limit: Any) -> None:

@@ -38,7 +38,7 @@ def check_option(name: str, option: Any) -> None:
 
 
 class Bundle:
-    """Parameters that have taken equally many steps, and are updated as one long vector."""
+    """Small parameters laid end to end, so that one NumPy call updates them all. They have taken equally many steps."""
 
     def __init__(self, parameters: Sequence[ag.Value], names: Sequence[str], states: Sequence[ParameterState]) -> None:
         edges = pairwise(accumulate((parameter.size for parameter in parameters), initial=0))
@@ -51,12 +51,11 @@ class Bundle:
     def fill(self, states: Sequence[ParameterState]) -> None:
         self.step.data = states[0].get("step", 0)
         for name, vector in zip(self.names, self.state):
-            vector.data = joined(
-                [state.get(name, np.zeros(p.shape, p.dtype)) for p, state in zip(self.parameters, states)]
-            )
+            pieces = [state.get(name, np.zeros(p.shape, p.dtype)) for p, state in zip(self.parameters, states)]
+            vector.data = joined(pieces)
 
     def states(self) -> dict[ag.Value, ParameterState]:
-        """A copy of each parameter's share."""
+        """A copy of each parameter's part of the state."""
         return {
             parameter: {"step": self.step.data}
             | {name: vector.data[place].reshape(shape).copy() for name, vector in zip(self.names, self.state)}
@@ -117,14 +116,15 @@ class ParamGroup(MutableMapping[str, Any]):
         if type(option) is np.ndarray and not option.ndim:
             option = option.item()
         held = dict(self._varying).get(name)
-        if held is None:
-            if name not in self or np.any(self[name] != option):
-                self._define(name, option, varies=name in self)
-        else:
-            for value, number in zip(held, option, strict=True) if type(held) is tuple else [(held, option)]:
+        if type(held) is tuple:  # such as betas
+            for value, number in zip(held, option, strict=True):
                 value.data = number
+        elif held is not None:
+            held.data = option
+        elif name not in self or np.any(self[name] != option):
+            self._define(name, option, varies=name in self)
         if name != "lr" and any(set(self.state_names()) - set(bundle.names) for bundle in self.bundles):
-            self.load(self.states())
+            self.load(self.states())  # momentum that was just turned on needs a buffer, for instance
 
     def __delitem__(self, name: str) -> None:
         if name not in self.options():
@@ -161,10 +161,10 @@ class ParamGroup(MutableMapping[str, Any]):
         existing = {(*map(id, bundle.parameters), bundle.names): bundle for bundle in self.bundles}
         bundles = []
         for parameters in alike.values():
-            shares = [states.get(each, {}) for each in parameters]
+            own_states = [states.get(each, {}) for each in parameters]
             if (bundle := existing.get((*map(id, parameters), names))) is not None:
-                bundle.fill(shares)
-            bundles.append(bundle or Bundle(parameters, names, shares))
+                bundle.fill(own_states)
+            bundles.append(bundle or Bundle(parameters, names, own_states))
         if tuple(bundles) != self.bundles:
             self.bundles = tuple(bundles)
 

@@ -48,6 +48,7 @@ class SGD(Optimizer):
         if momentum := options["momentum"]:
             velocity, dampening = state[0], options["dampening"]
             velocity *= momentum
+            # The first step is not dampened. An `if` on the step would make ag.jit compile a second version.
             velocity += (1 - dampening * (step > 1)) * gradient if dampening else gradient
             gradient = gradient + momentum * velocity if options["nesterov"] else velocity
         return options["lr"] * gradient
@@ -81,9 +82,10 @@ class Adam(Optimizer):
 
     @staticmethod
     def state_names(options: Options) -> Sequence[str]:
-        return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(options["amsgrad"])]
+        return ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"] if options["amsgrad"] else ["exp_avg", "exp_avg_sq"]
 
     def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
+        """lr · m / (√v + eps), where m and v are running means of the gradient and its square, corrected for bias."""
         (beta1, beta2), mean, mean_square = options["betas"], state[0], state[1]
         # One array serves for all that is computed on the way, since making one costs as much as filling it.
         work = (1 - beta1) * gradient
@@ -155,11 +157,8 @@ class RMSprop(Optimizer):
 
     @staticmethod
     def state_names(options: Options) -> Sequence[str]:
-        return [
-            "square_avg",
-            *["grad_avg"] * bool(options["centered"]),
-            *["momentum_buffer"] * bool(options["momentum"]),
-        ]
+        means = ["square_avg", "grad_avg"] if options["centered"] else ["square_avg"]
+        return [*means, "momentum_buffer"] if options["momentum"] else means
 
     def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
         alpha, spread = options["alpha"], state[0]

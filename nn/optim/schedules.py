@@ -16,11 +16,10 @@ from .optimizer import Optimizer
 
 def _per_group(name: str, given: Any, optimizer: Optimizer) -> tuple[Any, ...]:
     count = len(optimizer.param_groups)
-    if isinstance(given, (list, tuple)) and len(given) != count:
-        raise ValueError(
-            f"{name} needs one entry for all parameter groups or one for each of {count}, not {len(given)}."
-        )
-    return tuple(given) if isinstance(given, (list, tuple)) else (given,) * count
+    own = tuple(given) if isinstance(given, (list, tuple)) else (given,) * count
+    if len(own) != count:
+        raise ValueError(f"{name} needs one entry for all parameter groups or one for each of {count}, not {len(own)}.")
+    return own
 
 
 def _falling_cosine(fraction: Any) -> Any:
@@ -344,16 +343,17 @@ class OneCycleLR(LRScheduler):
             raise ValueError(f"{type(optimizer).__name__} has no momentum to cycle. Pass cycle_momentum=False.")
         self.total_steps, self.anneal_strategy, self.cycle_momentum = total_steps, anneal_strategy, cycle_momentum
         rise = pct_start * total_steps - 1
-        self._corners = (0, rise, *[2 * rise] * three_phase, total_steps - 1)
-        self._rates = tuple(
-            (top / div_factor, top, *[top / div_factor] * three_phase, top / div_factor / final_div_factor)
-            for top in _per_group("max_lr", max_lr, optimizer)
-        )
-        limits = (
-            _per_group("base_momentum", base_momentum, optimizer),
-            _per_group("max_momentum", max_momentum, optimizer),
-        )
-        self._momenta = tuple((high, low, *[high] * three_phase, high) for low, high in zip(*limits))
+        # The steps at which the curve turns, and for each group its rate and its momentum at those.
+        self._corners = (0, rise, 2 * rise, total_steps - 1) if three_phase else (0, rise, total_steps - 1)
+
+        def heights(start: float, peak: float, end: float) -> tuple[float, ...]:
+            return (start, peak, start, end) if three_phase else (start, peak, end)
+
+        tops = _per_group("max_lr", max_lr, optimizer)
+        lows = _per_group("base_momentum", base_momentum, optimizer)
+        highs = _per_group("max_momentum", max_momentum, optimizer)
+        self._rates = tuple(heights(top / div_factor, top, top / div_factor / final_div_factor) for top in tops)
+        self._momenta = tuple(heights(high, low, high) for low, high in zip(lows, highs))
         for group, rates in zip(optimizer.param_groups, self._rates):
             group["initial_lr"] = rates[0]
         super().__init__(optimizer, last_epoch)
@@ -390,10 +390,9 @@ class SequentialLR(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
     ) -> None:
-        if len(schedulers) != len(milestones) + 1 or list(milestones) != sorted(milestones):
-            raise ValueError(
-                f"{len(schedulers)} schedules need {len(schedulers) - 1} rising milestones, not {milestones}."
-            )
+        count = len(schedulers)
+        if len(milestones) != count - 1 or list(milestones) != sorted(milestones):
+            raise ValueError(f"{count} schedules need {count - 1} rising milestones, not {milestones}.")
         if any(each.optimizer is not optimizer or isinstance(each, ReduceLROnPlateau) for each in schedulers):
             raise ValueError("All the schedules must be for this optimizer, and none may be a ReduceLROnPlateau.")
         self.schedulers, self.starts = tuple(schedulers), (0, *milestones)

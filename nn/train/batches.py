@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -50,13 +51,13 @@ def _from_pandas(name: str, data: Any) -> np.ndarray:
     return array.reshape(data.shape)
 
 
-def _in_order_of(model: Any, data: Any) -> Any:
-    """A DataFrame with its columns in the order of those of `model`."""
-    if not (hasattr(model, "columns") and hasattr(data, "columns")) or list(model.columns) == list(data.columns):
+def _in_order_of(first: Any, data: Any) -> Any:
+    """A DataFrame with its columns in the order of those of `first`."""
+    if not (hasattr(first, "columns") and hasattr(data, "columns")) or list(first.columns) == list(data.columns):
         return data
-    if differing := set(model.columns) ^ set(data.columns):
+    if differing := set(first.columns) ^ set(data.columns):
         raise ValueError(f"Only one of the training and validation data has {listed(sorted(map(repr, differing)))}.")
-    return data[list(model.columns)]
+    return data[list(first.columns)]
 
 
 def _is_several(x: Any, y: Any) -> bool:
@@ -75,14 +76,11 @@ def _class_numbers(y: Any, classes: list[Any] | None) -> tuple[np.ndarray, list[
     array = _as_array("y", y)
     names = array.ravel().tolist()
     if missing := [row for row, name in enumerate(names) if not isinstance(name, (str, bytes))]:
-        raise ValueError(
-            f"y holds names of classes, but {names[missing[0]]!r} at position {missing[0]}. Drop that row."
-        )
+        row = missing[0]
+        raise ValueError(f"y holds names of classes, but {names[row]!r} at position {row}. Drop that row.")
     classes = sorted(set(names)) if classes is None else classes
-    if unknown := set(names) - set(classes):
-        raise ValueError(
-            f"The training data has no class {listed(sorted(map(repr, unknown)))}, but the validation has."
-        )
+    if unknown := sorted(map(repr, set(names) - set(classes))):
+        raise ValueError(f"The training data has no class {listed(unknown)}, but the validation has.")
     numbers = {name: number for number, name in enumerate(classes)}
     return np.array([numbers[name] for name in names]).reshape(array.shape), classes
 
@@ -135,8 +133,8 @@ class Examples:
     def batches(self, size: int, rng: np.random.Generator | None = None) -> list[np.ndarray]:
         """The rows of each batch. One row left over joins the batch before, since BatchNorm cannot use it alone."""
         rows = self.rows if rng is None else rng.permutation(self.rows)
-        starts = list(range(0, max(len(rows) - (size > 1), 1), size))
-        return [rows[start:stop] for start, stop in zip(starts, [*starts[1:], None])]
+        last_start = len(rows) - 2 if size > 1 else len(rows) - 1
+        return [rows[start:stop] for start, stop in pairwise([0, *range(size, last_start + 1, size), None])]
 
     def take(self, rows: np.ndarray) -> Batch:
         keywords = {name: self._take(each, rows) for name, each in self.keywords.items()}

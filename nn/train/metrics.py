@@ -10,7 +10,7 @@ from ..state import numbers_of
 
 
 def accuracy(output: Any, target: Any) -> float:
-    """The share of examples whose highest score, along axis 1, is that of their class.
+    """The fraction of examples whose highest score, along axis 1, is that of their class.
 
     `target` holds class numbers or probabilities. A single score is a logit: above 0 it stands for class 1.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .. import losses, scalar
+from .. import criteria, losses, scalar
 from ..layers.activations import BY_NAME
 from .batches import Batch
 from .metrics import accuracy
@@ -17,8 +17,10 @@ from .metrics import accuracy
 Function = Callable[..., Any]
 
 _ON_ARRAYS = tuple(BY_NAME.values())
-_FOR_CLASSES = (losses.cross_entropy, losses.nll_loss, losses.multi_margin_loss)
-_FOR_ONE_LOGIT = (losses.binary_cross_entropy_with_logits, losses.hinge_loss)
+_CLASS_FUNCTIONS = (losses.cross_entropy, losses.nll_loss, losses.multi_margin_loss)
+_CLASS_MODULES = (criteria.CrossEntropyLoss, criteria.NLLLoss, criteria.MultiMarginLoss)
+_LOGIT_FUNCTIONS = (losses.binary_cross_entropy_with_logits, losses.hinge_loss)
+_LOGIT_MODULES = (criteria.BCEWithLogitsLoss, criteria.HingeLoss)
 
 
 def _takes_columns(model: scalar.Module) -> bool:
@@ -60,8 +62,10 @@ class Objective:
         self, model: Function, loss: Function | None, metrics: dict[str, Function] | None, named_classes: int
     ) -> None:
         self.model, self.loss, self.metrics, self.named_classes = model, loss, metrics, named_classes
-        function = getattr(type(loss), "function", loss)
-        self.library_loss = function if getattr(function, "__module__", None) == losses.__name__ else None
+        is_built_in = isinstance(loss, criteria.Loss) or getattr(loss, "__module__", None) == losses.__name__
+        self.is_users_loss = loss is not None and not is_built_in
+        self.takes_classes = is_built_in and (loss in _CLASS_FUNCTIONS or isinstance(loss, _CLASS_MODULES))
+        self.takes_one_logit = is_built_in and (loss in _LOGIT_FUNCTIONS or isinstance(loss, _LOGIT_MODULES))
 
     def __call__(self, batch: Batch) -> tuple[Any, Any]:
         """The loss, and the output if a metric or a check needs it."""
@@ -80,7 +84,7 @@ class Objective:
 
     def may_broadcast(self, output: Any, target: Any) -> bool:
         """Whether a user's own loss gets a column and a vector."""
-        if self.loss is None or self.library_loss is not None or target is None:
+        if not self.is_users_loss or target is None:
             return False
         return {getattr(output, "shape", None), target.shape} == {(len(target),), (len(target), 1)}
 
@@ -115,9 +119,9 @@ class Objective:
 
     def _aligned(self, output: Any, target: Any) -> Any:
         """Adds or drops the axis of a single column. A user's own loss gets the targets as they were given."""
-        if (self.loss is not None and self.library_loss is None) or not hasattr(output, "shape"):
+        if self.is_users_loss or not hasattr(output, "shape"):
             return target
-        if self.library_loss not in _FOR_CLASSES and output.shape == (*target.shape, 1):
+        if not self.takes_classes and output.shape == (*target.shape, 1):
             return target[..., None]
         is_column = target.ndim == 2 and target.shape[1] == 1
         return target[:, 0] if is_column and output.ndim <= 2 and output.shape != target.shape else target
@@ -127,10 +131,10 @@ class Objective:
             return self.metrics or {}
         if self.loss is None:
             classifies = output.shape != target.shape
-        elif self.library_loss in _FOR_ONE_LOGIT:
+        elif self.takes_one_logit:
             classifies = output.size == len(output)
         else:
-            classifies = self.library_loss in _FOR_CLASSES and getattr(self.loss, "ignore_index", None) is None
+            classifies = self.takes_classes and getattr(self.loss, "ignore_index", None) is None
         return {"accuracy": accuracy} if classifies else {}
 
     def figures(self, loss: Any, output: Any, target: Any) -> dict[str, float]:
@@ -143,7 +147,6 @@ class Objective:
 
 
 def plain_numbers(output: Any) -> Any:
-    """The output's plain numbers."""
     if isinstance(output, (tuple, list)):
         return tuple(map(plain_numbers, output))
     if isinstance(output, Mapping):

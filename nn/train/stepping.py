@@ -59,9 +59,7 @@ class ModelState:
         streams = [each for _, each in model.named_streams() if isinstance(each, ag.RandomStream)]
         self._streams = [*streams, SHARED_STREAM]
         # A step may put a new object in a buffer's place, so buffers go by name.
-        self._buffers = [
-            (module, name) for module in model.modules() for name, _ in module.named_buffers(recurse=False)
-        ]
+        self._buffers = [(part, name) for part in model.modules() for name, _ in part.named_buffers(recurse=False)]
 
     def _trained(self) -> list[ag.Value]:
         return [each for each in self._optimizer.params if each.requires_grad]
@@ -90,7 +88,8 @@ class Stepper:
     def __init__(
         self, model: Module, objective: Objective, optimizer: Optimizer, max_grad_norm: float | None, compile: bool
     ) -> None:
-        self.objective, self.state = objective, ModelState(model, optimizer)
+        self.model, self.objective, self.optimizer = model, objective, optimizer
+        self.state = ModelState(model, optimizer)
         parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
         self._plain = _training_step(objective, optimizer, parameters, max_grad_norm)
         self._step: Any = ag.jit(self._plain) if compile else self._plain
@@ -102,18 +101,18 @@ class Stepper:
 
     def train_on(self, batch: Batch) -> dict[str, float]:
         """Take one step. If that raises, it is undone."""
-        before = self.state.snapshot()
+        before, (_, _, target) = self.state.snapshot(), batch
         try:
             if self._last_good:
                 loss, output = self._step(batch)
             else:
                 loss, output = self._first_step(batch, before)
-                self._check_loss(output, batch[2])
+                self._check_loss(output, target)
         except BaseException:
             self.state.restore(before)
             raise
         self._last_good = before, batch
-        return self.objective.figures(loss, output, batch[2])
+        return self.objective.figures(loss, output, target)
 
     def _first_step(self, batch: Batch, before: Snapshot) -> Any:
         try:
@@ -134,8 +133,9 @@ class Stepper:
             self.state.restore(after)
 
     def evaluate(self, batch: Batch) -> dict[str, float]:
+        _, _, target = batch
         with ag.no_grad():
-            figures = self.objective.figures(*self.objective(batch), batch[2])
+            figures = self.objective.figures(*self.objective(batch), target)
         if not math.isfinite(figures["loss"]):
             raise NotFinite("validation loss")
         return figures
@@ -158,8 +158,8 @@ class Stepper:
                     "Lower the learning rate, scale the inputs, or pass max_grad_norm."
                 )
         lines = [f"Training stopped {where}: the {what} is not finite. {left}"]
-        if bad := examples.rows_not_finite(rows):
-            lines.append(f"The data holds NaN or inf in row{'s' * (len(bad) > 1)} {listed(list(map(str, bad)))}.")
+        if bad := list(map(str, examples.rows_not_finite(rows))):
+            lines.append(f"The data holds NaN or inf in {'rows' if len(bad) > 1 else 'row'} {listed(bad)}.")
         if diagnosis is not None and diagnosis.findings:
             lines.append(str(diagnosis))
         error = FloatingPointError("\n".join(lines))

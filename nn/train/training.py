@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,8 +53,8 @@ def fit(
     """Train `model` on inputs `x` and targets `y`, and leave it in eval mode. docs/training.md has each argument.
 
     The loss defaults to `mse_loss` if the targets have the output's shape, and to `cross_entropy` otherwise;
-    the optimizer to `Adam`. `validation` is a pair (x, y) or a share of the rows. With `patience`, training stops
-    after so many epochs without improvement, and the best weights are put back.
+    the optimizer to `Adam`. `validation` is a pair (x, y) or a fraction of the rows. With `patience`, training
+    stops after so many epochs without improvement, and the best weights are put back.
 
     A loss or gradient that is not finite raises FloatingPointError with its cause, and leaves the last good
     weights. Ctrl-C ends the present step and returns the history.
@@ -84,10 +85,7 @@ def fit(
 
     objective = Objective(model, loss, named_metrics(metrics), len(training.classes or ()))
     stepper = Stepper(parts, objective, optimizer, max_grad_norm, compile)
-    by_batch = scheduler is not None and (schedule_by == "batch" if schedule_by else scheduler.counts_batches)
-    if isinstance(scheduler, ReduceLROnPlateau) and (by_batch or scheduler.mode == "max"):
-        raise ValueError("fit gives ReduceLROnPlateau each epoch's loss. For any other figure, step it in a callback.")
-
+    by_batch = _steps_by_batch(scheduler, schedule_by)
     size, history = batch_size or len(training), History()
     history.classes = training.classes
     with (
@@ -97,47 +95,31 @@ def fit(
         np.errstate(all="ignore"),  # what matters of this is diagnosed
     ):
         order = np.random.default_rng(rng) if shuffle else None
-        loop = _Loop(parts, stepper, optimizer, scheduler, by_batch, training, held_out, size, order, bar, pressed)
-        try:
+        loop = _Loop(stepper, scheduler, by_batch, training, held_out, size, order, bar, pressed)
+        with loop.ending(history):
             history.stopped = loop.run(history, epochs, patience, min_delta, callback)
-        except KeyboardInterrupt:
-            history.stopped = "interrupt"
-        except FloatingPointError as error:
-            history.stopped, vars(error)["history"] = "error", history
-            if loop.best is not None:
-                error.add_note(f"Since patience was given, the weights of epoch {history.best_epoch} were put back.")
-            raise
-        finally:
-            if loop.best is not None:
-                stepper.state.restore(loop.best)
-            parts.eval()
-            history.compilation = stepper.report()
-        if pressed:  # in the last step, perhaps
-            history.stopped = "interrupt"
-        if history.stopped != "epochs":
-            bar.set_description(f"stopped by {history.stopped} after epoch {history.epochs}", refresh=False)
     return history
 
 
 @dataclass
 class _Loop:
-    parts: Module
+    """The epochs of one call of `fit`."""
+
     stepper: Stepper
-    optimizer: Optimizer
     scheduler: LRScheduler | None
-    by_batch: bool
+    by_batch: bool  # whether the scheduler is stepped after each batch
     training: Examples
     held_out: Examples | None
     batch_size: int
-    order: np.random.Generator | None
+    order: np.random.Generator | None  # shuffles the batches
     bar: Any
-    pressed: list[int]
+    pressed: list[int]  # not empty after Ctrl-C
     best: Snapshot | None = None
 
     def run(self, history: History, epochs: int, patience: int | None, min_delta: float, callback: Any) -> str:
         """Returns why it stopped."""
         lowest = to_beat = math.inf
-        waited = 0
+        waited = 0  # epochs since the loss last fell by min_delta
         for epoch in range(1, epochs + 1):
             self.bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
             history.add(self._epoch(epoch))
@@ -155,17 +137,38 @@ class _Loop:
                 return "patience"
         return "epochs"
 
+    @contextmanager
+    def ending(self, history: History) -> Iterator[None]:
+        """However the block ends, leave the best weights, in eval mode, and a history that says why it ended."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            history.stopped = "interrupt"
+        except FloatingPointError as error:
+            history.stopped, vars(error)["history"] = "error", history
+            if self.best is not None:
+                error.add_note(f"Since patience was given, the weights of epoch {history.best_epoch} were put back.")
+            raise
+        finally:
+            if self.best is not None:
+                self.stepper.state.restore(self.best)
+            self.stepper.model.eval()
+            history.compilation = self.stepper.report()
+        if self.pressed:  # in the last step, perhaps
+            history.stopped = "interrupt"
+        if history.stopped != "epochs":
+            self.bar.set_description(f"stopped by {history.stopped} after epoch {history.epochs}", refresh=False)
+
     def _epoch(self, epoch: int) -> dict[str, float]:
-        rate, batches = self.optimizer.lr, self.training.batches(self.batch_size, self.order)
-        self.parts.train()
+        rate, batches = self.stepper.optimizer.lr, self.training.batches(self.batch_size, self.order)
+        self.stepper.model.train()
         figures = self._mean_over(self.training, batches, self._train_on, epoch)
         if not self.stepper.state.is_finite():
             raise self.stepper.explain("last update", f"in epoch {epoch}", self.training, batches[-1])
-        self.parts.eval()
+        self.stepper.model.eval()
         if self.held_out is not None:
-            held_out = self._mean_over(
-                self.held_out, self.held_out.batches(self.batch_size), self.stepper.evaluate, epoch
-            )
+            batches = self.held_out.batches(self.batch_size)
+            held_out = self._mean_over(self.held_out, batches, self.stepper.evaluate, epoch)
             figures |= {f"val_{name}": figure for name, figure in held_out.items()}
         self.bar.set_postfix(figures, refresh=False)
         return figures | {"lr": rate}
@@ -211,6 +214,13 @@ def _chosen_optimizer(optimizer: Any, scheduler: Any, parts: Module) -> Optimize
     if scheduler is not None and optimizer not in (None, scheduler.optimizer):
         raise ValueError("The scheduler belongs to another optimizer, so it would change nothing.")
     return scheduler.optimizer if scheduler else optimizer or Adam(parts.parameters())
+
+
+def _steps_by_batch(scheduler: LRScheduler | None, schedule_by: str | None) -> bool:
+    by_batch = scheduler is not None and (schedule_by == "batch" if schedule_by else scheduler.counts_batches)
+    if isinstance(scheduler, ReduceLROnPlateau) and (by_batch or scheduler.mode == "max"):
+        raise ValueError("fit gives ReduceLROnPlateau each epoch's loss. For any other figure, step it in a callback.")
+    return by_batch
 
 
 def _precision(parameters: Iterable[ag.Value]) -> Any:
