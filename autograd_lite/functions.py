@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .engine.value import Value
+from .engine.internal.storage import float_dtype
+from .engine.value import Value, new_constant
 from .ops import activations, logspace, products, solving, special
 from .ops.functions import as_operand
-from .ops.op import Array, Box, dtype_of, innermost
+from .ops.memory import memory_order, with_memory_order
+from .ops.op import Array, Box, dtype_of, innermost, is_differentiated
 from .ops.reductions import axes_of
 from .ops.windows import first_max as first_max_op
 from .ops.windows import sliding_windows
@@ -33,7 +35,8 @@ def array(data: Any, dtype: Any = None) -> Value:
     7.0
     """
     data = as_operand(data)
-    return Value(data, requires_grad=getattr(data, "requires_grad", False), dtype=dtype)
+    value = Value(data, requires_grad=is_differentiated(data), dtype=dtype)
+    return with_memory_order(value, memory_order(data))  # type: ignore[no-any-return]
 
 
 def zeros(shape: Any, dtype: Any = np.float64) -> Value:
@@ -45,7 +48,7 @@ def zeros(shape: Any, dtype: Any = np.float64) -> Value:
     >>> x.grad
     6.0
     """
-    return array(np.zeros(shape), dtype)
+    return new_constant(np.zeros(shape, float_dtype(0.0, dtype)))  # type: ignore[no-any-return]
 
 
 def ones(shape: Any, dtype: Any = np.float64) -> Value:
@@ -54,7 +57,7 @@ def ones(shape: Any, dtype: Any = np.float64) -> Value:
     >>> ag.ones(2)
     Value(data=[1., 1.], requires_grad=False)
     """
-    return array(np.ones(shape), dtype)
+    return new_constant(np.ones(shape, float_dtype(0.0, dtype)))  # type: ignore[no-any-return]
 
 
 def relu(x: Any) -> Any:

@@ -135,6 +135,7 @@ from .optim.schedules import (
     StepLR,
 )
 from .parameter import Buffer, Parameter
+from .stateless import functional_call
 from .train.history import History
 from .train.metrics import accuracy
 from .train.training import fit, predict

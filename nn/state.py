@@ -28,6 +28,12 @@ def numbers_of(item: Any) -> Any:
     return (item.float() if "bfloat16" in str(item.dtype) else item).detach().numpy()
 
 
+def refuse_if_differentiated(item: Any) -> None:
+    """Taking just the numbers of a transform's argument would silently give it a gradient of zero."""
+    if getattr(item, "requires_grad", False) and not hasattr(item, "numpy"):
+        ag.Value(np.zeros(item.shape)).data = item  # that raises under a transform, and names the remedy
+
+
 def overwrite(target: Any, numbers: Any) -> None:
     if isinstance(target, ag.Value):
         target.data = numbers
@@ -42,6 +48,7 @@ def listed(names: Sequence[str], separator: str = ", ") -> str:
 
 def converted(key: str, given: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """`given` as a new array of `dtype`. Raises if it has another shape, or that would lose more than rounding."""
+    refuse_if_differentiated(given)
     numbers = np.asarray(numbers_of(given))
     if numbers.dtype.kind not in "fiub":
         raise ValueError(f"{key} holds {numbers.dtype}, not real numbers")

@@ -16,11 +16,15 @@ def plain(result):
     return [np.asarray(leaf.data if isinstance(leaf, Value) else leaf) for leaf in leaves(result)]
 
 
-def assert_close(result, expected, tolerance=1e-10):
+def assert_close(result, expected, tolerance=1e-10, scale=0):
+    """Each array must match to `tolerance` times its own largest element, or `scale` if that is larger.
+
+    Give a `scale` where the expected numbers are a difference of larger ones, or come from finite differences.
+    """
     result, expected = plain(result), plain(expected)
     assert [each.shape for each in result] == [each.shape for each in expected]
     for got, wanted in zip(result, expected):
-        size = np.max(np.abs(wanted.astype(float)), initial=1, where=np.isfinite(wanted))
+        size = np.max(np.abs(wanted.astype(float)), initial=scale, where=np.isfinite(wanted))
         np.testing.assert_allclose(got.astype(float), wanted.astype(float), tolerance, tolerance * size)
 
 

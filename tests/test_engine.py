@@ -3,6 +3,7 @@ import copy
 import gc
 import math
 import pickle
+import platform
 import subprocess
 import sys
 import threading
@@ -273,15 +274,6 @@ def test_looking_at_data_does_not_multiply_it():
     assert used < 3 * w.nbytes
 
 
-def test_augmented_assignment():
-    x = y = Value([1.0, 2.0])
-    y += 1
-    assert_array_equal(x.data, [1, 2])
-    array = np.zeros(2)
-    with pytest.raises(TypeError, match=r"a = a \+ v.*ag.zeros"):
-        array += x
-
-
 def test_item_assignment():
     x, z = Value(3.0), ag.zeros(2)
     z[0] = x * x
@@ -290,8 +282,6 @@ def test_item_assignment():
     z[1] = x
     (z.sum() + earlier.sum()).backward()
     assert x.grad == 2 * 3 + 2 + 4 * 27
-    with pytest.raises(ValueError, match=r"z\[i, j\] = v"):
-        ag.zeros((2, 2))[0][1] = x
     with pytest.raises(ValueError, match="read-only"):
         z[:1].data[0] = 1
     with pytest.raises(RuntimeError, match="leaf"):
@@ -433,6 +423,66 @@ def test_debug_names_the_line():
 def test_what_is_not_supported_names_itself(call, named):
     with pytest.raises(TypeError, match=named):
         call(Value([1.0, 2.0]))
+
+
+def test_a_learner_can_walk_a_graph():
+    a, b, x = Value(2.0, "a"), Value(-3.0), Value([1.0, 2.0])
+    product = a * b
+    y = (product + product**2).relu() * x[1:].sum()
+    activation, total = y.parents
+    assert (y.op, activation.op, total.op, a.op, a.parents) == ("multiply", "relu", "sum", None, ())
+    assert all(first is second for first, second in zip(y.parents, y.parents))
+    first, square = activation.parents[0].parents
+    assert (first is product, square.parents[0] is product, square.parents[1].data) == (True, True, 2)
+    assert (product.parents[0] is a, product.parents[1] is b, total.parents[0].parents[0] is x) == (True, True, True)
+    y.backward()
+    assert (activation.data, activation.grad) == (30, 2)
+    assert pickle.loads(pickle.dumps(y)).parents[0].data == 30
+    for name in ("op", "parents"):
+        with pytest.raises(AttributeError):
+            setattr(y, name, None)
+
+
+def test_a_walk_in_micrograds_spelling_finds_its_graph():
+    a, b = Value(2.0), Value(-3.0)
+    y = ((a * b + 1) ** 2).relu()
+    y.backward()
+    found, waiting = {}, [y]
+    while waiting:
+        value = waiting.pop()
+        found[id(value)] = f"{value._op} {value.data:.0f} {value.grad:.0f}"
+        waiting += value._prev
+    expected = ["ReLU 25 1", "**2 25 1", "+ -5 -10", "* -6 -10", " 1 0", " 2 30", " -3 -20"]
+    assert sorted(found.values()) == sorted(expected)
+
+
+RESIDENT = """
+import os, numpy as np
+import autograd_lite as ag
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+def after_other_work():
+    arrays = [np.ones(500_000) for _ in range(100)]
+    del arrays
+    return resident()
+print(after_other_work())
+import resource
+gradient, x = ag.grad(lambda x: np.sum(np.concatenate([x, np.sin(x), x * x]) ** 3)), np.ones(20_000)
+for _ in range(20):
+    gradient(x)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+for _ in range(100):
+    gradient(x)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before, after_other_work())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_a_pass_reuses_its_own_memory_and_keeps_no_other():
+    at_first, page_faults, in_the_end = map(int, subprocess.check_output([sys.executable, "-c", RESIDENT]).split())
+    assert at_first < 100
+    assert in_the_end < 100
+    assert page_faults < 500  # a pass touches about 500 pages
 
 
 def test_importing_loads_only_numpy():

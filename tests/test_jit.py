@@ -32,10 +32,19 @@ import nn
 from autograd_lite import Value
 from autograd_lite.compiler import jit
 
-from .oracles import assert_close, plain
+from .oracles import assert_close, numeric_gradients, plain
 
 X = np.array([0.5, -1.0, 2.0])
 SCALE = 2.0
+
+
+@pytest.fixture(autouse=True)
+def _machine_code_must_run(request, jit_calls):
+    """Running plain gives the right numbers too, so a test must say how many of its calls may."""
+    yield
+    mark = request.node.get_closest_marker("plain_calls")
+    assert jit_calls["plain"] == (mark.args[0] if mark else 0), jit_calls
+    assert jit_calls["compiled"] or mark
 
 
 def same_as_plain(scenario, tolerance=1e-10):
@@ -100,6 +109,7 @@ def test_a_step_is_one_native_call():
     assert "NumPy calls: none" in step.report()
 
 
+@pytest.mark.plain_calls(1)  # freezing a parameter regroups the optimizer
 def test_it_follows_the_model_and_the_optimizer():
     def scenario(wrap):
         model, optimizer, step = trainer(wrap)
@@ -255,6 +265,7 @@ def test_handwritten_updates_and_accumulated_gradients():
     same_as_plain(scenario)
 
 
+@pytest.mark.plain_calls(2)
 def test_arguments_that_are_written_to():
     def scenario(wrap):
         @wrap
@@ -276,6 +287,7 @@ def test_arguments_that_are_written_to():
     same_as_plain(scenario)
 
 
+@pytest.mark.plain_calls(2)
 def test_an_argument_that_is_written_to_may_be_seen_through_another_name():
     def scenario(wrap):
         outside = np.zeros(3)
@@ -355,6 +367,73 @@ def test_values_as_arguments():
     same_as_plain(scenario)
 
 
+def test_views_of_values_as_arguments_and_from_outside():
+    def scenario(wrap):
+        data, flat = ag.array(np.arange(600.0).reshape(200, 3) / 600), Value(np.linspace(-1, 1, 8))
+        w, b = flat[:6].reshape(3, 2), flat[6:]
+        held = data.data
+
+        @wrap
+        def step(x):
+            flat.grad = None
+            loss = np.sum(np.tanh(x.reshape(-1, 3) @ w + b) ** 2)
+            loss.backward()
+            with ag.no_grad():
+                flat[...] -= 0.1 * flat.grad
+            return loss, b * 1, flat[:2]
+
+        for start in range(0, 20, 4):
+            yield step(data[start : start + 4]), w, flat
+            held *= 0.9
+        if wrap is ag.jit:
+            assert "recording 2" not in step.report()
+
+    same_as_plain(scenario)
+
+
+@pytest.mark.plain_calls(2)
+@pytest.mark.parametrize("changed", ["view", "base"])
+def test_a_write_that_a_view_among_the_arguments_would_miss(changed):
+    def scenario(wrap):
+        z = ag.ones((2, 3))
+
+        @wrap
+        def f(row):
+            target = row if changed == "view" else z
+            target *= 2
+            return row.sum() + z.sum()
+
+        yield f(z[0]), f(z[1]), z
+
+    with pytest.warns(ag.JitWarning, match="an argument is a view"):
+        same_as_plain(scenario)
+
+
+def test_strides_decide_whether_a_write_reaches_a_reshaping():
+    def f(x):
+        y = x * 1
+        y.ravel()[0] = 9
+        return y
+
+    compiled, matrix = ag.jit(f), np.arange(6.0).reshape(2, 3)
+    for x in [matrix, np.asfortranarray(matrix)] * 2:
+        assert_array_equal(compiled(x), f(x))
+
+
+def test_assembling_by_index_arrays_compiles_to_kernels():
+    def f(k, nodes):
+        K = np.zeros_like(k, shape=(30, 30))
+        for stiffness, d in zip(k, nodes):
+            K[d[:, None], d] += stiffness * np.eye(2)
+            np.add.at(K, (d, d[::-1]), -stiffness)
+        return np.sum(K * K)
+
+    compiled, nodes = ag.jit(ag.value_and_grad(f)), np.arange(20).reshape(10, 2)
+    for k, given in [(np.arange(10.0), nodes), (np.ones(10), nodes % 3)]:
+        assert_close(compiled(k, given), (f(k, given), numeric_gradients(lambda k, d=given: f(k, d), [k])), 1e-6)
+    assert re.search(r"NumPy calls: is_last_write \(10\)$", compiled.report())
+
+
 def test_a_tracked_result_can_be_differentiated():
     def scenario(wrap):
         model, x = nn.MLP(3, [4, 2], "tanh", rng=0), Value(X)
@@ -418,6 +497,7 @@ def test_branches_and_loops_on_data():
     same_as_plain(scenario)
 
 
+@pytest.mark.plain_calls(6)
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(jit, "MAX_RECORDINGS", 3)
     f = ag.jit(lambda x, n: x * n)
@@ -427,6 +507,7 @@ def test_the_cache_is_bounded(monkeypatch):
     assert "recording 4" not in f.report()
 
 
+@pytest.mark.plain_calls(289)
 def test_it_gives_up_where_trying_recordings_costs_more_than_they_save():
     matrix = np.ones((300, 300))
 
@@ -472,6 +553,7 @@ print(helpers, first)
 
 
 @pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="counts threads in /proc")
+@pytest.mark.plain_calls(0)  # it compiles in other processes
 def test_threads_change_no_bit_and_honour_omp_num_threads():
     def run(count):
         environment = os.environ | {"OMP_NUM_THREADS": count, "PYTHONPATH": os.path.dirname(ag.__path__[0])}
@@ -553,6 +635,7 @@ def unrepeatable_functions():
 
 
 @pytest.mark.parametrize("name", unrepeatable_functions())
+@pytest.mark.plain_calls(5)
 def test_what_cannot_be_replayed_runs_plain_with_one_warning(name):
     def scenario(wrap):
         f = wrap(unrepeatable_functions()[name])
@@ -616,6 +699,7 @@ def test_results_keep_their_identity_and_gradients():
     same_as_plain(scenario)
 
 
+@pytest.mark.plain_calls(2)
 def test_switching_to_training_inside_the_step():
     model = nn.MLP(3, [2], rng=0)
     step = ag.jit(ag.no_grad()(lambda x: model.train()(x)))
@@ -627,6 +711,7 @@ def test_switching_to_training_inside_the_step():
     assert "is compiled" in step.report()
 
 
+@pytest.mark.plain_calls(1)
 def test_no_stand_in_is_left_behind():
     history, holder = [], SimpleNamespace()
 
@@ -646,6 +731,7 @@ def test_integers_compare_exactly():
         assert np.all(f(np.ones(2, np.uint64), np.ones(2, np.int8)))
 
 
+@pytest.mark.plain_calls(2)
 def test_a_container_that_is_changed():
     def descend(params):
         params["w"] = params["w"] * 0.5
@@ -658,6 +744,7 @@ def test_a_container_that_is_changed():
     assert_array_equal(params["w"], X / 4)
 
 
+@pytest.mark.plain_calls(1)
 def test_set_up_on_the_first_call_is_allowed():
     class Mean:
         @ag.jit
@@ -672,6 +759,7 @@ def test_set_up_on_the_first_call_is_allowed():
     assert "is compiled" in Mean.__call__.report()
 
 
+@pytest.mark.plain_calls(0)  # its one call raises
 def test_an_exception_leaves_values_usable():
     w = Value(X)
 

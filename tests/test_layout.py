@@ -1,8 +1,9 @@
-"""Each floor of the project imports only from the floors below it."""
+"""Each floor of the project imports only from the floors below it, and keeps its insides to itself."""
 
 import ast
 import importlib.util
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -11,18 +12,29 @@ import autograd_lite as ag
 import nn
 
 ROOT = Path(__file__).parents[1]
+ENGINE = {"support", "ops", "engine"}
 BELOW = {
-    "ops": set(),
     "support": set(),
-    "engine": {"ops"},
-    "functions": {"engine", "ops"},
-    "transforms": {"engine", "ops"},
-    "compiler": {"engine", "ops"},
+    "ops": {"support"},
+    "engine": {"support", "ops"},
+    "functions": ENGINE,
+    "transforms": ENGINE,
+    "compiler": ENGINE,
     "render": set(),
-    "inspection": {"render", "transforms", "compiler", "engine", "ops"},
-    "check": {"render", "transforms", "compiler", "engine", "ops"},
-    "exercises": {"check", "inspection", "render"},
+    "inspection": ENGINE | {"transforms", "compiler", "render"},
+    "check": ENGINE | {"transforms", "compiler", "render"},
+    "exercises": {"support", "check", "inspection", "render"},
 }
+# Inside a floor, likewise. A part that is not listed may use all the others.
+PARTS_BELOW = {
+    "compiler": {"ir": set(), "target": {"ir"}, "passes": {"ir", "target"}, "cpu": {"ir", "target", "passes"}},
+    "check": {"inputs": set(), "numeric": {"inputs"}},
+}
+# All kinds of box share _array, _level and _alias, so the files that define a kind may use those.
+KINDS_OF_BOX = {"forward", "batching", "stand_in", "boundary", "tracer", "symbols"}
+SHARED_BY_BOXES = {name for name in dir(ag.engine.dispatch.ArrayLike) if re.fullmatch("_[a-z].*", name)}
+PRIVATE = {name for name in dir(ag.Value) if re.fullmatch("_[a-z].*", name)} - {"_op", "_prev"}
+INSIDES_OF_PYTHON = r"getrefcount|_getframe|currentframe|settrace|\.f_back|import dis\b|gc\.get_|pythonapi|mallopt"
 
 
 def imports(path):
@@ -40,12 +52,39 @@ def sources(package):
     return pytest.mark.parametrize("path", paths, ids=[str(path.relative_to(ROOT)) for path in paths])
 
 
+def floor_and_part(path):
+    return [*path.relative_to(ROOT).with_suffix("").parts, ""][1:3]
+
+
 @sources("autograd_lite")
 def test_a_floor_imports_only_from_below(path):
-    floor = path.relative_to(ROOT).parts[1].removesuffix(".py")
-    used = [[*name.split("."), ""] for name in imports(path)]
-    assert {parts[1] for parts in used if parts[0] == "autograd_lite"} <= BELOW[floor] | {floor, "support"}
+    floor, part = floor_and_part(path)
+    used = [[*name.split("."), "", ""] for name in imports(path)]
+    assert {parts[1] for parts in used if parts[0] == "autograd_lite"} <= BELOW[floor] | {floor}
     assert "nn" not in {parts[0] for parts in used}
+    if (allowed := PARTS_BELOW.get(floor, {}).get(part)) is not None:
+        assert {parts[2] for parts in used if parts[:2] == ["autograd_lite", floor]} <= allowed | {part}
+
+
+@sources("autograd_lite")
+def test_the_slots_of_a_value_stay_in_the_engine(path):
+    """In the text of generated code too."""
+    floor, _ = floor_and_part(path)
+    used = set(re.findall(r"(?<!\bself)\.(_[a-z_]+)\b", path.read_text(encoding="utf-8"))) & PRIVATE
+    if floor != "engine":
+        assert used <= (SHARED_BY_BOXES if floor == "ops" or path.stem in KINDS_OF_BOX else set())
+
+
+@sources("autograd_lite")
+def test_only_support_depends_on_the_insides_of_python(path):
+    if floor_and_part(path)[0] != "support":
+        assert not re.findall(INSIDES_OF_PYTHON, path.read_text(encoding="utf-8"))
+
+
+def test_the_engine_says_nothing_of_the_floors_above():
+    files = [path for path in (ROOT / "autograd_lite" / "engine").glob("*.py") if path.stem != "__init__"]
+    assert {path.stem for path in files} == {"graph", "value", "backward", "dispatch", "modes"}
+    assert not [path for path in files if re.search("compil|jit|picture", path.read_text(encoding="utf-8"))]
 
 
 @sources("nn")

@@ -229,7 +229,7 @@ def test_copies_go_their_own_way(library):
     tied, scalar, value = duplicate((Tied(), nn.scalar.MLP(3, [2, 1], rng=0), ag.Value([1.0, 2.0], "v") * 2))
     assert (tied.first.owner, tied.second.weight is tied.first.weight) == (tied, True)
     assert_close([tied(value), tied.seen, scalar(X[0])], [Tied()([2.0, 4.0]), 1, nn.scalar.MLP(3, [2, 1], rng=0)(X[0])])
-    assert_close([duplicate(doubled)(X), duplicate(ag.jit(tied))(np.ones(2))], [2 * X, tied(np.ones(2))])
+    assert_close([duplicate(doubled)(X), duplicate(ag.jit(Tied()))(np.ones(2))], [2 * X, Tied()(np.ones(2))])
 
 
 @ag.jit

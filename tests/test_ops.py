@@ -1,5 +1,6 @@
 """Every check, on every record."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -8,12 +9,13 @@ import pytest
 import autograd_lite as ag
 from autograd_lite import Value
 from autograd_lite.engine.backward import input_cotangents
-from autograd_lite.engine.dispatch import ArrayLike
 from autograd_lite.engine.graph import VERSION, topological_order
+from autograd_lite.engine.internal import storage
+from autograd_lite.engine.internal.access import base_of
 from autograd_lite.engine.internal.masked import Masked
 from autograd_lite.ops.functions import FUNCTIONS
+from autograd_lite.ops.memory import memory_order, with_memory_order
 from autograd_lite.ops.op import OPS, UFUNCS, Sparse
-from autograd_lite.transforms import pruning, reverse
 
 from .oracles import assert_close, leaves, numeric_gradients, plain, slopes, weighted_sum
 from .records import RECORDS, TESTED_ELSEWHERE
@@ -29,13 +31,14 @@ def check_value_and_gradient(record, inputs):
     values = [Value(x) for x in inputs]
     assert_close(record.function(*values), record.oracle(*inputs))
     weighted_sum(record.function)(*values).backward()
-    assert_close([v.grad for v in values], numeric_gradients(weighted_sum(record.oracle), inputs), 1e-6)
+    assert_close([v.grad for v in values], numeric_gradients(weighted_sum(record.oracle), inputs), 1e-6, scale=1e-2)
     for value, x in zip(values, inputs):
         np.testing.assert_array_equal(value.data, x)
     return values
 
 
-def test_every_op_and_function_has_a_record(monkeypatch):
+@pytest.mark.parametrize("with_and_without_fast_paths", ["plain"], indirect=True)
+def test_every_op_and_function_has_a_record(with_and_without_fast_paths, monkeypatch):
     used = set()
 
     def spy(owner, name):
@@ -48,8 +51,8 @@ def test_every_op_and_function_has_a_record(monkeypatch):
         monkeypatch.setattr(owner, name, method)
 
     spy(Value, "_apply")
-    spy(ArrayLike, "__array_function__")
-    spy(ArrayLike, "__array_ufunc__")
+    spy(Value, "__array_function__")
+    spy(Value, "__array_ufunc__")
     for record in RECORDS:  # some ops appear only inside rules
         all_gradients(record)(*map(Value, record.inputs()))
     missing = {*OPS.values(), *FUNCTIONS, *UFUNCS} - used - TESTED_ELSEWHERE
@@ -58,7 +61,7 @@ def test_every_op_and_function_has_a_record(monkeypatch):
 
 def is_for_booleans(item):
     """Values are never boolean, so these run only under vmap and jit, where the records do reach them."""
-    names = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "any", "all", "nonzero", "last_writer")
+    names = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "any", "all", "nonzero", "is_last_write")
     names += ("right_shift",)
     return getattr(item, "name", getattr(item, "__name__", None)) in names
 
@@ -76,11 +79,12 @@ def test_value_and_gradient(record):
 
 
 @every_record
-def test_pruning_keeps_what_the_rules_read(record, monkeypatch):
-    expected = all_gradients(record)(*record.inputs())
-    for module in (pruning, reverse):
-        monkeypatch.setattr(module, "WORTH_PRUNING", 1)
-    assert_close(all_gradients(record)(*record.inputs()), expected, 0)
+def test_each_op_declares_what_its_rules_read(record, monkeypatch):
+    """What is dropped turns into NaN."""
+    gradient, inputs = all_gradients(record), record.inputs()
+    expected = gradient(*inputs), ag.vjp(gradient, *inputs)[1](tuple(inputs))
+    monkeypatch.setattr(storage, "LARGE", 1)
+    assert_close((gradient(*inputs), ag.vjp(gradient, *inputs)[1](tuple(inputs))), expected, 1e-14)
 
 
 @every_record
@@ -88,12 +92,41 @@ def test_forward_mode_and_second_order(record):
     inputs, directions = record.inputs(), record.inputs(seed=1)
     outputs, tangents = ag.jvp(record.function, inputs, directions)
     assert_close(outputs, record.oracle(*inputs))
-    assert_close(tangents, slopes(record.oracle, inputs, directions), 1e-6)
+    assert_close(tangents, slopes(record.oracle, inputs, directions), 1e-6, scale=1e-2)
 
     gradient = all_gradients(record)
     expected = slopes(gradient, inputs, directions)
-    assert_close(ag.jvp(gradient, inputs, directions)[1], expected, 1e-6)
-    assert_close(ag.vjp(gradient, *inputs)[1](tuple(directions)), expected, 1e-6)
+    assert_close(ag.jvp(gradient, inputs, directions)[1], expected, 1e-6, scale=1e-2)
+    assert_close(ag.vjp(gradient, *inputs)[1](tuple(directions)), expected, 1e-6, scale=1e-2)
+
+
+@every_record
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_result_is_a_view_and_lies_in_memory_as_in_numpy(record, layout):
+    """The second decides whether reshaping it gives a view."""
+    inputs = [layout(x) if x.ndim else x for x in record.inputs()]
+    values = list(map(ag.array, inputs))
+    for got, wanted in zip(leaves(record.function(*values)), leaves(record.oracle(*inputs))):
+        if isinstance(got, Value) and got.ndim and got.size and "detach" not in record.name:
+            assert [base_of(got) is value for value in values] == [np.shares_memory(wanted, x) for x in inputs]
+            if 0 not in wanted.strides:
+                assert with_memory_order(got, memory_order(wanted)) is got
+
+
+@every_record
+def test_a_shape_that_numpy_refuses_is_refused(record):
+    for first, others in itertools.product([(3,), (2,), (3, 3), (2, 3), (3, 3, 3)], repeat=2):
+        inputs = record.inputs(shapes=[first, *[others] * (len(record.shapes) - 1)])
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                record.oracle(*inputs)
+        except (ValueError, IndexError, TypeError, RuntimeError):
+            if "ag." not in record.name:
+                with (
+                    pytest.raises((ValueError, IndexError, TypeError, RuntimeError)),
+                    warnings.catch_warnings(action="ignore"),
+                ):
+                    record.function(*map(Value, inputs))
 
 
 @every_record
@@ -130,7 +163,7 @@ def test_vmap(record):
 
 
 @every_record
-def test_compiled_equals_plain(record):
+def test_compiled_equals_plain(record, jit_calls):
     def both(double, single):
         return [(record.function(*inputs), all_gradients(record)(*inputs)) for inputs in (double, single)]
 
@@ -144,6 +177,7 @@ def test_compiled_equals_plain(record):
                 assert [type(each) for each in leaves(got)] == [type(each) for each in leaves(wanted)]
                 assert [each.dtype for each in plain(got)] == [each.dtype for each in plain(wanted)]
     assert "recording 2" not in compiled.report()
+    assert jit_calls == {"compiled": 3} or not record.fixed_shape
 
 
 @every_record

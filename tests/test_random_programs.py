@@ -99,9 +99,9 @@ def test_the_modes_agree(program, shapes):
     f, inputs, directions = weighted_sum(function_of(program)), points(shapes, 0), points(shapes, 1)
     gradient = ag.grad(f, tuple(range(len(shapes))))
     backwards = sum(np.vdot(g, v) for g, v in zip(gradient(*inputs), directions))
-    assert_close(ag.jvp(f, inputs, directions)[1], backwards)
-    assert_close(backwards, slopes(f, inputs, directions), 1e-6)
-    assert_close(ag.hvp(f, inputs, directions), slopes(gradient, inputs, directions), 1e-6)
+    assert_close(ag.jvp(f, inputs, directions)[1], backwards, scale=1)
+    assert_close(backwards, slopes(f, inputs, directions), 1e-6, scale=1)
+    assert_close(ag.hvp(f, inputs, directions), slopes(gradient, inputs, directions), 1e-6, scale=1)
 
 
 @contextmanager

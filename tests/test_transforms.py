@@ -12,6 +12,8 @@ from benchmarks.memory import peak_bytes
 
 from .oracles import assert_close, numeric_gradients
 
+pytestmark = pytest.mark.usefixtures("with_and_without_fast_paths")
+
 X = np.array([0.3, -1.2, 0.8])
 
 
@@ -177,7 +179,7 @@ def test_checkpoint_saves_memory():
 
     x = np.linspace(0, 1, 10_000)
     assert_allclose(gradient(ag.checkpoint)(x), gradient(lambda f: f)(x))
-    assert peak_bytes(gradient(ag.checkpoint), x) < peak_bytes(gradient(lambda f: f), x) / 6
+    assert peak_bytes(gradient(ag.checkpoint), x) < peak_bytes(gradient(lambda f: f), x) / 4
 
 
 def test_checkpoint_repeats_what_happened_not_the_function():

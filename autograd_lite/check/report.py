@@ -12,6 +12,7 @@ import numpy as np
 
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
+from ..support.frames import is_in_pytest_assertion
 from .diagnose.mistakes import Mistake
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -22,7 +23,7 @@ _COLOURS = {"pass": "#00784f", "fail": "#c23b00", "inconclusive": "#946800"}
 
 def truth(passed: bool, result: object) -> bool:
     """For a result's `__bool__`. pytest cuts what it quotes to one short line, so a test gets a failure in full."""
-    if not passed and "@pytest_ar" in sys._getframe(2).f_globals:
+    if not passed and is_in_pytest_assertion(2):
         print(result, file=sys.stderr)
     return passed
 

@@ -1,7 +1,7 @@
 """The intermediate representation: a list of steps, each one op on arrays of known shape and dtype.
 
 A recorded program may hold any op. A lowered one holds only elementwise ops, VIEWS, REDUCTIONS, matmul, gather,
-scatter, and the ops that are defined here.
+scatter, put, add_at, and the ops that are defined here.
 """
 
 from __future__ import annotations
@@ -38,7 +38,8 @@ REDUCTIONS: dict[Op | None, Op] = {  # each with the op that combines two of its
     reductions.any_true: OPS["logical_or"],
     reductions.all_true: OPS["logical_and"],
 }
-_CHECKED = {GUARD, indexing.gather, indexing.scatter}
+WRITES = {REPLACE, indexing.put, indexing.add_at}
+_CHECKED = {GUARD, indexing.gather, indexing.scatter, indexing.put, indexing.add_at}
 
 
 @dataclass(slots=True, eq=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 import threading
@@ -13,16 +12,20 @@ from contextlib import suppress
 from functools import update_wrapper
 from operator import attrgetter
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..engine.internal.access import base_of, is_current, is_view, level_of, numbers_of, unaliased
 from ..engine.modes import current_mode
 from ..engine.value import Value
-from ..ops.op import Box
-from ..support.cpython import without_collecting
-from ..support.trees import tree_flatten
+from ..support.cpython import replace_instances, without_collecting
+from ..support.frames import stacklevel_beyond
+from ..support.object_layout import layout_is_as_expected
+from ..support.trees import tree_flatten, tree_map
 from .frontend.guards import Guards
 from .frontend.recording import Trace
-from .frontend.tracer import is_real, replace_escaped
+from .frontend.tracer import Tracer, concrete, is_real
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
 from .passes.kernels import Parallel
 
@@ -51,6 +54,36 @@ class JitWarning(UserWarning):
     """
 
 
+class _Call(NamedTuple):
+    """The arguments of a call, with a copy in the place of each Value that is a view.
+
+    So one recording serves `step(data[i : i + n])` for every i, as long as it changes neither `data` nor the copy.
+    """
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    views: list[tuple[Value, Value]]  # each with its copy
+
+    @classmethod
+    def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+        views = {id(leaf): (leaf, unaliased(leaf)) for leaf in tree_flatten((args, kwargs))[0] if is_view(leaf)}
+        if views:
+            args, kwargs = tree_map(lambda leaf: views[id(leaf)][1] if id(leaf) in views else leaf, (args, kwargs))
+        return cls(args, kwargs, list(views.values()))
+
+    def may_use(self, replay: Replay) -> bool:
+        bases = {id(base_of(view)) for view, _ in self.views}
+        return not bases or (not replay.changes_a_value_argument and bases.isdisjoint(replay.changed_values))
+
+    def check_views_agree(self) -> None:
+        """For a call that cannot be taken back."""
+        if not all(np.array_equal(numbers_of(a), numbers_of(b), equal_nan=True) for a, b in self.views):
+            raise RuntimeError(
+                "A compiled function changed a Value of which an argument is a view, and that did not reach the other. "
+                "Pass the whole Value and take the view inside, or leave out ag.jit."
+            )
+
+
 class Compiled:
     """What `ag.jit` returns."""
 
@@ -68,7 +101,7 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if self._fallback_reason is not None or mode.observer is not None or mode.debug:
+        if self._fallback_reason is not None or mode.observers or mode.debug:
             return self.__wrapped__(*args, **kwargs)
         replays = self._replays
         for replay in replays:
@@ -94,85 +127,103 @@ class Compiled:
         plain_call = replay.work + replay.saving
         self._saved = min(self._saved, _MOST_CALLS_LOST * plain_call)
         if self._saved < -_MOST_CALLS_LOST * plain_call and self._fallback_reason is None:
-            where = replay.guards.line_of("")
-            self._fallback_reason, self._replays = (
-                f"its branches go too many ways; compile the parts between them ({where})",
-                [],
+            self._fall_back(
+                f"its branches go too many ways; compile the parts between them ({replay.guards.line_of('')})"
             )
-            self._warn(self._fallback_reason)
+
+    def _fall_back(self, reason: str) -> None:
+        self._fallback_reason, self._replays = reason, []
+        self._warn(reason)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay]) -> Any:
         leaves, _ = tree_flatten((args, kwargs))
-        if any(isinstance(leaf, Box) and leaf._level > 0 for leaf in leaves):  # inside grad, vmap or the like
+        is_ready = all(is_current(leaf) for leaf in leaves if isinstance(leaf, Value))
+        if any(level_of(leaf) > 0 for leaf in leaves):  # inside grad, vmap or the like
             return self.__wrapped__(*args, **kwargs)
-        if len(tried) >= MAX_RECORDINGS:
-            self._misses += 1
-            if self._misses == 1:
-                broken = tried[0].guards.first_broken()
-                what = f"`{broken.name}`" if broken and broken.name else "a shape, an integer or a branch"
-                self._warn(
-                    f"{what} keeps changing, and it has {MAX_RECORDINGS} recordings; pass that as an array or a float"
-                )
-            if self._misses % CALLS_BETWEEN_EVICTIONS:
-                return self.__wrapped__(*args, **kwargs)
+        call = _Call.of(args, kwargs)
+        if not is_ready and (result := self._replay(call, self._replays)) is not MISS:
+            return result
+        if len(tried) >= MAX_RECORDINGS and not self._may_evict(tried[0]):
+            return self.__wrapped__(*args, **kwargs)
         with _recording:
-            for replay in (each for each in self._replays if each not in tried):  # recorded by another thread
-                result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
-                if result is not MISS and result is not GUARD_FAILED:
-                    return result
+            by_other_threads = [each for each in self._replays if each not in tried]
+            if (result := self._replay(call, by_other_threads)) is not MISS:
+                return result
+            if self._fallback_reason is None and not layout_is_as_expected():
+                self._fall_back("this Python or NumPy lays out its objects in a way that machine code cannot read")
             if self._fallback_reason is None:
                 with without_collecting():  # finalizers are no part of the function
-                    return self._record(args, kwargs, leaves)
+                    if (result := self._record(call)) is not MISS:
+                        return result
         return self.__wrapped__(*args, **kwargs)
 
-    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Any:
-        function = self.__wrapped__
+    def _replay(self, call: _Call, replays: list[Replay]) -> Any:
+        for replay in filter(call.may_use, replays):
+            result = replay.call(call.args, call.kwargs, current_mode().lowest_tracked_level)
+            if result is not MISS and result is not GUARD_FAILED:
+                return result
+        return MISS
+
+    def _may_evict(self, latest: Replay) -> bool:
+        self._misses += 1
+        if self._misses == 1:
+            broken = latest.guards.first_broken()
+            what = f"`{broken.name}`" if broken and broken.name else "a shape, an integer or a branch"
+            self._warn(
+                f"{what} keeps changing, and it has {MAX_RECORDINGS} recordings; pass that as an array or a float"
+            )
+        return not self._misses % CALLS_BETWEEN_EVICTIONS
+
+    def _record(self, call: _Call) -> Any:
+        """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
+        function, leaves = self.__wrapped__, tree_flatten((call.args, call.kwargs))[0]
         guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
         trace = Trace(guards.on_call)
         try:
             with guards.watching():
-                result = trace.run(function, args, kwargs)
+                result = trace.run(function, call.args, call.kwargs)
             leaked = trace.has_leaked(result)
         finally:
             if trace.alive:
-                replace_escaped()
+                replace_instances(Tracer, concrete)
 
-        where = guards.line_of("")
-        fallback_reason = guards.fallback_reason or trace.fallback_reason or guards.drew_random_numbers()
-        if fallback_reason is None and trace.late_fallback_reason is not None:
-            fallback_reason = f"{trace.late_fallback_reason} ({where})"
-        if fallback_reason is None:
-            broken, reached = guards.first_broken(), guards.values | set(map(id, leaves))
-            changed_before = self._changed_outside
-            self._changed_outside = leaked or broken is not None
-            if self._changed_outside and not changed_before:
-                return result  # it may only have been setting something up on its first call
-            if self._changed_outside:
-                what = f"`{broken.name}`" if broken and broken.name else "something"
-                line = guards.line_of(broken.name) if broken else where
-                fallback_reason = (
-                    f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
-                )
-            elif any(id(state.value) not in reached for state in trace.states.values()):
-                fallback_reason = f"it uses a Value that no name leads to; pass it as an argument ({where})"
-        if fallback_reason is not None:
-            self._fallback_reason, self._replays = fallback_reason, []
-            self._warn(fallback_reason)
+        reason = self._why_not_replayable(trace, guards, leaves, leaked)
+        if reason is not None or self._changed_outside:  # on a first call, it may only have been setting something up
+            if reason is not None:
+                self._fall_back(reason)
+            call.check_views_agree()
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
         trace.undo()
         del result
         replay = Replay(trace, guards)
+        if not call.may_use(replay):
+            self._fall_back(f"it changes a Value of which an argument is a view; pass a copy ({guards.line_of('')})")
+            return MISS
         self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
-        result = replay.call(args, kwargs, current_mode().lowest_tracked_level)
-        return function(*args, **kwargs) if result is MISS or result is GUARD_FAILED else result
+        return self._replay(call, [replay])
+
+    def _why_not_replayable(self, trace: Trace, guards: Guards, arguments: list[Any], leaked: bool) -> str | None:
+        if reason := guards.fallback_reason or trace.fallback_reason or guards.drew_random_numbers():
+            return reason
+        where = guards.line_of("")
+        if trace.late_fallback_reason is not None:
+            return f"{trace.late_fallback_reason} ({where})"
+        broken, changed_before = guards.first_broken(), self._changed_outside
+        self._changed_outside = leaked or broken is not None
+        if self._changed_outside:
+            what = f"`{broken.name}`" if broken and broken.name else "something"
+            line = guards.line_of(broken.name) if broken else where
+            reason = f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
+            return reason if changed_before else None
+        named = guards.values | set(map(id, arguments))
+        if any(id(state.value) not in named for state in trace.states.values()):
+            return f"it uses a Value that no name leads to; pass it as an argument ({where})"
+        return None
 
     def _warn(self, reason: str) -> None:
-        frame, depth = inspect.currentframe(), 1
-        while frame is not None and frame.f_code.co_filename == __file__:
-            frame, depth = frame.f_back, depth + 1
-        warnings.warn(f"{self._name} runs uncompiled: {reason}", JitWarning, stacklevel=depth)
+        warnings.warn(f"{self._name} runs uncompiled: {reason}", JitWarning, stacklevel=stacklevel_beyond(__file__))
 
     @property
     def _name(self) -> str:

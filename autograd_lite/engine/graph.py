@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, filterfalse
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ops.op import Array, Op, Params
+from .internal.storage import picklable
 from .modes import Scope
 
 
@@ -24,10 +25,9 @@ class Marker(Op):
 LEAF = Marker("leaf", np.positive, selects=False)  # a Value that the user made; gradients accumulate here
 CONSTANT = Marker("constant", np.positive, selects=False)  # the same, with requires_grad=False
 INPUT = Marker("input", np.positive, selects=False)  # an argument of a transform
-VERSION = Marker("version", np.positive, selects=False)  # what a Value holds since the last write to its data
 RELEASED = Marker("released", np.positive, selects=False)  # a result whose history has been freed
-
-ON_FLOATS: Params = {}  # the params of a node whose arguments are all known to be Python floats
+# The numbers that a Value has held since its `.data` last changed. The gradient passes straight through.
+VERSION = Marker("version", np.positive, (lambda g, out, x: g,), selects=False, linear=True)
 
 next_order = count().__next__
 _ORDER = attrgetter("order")
@@ -43,9 +43,8 @@ class Metadata:
     line: str | None = None
     hooks: tuple[Callable[[Array], Array], ...] = ()
     has_mask: bool = False  # one of its constants is boolean, so it may leave elements out
-    hollow: bool = False  # see assignment.py
-    superseded: bool = False  # it is hollow, and no Value shows its gradient any more
     differentiated: bool = False
+    parents: tuple[Any, ...] | None = None  # what `Value.parents` has answered
 
 
 class Unreached(NamedTuple):
@@ -55,7 +54,7 @@ class Unreached(NamedTuple):
 
 
 class Node:
-    """One application of an op. Each of `args` is a Node, or a constant as it was at the time."""
+    """One application of an op: `data = op(*args, **params)`. Each of `args` is a Node, or a constant as it was."""
 
     __slots__ = ("__weakref__", "args", "call", "data", "grad", "metadata", "op", "order", "params")
 
@@ -69,7 +68,7 @@ class Node:
         self.grad: Array = None
         self.metadata = metadata
         self.call: Any = None  # the last Block to return it, the orders that its call spanned, and the call before
-        self.order = next_order()  # a node is younger than its arguments, so this is a topological order
+        self.order = next_order()  # a node is younger than its arguments, so sorting by this is topological
 
     def annotate(self) -> Metadata:
         if self.metadata is None:
@@ -92,8 +91,8 @@ class Node:
         return self.grad
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"grad": self.grad, "metadata": self.metadata}
-        return Node, (self.op, self.args, self.params, self.data), (None, state)
+        state = {"grad": self.grad, "metadata": self.metadata and replace(self.metadata, parents=None)}
+        return Node, (self.op, self.args, self.params, picklable(self.data)), (None, state)
 
 
 def data_of(arg: Node | Array) -> Array:
@@ -106,10 +105,10 @@ def operands_of(node: Node) -> list[Array]:
 
 
 def topological_order(roots: Iterable[Node], stop_at: Callable[[Node], bool] | None = None) -> list[Node]:
-    """The roots and all that they were computed from, youngest first."""
+    """The roots and all that they were computed from, each node before its arguments."""
     seen = set(roots)
     nodes = list(seen)
-    for node in nodes if stop_at is None else filterfalse(stop_at, nodes):
+    for node in nodes if stop_at is None else filterfalse(stop_at, nodes):  # the list grows as we go
         for arg in node.args:
             if type(arg) is Node and arg not in seen:
                 seen.add(arg)
@@ -122,4 +121,7 @@ def release(nodes: Iterable[Node]) -> None:
     """Forget how these nodes were computed."""
     for node in nodes:
         if node.args and node.op is not VERSION:
-            node.op, node.args, node.params, node.call = RELEASED, (), None, None
+            node.op, node.args = RELEASED, ()
+            node.params = node.call = None
+            if node.metadata is not None:
+                node.metadata.parents = None

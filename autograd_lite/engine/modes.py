@@ -5,27 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from .graph import Node
-    from .value import Value
+from typing import Any, NamedTuple
 
 # Level 0 is the user's own graph. Each call of a transform takes a new, higher level, which is why
 # nested derivatives never confuse their variables.
 new_level = count(1).__next__
+running_levels: set[float] = set()
 
 
 class Observer:
-    """Is told of each Value that is made, read or written, and of each backward pass. By default it ignores them."""
+    """The one way in which the floors above hear of what the engine does. By default it ignores everything."""
 
-    def made(self, value: Value) -> None: ...
-    def touches(self, value: Value) -> None: ...
-    def touches_grad(self, grad_node: Node, reading: bool) -> None: ...
+    def made(self, value: Any) -> None:
+        """A Value has been made, by the user or by an op."""
 
-    def sweeps(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
+    def uses(self, value: Any, as_operand: bool) -> None:
+        """A Value is about to be an operand, or else to be looked at or changed."""
+
+    def uses_view(self, view: Any, base: Any) -> None:
+        self.uses(base, as_operand=True)
+
+    def writes(self) -> None:
+        """An array is about to be written into."""
+
+    def uses_grad(self, grad_node: Any, reading: bool) -> None:
+        """A gradient is about to be read or set."""
+
+    def during_backward(self, nodes: Sequence[Any]) -> AbstractContextManager[None]:
         return nullcontext()
 
 
@@ -36,13 +43,15 @@ class Scope(NamedTuple):
     serial: int
 
 
-@dataclass(frozen=True, slots=True)
-class Mode:
+class Mode(NamedTuple):
     lowest_tracked_level: int = 0
     scopes: tuple[Scope, ...] = ()
     debug: bool = False
     runs_hooks: bool = True
-    observer: Observer | None = None
+    observers: tuple[Observer, ...] = ()
+    keeps_operands: bool = False  # even those that no rule reads
+    epoch: int | None = 0  # an array is overwritten only in the epoch that made it; never, if this is None
+    gradients_read: set[Any] | None = None  # under no_grad: the nodes whose `.grad` the block has read
 
 
 DEFAULT = Mode()
@@ -52,11 +61,15 @@ current_mode = _mode.get
 
 @contextmanager
 def changed_mode(**changes: Any) -> Iterator[None]:
-    token = _mode.set(replace(current_mode(), **changes))
+    token = _mode.set(current_mode()._replace(**changes))
     try:
         yield
     finally:
         _mode.reset(token)
+
+
+def observing(observer: Observer, **changes: Any) -> AbstractContextManager[None]:
+    return changed_mode(observers=(*current_mode().observers, observer), **changes)
 
 
 @contextmanager
@@ -67,7 +80,7 @@ def no_grad() -> Iterator[None]:
     ...     (Value(2.0) * 3).requires_grad
     False
     """
-    with changed_mode(lowest_tracked_level=new_level()):
+    with changed_mode(lowest_tracked_level=new_level(), gradients_read=set()):
         yield
 
 
@@ -82,7 +95,7 @@ def is_grad_enabled() -> bool:
 
 @contextmanager
 def scope(name: str) -> Iterator[None]:
-    """Name a block of ops. Pictures draw a frame around them.
+    """Name a block of ops. Each node remembers the blocks in which it was recorded.
 
     >>> with ag.scope("neuron"):
     ...     y = (Value(2.0) * 3).tanh()
@@ -101,4 +114,4 @@ def debug() -> AbstractContextManager[None]:
     Traceback (most recent call last):
     FloatingPointError: log gave nan from -1.0 ...
     """
-    return changed_mode(debug=True)
+    return changed_mode(debug=True, keeps_operands=True)

@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from ..engine.graph import RELEASED, Node
-from ..engine.internal.access import is_shape_only
 from ..ops import indexing
 from ..ops.op import Array
 from ..render.diagram import Box
@@ -114,8 +113,8 @@ class Boxes:
         )
 
     def _value_lines(self, entry: int) -> tuple[str, ...]:
-        x, node = numbers(self.listing.data[entry]), self.listing.nodes[entry]
-        if node is not None and is_shape_only(node.data):
+        x = numbers(self.listing.data[entry])
+        if not self.listing.has_numbers(entry):
             return (f"shape {x.shape}",)
         text = value_text(x)
         if not text.startswith("shape") or not x.size:

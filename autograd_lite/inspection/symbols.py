@@ -139,16 +139,19 @@ def filled(written: Formula, shape: tuple[int, ...]) -> Formula:
 class Symbol(ArrayLike):
     """Numbers, with the formula that they stand for. As a Value records a graph, a Symbol records a formula."""
 
-    __slots__ = ("_array", "formula")
+    __slots__ = ("formula",)
 
     def __init__(self, data: Array, written: Formula) -> None:
-        self._level, self._array = math.inf, np.asarray(numbers(data))
+        self._level, self._array, self._alias = math.inf, np.asarray(numbers(data)), None
         self.formula = written if self._array.ndim else written._replace(is_tensor=False)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         # For float32 the rules use the textbook's formulas. For float64 they use others that keep more digits.
         return FLOAT32 if self._array.dtype.kind == "f" else dtype_of(self._array)
+
+    def _twin(self) -> Array:
+        return Symbol(self._array, self.formula)
 
     def _as_scalar(self) -> Array:
         return self

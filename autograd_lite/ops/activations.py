@@ -15,6 +15,7 @@ relu = define(
     "relu",
     lambda x: np.maximum(x, 0.0),
     lambda g, out, x: g * (out != 0.0),
+    reads="out",
     selects=True,
     elementwise=True,
     composite=True,
@@ -42,6 +43,7 @@ softplus = define(
     "softplus",
     lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-1.0 * np.abs(x))),
     lambda g, out, x: g * sigmoid(x),
+    reads="x",
     elementwise=True,
     composite=True,
 )

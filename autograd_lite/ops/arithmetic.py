@@ -22,26 +22,27 @@ add        = ufunc(np.add,        lambda g, out, x, y: g,      lambda g, out, x,
 subtract   = ufunc(np.subtract,   lambda g, out, x, y: g,      lambda g, out, x, y: -g,
                    linear=True, scalar=operator.sub, symbol="−")
 multiply   = ufunc(np.multiply,   lambda g, out, x, y: g * y,  lambda g, out, x, y: g * x,
-                   scalar=operator.mul, symbol="×")
+                   reads=("y", "x"), scalar=operator.mul, symbol="×")
 divide     = ufunc(np.divide,     lambda g, out, x, y: g / y,  lambda g, out, x, y: g * (-out / y),
-                   scalar=operator.truediv, symbol="÷")
+                   reads=("y", "out y"), scalar=operator.truediv, symbol="÷")
 remainder  = ufunc(np.remainder,  lambda g, out, x, y: g,      lambda g, out, x, y: g * -(x // y))
-fmod       = ufunc(np.fmod,       lambda g, out, x, y: g,      lambda g, out, x, y: g * np.rint((out - x) / y))
+fmod       = ufunc(np.fmod,       lambda g, out, x, y: g,      lambda g, out, x, y: g * np.rint((out - x) / y),
+                   reads="out x y")
 negative   = ufunc(np.negative,   lambda g, out, x: -g,        linear=True, scalar=operator.neg, symbol="−")
 positive   = ufunc(np.positive,   lambda g, out, x: g,         linear=True, scalar=operator.pos)
 square     = ufunc(np.square,     lambda g, out, x: g * (2 * x))
-reciprocal = ufunc(np.reciprocal, lambda g, out, x: g * (-out * out))
-sqrt       = ufunc(np.sqrt,       lambda g, out, x: g / (2 * out), scalar=math.sqrt)
-cbrt       = ufunc(np.cbrt,       lambda g, out, x: g / (3 * out * out))
+reciprocal = ufunc(np.reciprocal, lambda g, out, x: g * (-out * out),     reads="out")
+sqrt       = ufunc(np.sqrt,       lambda g, out, x: g / (2 * out),        reads="out", scalar=math.sqrt)
+cbrt       = ufunc(np.cbrt,       lambda g, out, x: g / (3 * out * out),  reads="out")
 absolute   = ufunc(np.absolute,   lambda g, out, x: g * np.sign(x), scalar=abs, symbol="abs")
-copysign   = ufunc(np.copysign,   lambda g, out, x, y: g * (np.sign(x) * np.sign(out)), zero)
+copysign   = ufunc(np.copysign,   lambda g, out, x, y: g * (np.sign(x) * np.sign(out)), zero, reads=("out x", ""))
 nextafter  = ufunc(np.nextafter,  lambda g, out, x, y: g,      zero)
 ldexp      = ufunc(np.ldexp,      lambda g, out, x, n: np.ldexp(g, n))
 heaviside  = ufunc(np.heaviside,  zero,                        lambda g, out, x, y: g * (x == 0), selects=True)
 floor_divide = ufunc(np.floor_divide, zero, zero)
 # fmt: on
 for _steps in (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing):
-    ufunc(_steps, zero)
+    ufunc(_steps, zero, reads="")
 
 for _test in (
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
@@ -72,31 +73,32 @@ def _power_exponent_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
     return g * (out * np.log(where(vanishes, 1, astype(x, dtype=dtype_of(out)))))
 
 
-power = ufunc(np.power, _power_base_rule, _power_exponent_rule, scalar=math.pow, symbol="pow")
+power = ufunc(np.power, _power_base_rule, _power_exponent_rule, reads=("x y", "out x"), scalar=math.pow, symbol="pow")
 
 
-def _share(g: Array, x: Array, y: Array, loses: Array) -> Array:
+def _to_winner(g: Array, x: Array, y: Array, loses: Array) -> Array:
     """The cotangent of one side of a maximum or minimum. A tie splits it equally."""
     return where(x == y, g * 0.5, g) * np.logical_not(loses)
 
 
 maximum = ufunc(
     np.maximum,
-    lambda g, out, x, y: _share(g, x, y, loses=x < y),
-    lambda g, out, x, y: _share(g, x, y, loses=y < x),
+    lambda g, out, x, y: _to_winner(g, x, y, loses=x < y),
+    lambda g, out, x, y: _to_winner(g, x, y, loses=y < x),
     selects=True,
 )
 minimum = ufunc(
     np.minimum,
-    lambda g, out, x, y: _share(g, x, y, loses=x > y),
-    lambda g, out, x, y: _share(g, x, y, loses=y > x),
+    lambda g, out, x, y: _to_winner(g, x, y, loses=x > y),
+    lambda g, out, x, y: _to_winner(g, x, y, loses=y > x),
     selects=True,
 )
 for _skipping_nan in (np.fmax, np.fmin):
     ufunc(
         _skipping_nan,
-        lambda g, out, x, y: _share(g, x, y, loses=x != out),
-        lambda g, out, x, y: _share(g, x, y, loses=y != out),
+        lambda g, out, x, y: _to_winner(g, x, y, loses=x != out),
+        lambda g, out, x, y: _to_winner(g, x, y, loses=y != out),
+        reads="out x y",
         selects=True,
     )
 
@@ -116,7 +118,6 @@ astype = define(
     "astype", lambda x, dtype: np.asarray(x, dtype)[()], lambda g, out, x, dtype: g, elementwise=True, linear=True
 )
 to_integer = define("to_integer", lambda x, dtype: np.asarray(x).astype(dtype)[()], elementwise=True)
-copy = define("copy", lambda x: np.array(x, order="C"), lambda g, out, x: g, elementwise=True, linear=True)
 values_of = define("values_of", np.positive, elementwise=True)  # like stop_gradient, but it gives no Value
 stop_gradient = define("stop_gradient", lambda x: x, elementwise=True)
 
@@ -130,13 +131,7 @@ def cast(x: Array, dtype: Any, *, copy: bool = True) -> Array:
         raise UnsupportedError(f"A Value cannot be cast to {dtype}. Use float32, float64, an integer type or bool.")
     if dtype.kind != "f":
         return to_integer(x, dtype=dtype)
-    return _copy(x) if dtype == dtype_of(x) and copy else astype(x, dtype=dtype)
-
-
-@implements(np.copy)
-def _copy(a: Array, order: str = "K") -> Array:
-    require("np.copy", "order", order, "K", "C")
-    return copy(a)
+    return x.copy("K") if hasattr(x, "dtype") and x.dtype == dtype else astype(x, dtype=dtype)
 
 
 @implements(np.where)
@@ -152,7 +147,7 @@ def _clip(a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = No
     return a if highest is None else minimum(a, highest)
 
 
-rounded = define("round", np.round, zero, elementwise=True)
+rounded = define("round", np.round, zero, reads="", elementwise=True)
 exponent = define("exponent", lambda x: np.frexp(x)[1], elementwise=True)
 
 

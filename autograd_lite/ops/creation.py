@@ -9,27 +9,32 @@ import numpy as np
 
 from .arithmetic import cast
 from .functions import as_operand, implements, require
+from .memory import copy as copied
+from .memory import memory_order
 from .op import Array, Box
 from .shapes import as_shape, broadcast_to
 
 
-@implements(np.full_like)
-def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+@implements(np.full_like, makes_views=True)
+def _full_like(a: Array, fill_value: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    require("np.full_like and its kin", "order", order, "K", "C", "F")
     shape, dtype = a.shape if shape is None else as_shape(shape), a.dtype if dtype is None else dtype
+    axes = tuple(range(len(shape)))
+    axes = memory_order(a) if order == "K" and len(shape) == a.ndim else axes[::-1] if order == "F" else axes
     if isinstance(fill_value, Box):
-        return np.copy(broadcast_to(cast(fill_value, dtype), shape=shape))
-    return a._constant(np.full(shape, fill_value, dtype))
+        return copied(broadcast_to(cast(fill_value, dtype), shape=shape), order=axes or "C")
+    return a._constant(copied(np.broadcast_to(np.asarray(fill_value).astype(dtype), shape), order=axes or "C"))
 
 
 def _filled_with(number: int) -> Callable[..., Array]:
-    def lowered(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-        return _full_like(a, number, dtype, shape=shape)
+    def lowered(a: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+        return _full_like(a, number, dtype, order, shape=shape)
 
     return lowered
 
 
-implements(np.zeros_like, np.empty_like)(_filled_with(0))
-implements(np.ones_like)(_filled_with(1))
+implements(np.zeros_like, np.empty_like, makes_views=True)(_filled_with(0))
+implements(np.ones_like, makes_views=True)(_filled_with(1))
 
 
 @implements(np.linspace)
@@ -73,7 +78,7 @@ def _geomspace(
     return points if dtype is None else cast(points, dtype)
 
 
-@implements(np.meshgrid)
+@implements(np.meshgrid, makes_views=True)
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
     require("np.meshgrid", "indexing", indexing, "xy", "ij")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))

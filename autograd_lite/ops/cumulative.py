@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require
 from .joining import along, concatenate
+from .memory import like_operand
 from .op import Array, Shape, define, dtype_of, innermost, shape_of, shift_axis
 from .reductions import is_ordinary, merge_axes, reduce_with, total, unreduce
 from .shapes import broadcast_to, expand_dims, ndim_of, ravel, reshape
@@ -96,10 +97,10 @@ def _running(op: Any, identity: int, classic: Any, standard: Any, skipping_nan: 
     def lowered(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
         a = a if dtype is None else cast(a, dtype, copy=False)
         if axis is None or not ndim_of(a):
-            return op(ravel(a), axis=0)
+            return op(ravel(a), axis=normalize_axis_index(axis or 0, 1))
         return op(a, axis=normalize_axis_index(axis, a.ndim))
 
-    @implements(standard)
+    @implements(standard, memory_order=like_operand)
     def with_initial(x: Array, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Array:
         if axis is None and ndim_of(x) > 1:
             raise ValueError(f"np.{standard.__name__} needs `axis` for an array with more than one")
@@ -149,7 +150,7 @@ def _trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Ar
     return total(areas, axis=(areas.ndim - y.ndim + place,), keepdims=False) / 2
 
 
-@implements(np.gradient)
+@implements(np.gradient, memory_order=like_operand)
 def _gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     require("np.gradient", "edge_order", edge_order, 1, 2)
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
@@ -164,6 +165,8 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     """The slope at each point of the parabola through it and its neighbours."""
     if f.shape[axis] <= edge_order:
         raise ValueError(f"np.gradient needs at least {edge_order + 1} points on each axis")
+    if shape_of(spacing) not in ((), (f.shape[axis],)):
+        raise ValueError(f"np.gradient needs one distance, or {f.shape[axis]} coordinates, not shape {spacing.shape}")
     if ndim_of(spacing):
         widths = _on_axis(diff(spacing), f, axis)
     else:

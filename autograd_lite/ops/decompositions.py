@@ -11,7 +11,9 @@ import numpy as np
 
 from .arithmetic import where
 from .functions import implements, require
+from .memory import memory_order, row_by_row, with_memory_order
 from .op import Array, define, innermost, is_differentiated
+from .places import stand_in
 from .rearranging import diagonal_matrices, tril
 from .solving import matrices, solve_triangular
 
@@ -57,12 +59,16 @@ def _qr_rule(g: Array, out: Array, a: Array) -> Array:
     return _upper_solve(r, to_q.mT + (tril(mixed) + tril(mixed, -1).mT) @ q.mT).mT
 
 
-def _eigh(a: Array) -> Array:
-    values, vectors = np.linalg.eigh(a)
+def _eigh(a: Array, transposed: bool = False) -> Array:
+    """If the user's matrix was `transposed` to bring its upper triangle down, NumPy must see it as it was.
+
+    It gives the vectors other signs for the other triangle.
+    """
+    values, vectors = np.linalg.eigh(a.mT, "U") if transposed else np.linalg.eigh(a)
     return np.concatenate([values[..., None, :], vectors], axis=-2)
 
 
-def _eigh_rule(g: Array, out: Array, a: Array) -> Array:
+def _eigh_rule(g: Array, out: Array, a: Array, transposed: bool = False) -> Array:
     values, vectors = out[..., 0, :], out[..., 1:, :]
     inner = diagonal_matrices(g[..., 0, :]) + _over_gaps(vectors.mT @ g[..., 1:, :], values)
     return _to_lower(vectors @ inner @ vectors.mT)
@@ -105,11 +111,11 @@ def _completion_rule(g: Array, out: Array, a: Array, remedy: str, basis: Any) ->
         )
 
 
-cholesky = define("cholesky", np.linalg.cholesky, _cholesky_rule, core_ndim=2, selects=True)
-qr = define("qr", _qr, _qr_rule, core_ndim=2, selects=True)
-eigh = define("eigh", _eigh, _eigh_rule, core_ndim=2, selects=True)
+cholesky = define("cholesky", np.linalg.cholesky, _cholesky_rule, reads="out", core_ndim=2, selects=True)
+qr = define("qr", _qr, _qr_rule, reads="out", core_ndim=2, selects=True)
+eigh = define("eigh", _eigh, _eigh_rule, reads="out", core_ndim=2, selects=True)
 eigvalsh = define("eigvalsh", np.linalg.eigvalsh, _eigvalsh_rule, core_ndim=2, selects=True)
-svd = define("svd", _svd, _svd_rule, core_ndim=2, selects=True)
+svd = define("svd", _svd, _svd_rule, reads="out", core_ndim=2, selects=True)
 svdvals = define("svdvals", np.linalg.svdvals, _svdvals_rule, core_ndim=2)
 completion = define(
     "completion", lambda a, remedy, basis: basis(a)[..., min(a.shape[-2:]) :], _completion_rule, core_ndim=2
@@ -125,7 +131,7 @@ def _full_singular_vectors(a: Array) -> Array:
     return u if a.shape[-2] > a.shape[-1] else vh.mT
 
 
-@implements(np.linalg.cholesky)
+@implements(np.linalg.cholesky, memory_order=row_by_row)
 def _cholesky(a: Array, *, upper: bool = False) -> Array:
     return cholesky(matrices(a).mT).mT if upper else cholesky(matrices(a))
 
@@ -146,7 +152,8 @@ def _np_qr(a: Array, mode: str = "reduced") -> Any:
     elif rows > columns and mode == "complete":
         q = np.concatenate([q, completion(a, remedy="mode='reduced'", basis=_full_q)], axis=-1)
         r = np.pad(r, [(0, 0)] * (r.ndim - 2) + [(0, rows - columns), (0, 0)])
-    return r if mode == "r" else QRResult(q, r)
+    r = with_memory_order(r, memory_order(np.triu(stand_in(a.shape, memory_order(a)))))  # as NumPy makes it
+    return r if mode == "r" else QRResult(with_memory_order(q, row_by_row(q)), r)
 
 
 class EighResult(NamedTuple):
@@ -161,7 +168,8 @@ def _lower_triangle(a: Array, triangle: str) -> Array:
 
 @implements(np.linalg.eigh)
 def _np_eigh(a: Array, UPLO: str = "L") -> EighResult:
-    stacked = eigh(_lower_triangle(a, UPLO))
+    lower = _lower_triangle(a, UPLO)
+    stacked = eigh(lower, transposed=True) if UPLO.upper() == "U" else eigh(lower)
     return EighResult(stacked[..., 0, :], stacked[..., 1:, :])
 
 
@@ -176,7 +184,7 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-@implements(np.linalg.svd)
+@implements(np.linalg.svd, memory_order=row_by_row)
 def _np_svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     rows, columns = matrices(a).shape[-2:]
     a = tril(a) + tril(a, -1).mT if hermitian else a

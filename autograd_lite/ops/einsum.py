@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from typing import Any
 
@@ -13,22 +13,51 @@ import numpy as np
 
 from .arithmetic import cast
 from .functions import as_operand, implements
-from .op import Array, Shape, shape_of
+from .memory import copy, memory_order, with_memory_order
+from .op import Array, Box, Shape, shape_of
 from .products import matmul
 from .rearranging import diagonal
 from .reductions import total
-from .shapes import placeholder, reshape, transpose
+from .shapes import placeholder, reshape, reshaped, transpose
 
 Term = tuple[Array, str]  # an operand, and a letter for each of its axes
 
 
-@implements(np.einsum)
+@implements(np.einsum, makes_views=True)
 def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
     """`optimize` only chooses the order of the products, and a good one is always chosen."""
     subscripts, *arrays = operands if isinstance(operands[0], str) else _from_sublists(operands)
     arrays = [as_operand(each) if dtype is None else cast(as_operand(each), dtype) for each in arrays]
-    inputs, output, path = _parse(subscripts, tuple(map(shape_of, arrays)))
-    lengths = {letter: n for x, letters in zip(arrays, inputs) for letter, n in zip(letters, shape_of(x)) if n != 1}
+    shapes = tuple(map(shape_of, arrays))
+    inputs, output, path = _parse(subscripts, shapes)
+    if (
+        len(arrays) == 1 and isinstance(arrays[0], Box) and output and set(inputs[0]) == set(output)
+    ):  # nothing is summed
+        return arrays[0]._view(
+            partial(np.einsum, subscripts), lambda: np.positive(_contract_all(arrays, inputs, output, path))
+        )
+    result = _contract_all(arrays, inputs, output, path)
+    if len(output) > 1:
+        result = with_memory_order(
+            result, _numpys_order(subscripts, shapes, tuple(map(memory_order, arrays)), bool(optimize))
+        )
+    return np.positive(result) if result is arrays[0] else result
+
+
+@lru_cache(256)
+def _numpys_order(subscripts: str, shapes: tuple[Shape, ...], orders: tuple[Shape, ...], optimize: bool) -> Shape:
+    """The memory order of NumPy's result. To find it, operands of length 2 on each axis are enough."""
+    operands = [copy(np.zeros([min(n, 2) for n in shape]), order=order or "C") for shape, order in zip(shapes, orders)]
+    return memory_order(np.einsum(subscripts, *operands, optimize=optimize))
+
+
+@lru_cache(256)
+def _lengths(inputs: tuple[str, ...], shapes: tuple[Shape, ...]) -> dict[str, int]:
+    return {letter: n for letters, shape in zip(inputs, shapes) for letter, n in zip(letters, shape) if n != 1}
+
+
+def _contract_all(arrays: list[Array], inputs: list[str], output: str, path: list[Shape]) -> Array:
+    lengths = _lengths(tuple(inputs), tuple(map(shape_of, arrays)))
     terms = [_without_repeats(x, letters, lengths) for x, letters in zip(arrays, inputs)]
     for places in path:
         chosen = [terms.pop(place) for place in sorted(places, reverse=True)]
@@ -36,11 +65,7 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
             right, left = chosen.pop(0), chosen.pop(0)
             chosen.insert(0, _contract(left, right, output + "".join(letters for _, letters in terms + chosen)))
         terms += chosen
-    if len(arrays) > 1:
-        return _arranged(*terms[0], output)
-    result = np.positive(_arranged(*terms[0], output))
-    result._view = True  # as it may be in NumPy
-    return result
+    return _arranged(*terms[0], output)
 
 
 def _from_sublists(operands: Sequence[Any]) -> list[Any]:
@@ -80,20 +105,27 @@ def _without_repeats(x: Array, letters: str, lengths: dict[str, int]) -> Term:
             x = diagonal(x, 0, first, letters.index(letter, first + 1))
             letters = letters.replace(letter, "", 2) + letter
     kept = [(letter, n) for letter, n in zip(letters, shape_of(x)) if n == lengths.get(letter, 1)]
-    return _reshaped(x, tuple(n for _, n in kept)), "".join(letter for letter, _ in kept)
-
-
-def _reshaped(x: Array, shape: Shape) -> Array:
-    return x if shape_of(x) == shape else reshape(x, shape=shape)
+    return reshaped(x, tuple(n for _, n in kept)), "".join(letter for letter, _ in kept)
 
 
 def _arranged(x: Array, letters: str, wanted: str) -> Array:
     """Sums over the letters that are not wanted, and puts the others in order."""
     if letters == wanted:
         return x
-    if unwanted := tuple(axis for axis, letter in enumerate(letters) if letter not in wanted):
+    if unwanted := tuple([axis for axis, letter in enumerate(letters) if letter not in wanted]):
         x, letters = total(x, axis=unwanted, keepdims=False), "".join(c for c in letters if c in wanted)
     return x if letters == wanted else transpose(x, axes=tuple(map(letters.index, wanted)))
+
+
+@lru_cache(256)
+def _roles(left: str, right: str, needed: str) -> tuple[str, str, str, str]:
+    """The letters of a matrix product's batch, of its inner sum, and of its rows and columns."""
+    return (
+        "".join(c for c in left if c in right and c in needed),
+        "".join(c for c in left if c in right and c not in needed),
+        "".join(c for c in left if c not in right and c in needed),
+        "".join(c for c in right if c not in left and c in needed),
+    )
 
 
 def _contract(left: Term, right: Term, needed: str) -> Term:
@@ -101,17 +133,12 @@ def _contract(left: Term, right: Term, needed: str) -> Term:
     if a_letters == b_letters:
         kept = "".join(c for c in a_letters if c in needed)
         return _arranged(a * b, a_letters, kept), kept
+    batch, inner, rows, columns = _roles(a_letters, b_letters, needed)
     lengths = dict(zip(a_letters + b_letters, shape_of(a) + shape_of(b)))
-    batch = "".join(c for c in a_letters if c in b_letters and c in needed)
-    inner = "".join(c for c in a_letters if c in b_letters and c not in needed)
-    rows = "".join(c for c in a_letters if c not in b_letters and c in needed)
-    columns = "".join(c for c in b_letters if c not in a_letters and c in needed)
 
     def matrices(x: Array, letters: str, first: str, second: str) -> Array:
-        groups = (*batch, first, second)
-        return _reshaped(
-            _arranged(x, letters, "".join(groups)), tuple(math.prod(map(lengths.__getitem__, g)) for g in groups)
-        )
+        shape = tuple([math.prod(map(lengths.__getitem__, group)) for group in (*batch, first, second)])
+        return reshaped(_arranged(x, letters, batch + first + second), shape)
 
     a, b = matrices(a, a_letters, rows, inner), matrices(b, b_letters, inner, columns)
     if rows or columns or not batch:
@@ -119,4 +146,4 @@ def _contract(left: Term, right: Term, needed: str) -> Term:
     else:  # a matrix product for each of many short vectors is slow
         product = total(reshape(a, shape=b.shape) * b, axis=(len(batch),), keepdims=True)
     letters = batch + rows + columns
-    return _reshaped(product, tuple(lengths[c] for c in letters)), letters
+    return reshaped(product, tuple([lengths[c] for c in letters])), letters

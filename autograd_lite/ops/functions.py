@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from numbers import Complex
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy import ndarray
 
-from .op import OPS, PLAIN, Array, Box, Params, Shape, shape_of
+from .memory import with_memory_order
+from .op import OPS, PLAIN, Array, Box, Params, Shape, dtype_of, shape_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,51 +28,66 @@ class Lowering:
 
     numpy_function: Callable[..., Any]
     function: Callable[..., Any]
-    view: bool = False
-    """NumPy's result may share memory with its argument."""
+    view: bool | Callable[..., Any] = False
+    """NumPy's result may be a view of its first argument.
+
+    To find out, the NumPy function is called on a stand-in; a function given here is called in its place.
+    """
+    makes_views: bool = False
+    """`function` itself decides which results are views. Without either trait, none is."""
+    memory_order: Callable[[Array, Array], Shape] | None = None
+    """Gives NumPy's order for a result, from that and the first argument, where ours may come out in another."""
     writes: bool = False
     """It changes its first argument."""
     calls_back: bool = False
     """It calls a function that it is given."""
 
     def __post_init__(self) -> None:
-        function = self.function
-        code = function.__code__
-        self._operands = {key for key, kind in function.__annotations__.items() if kind == "Array"}
-        self._positions = [i for i in range(code.co_argcount) if code.co_varnames[i] in self._operands]
+        parameters = inspect.signature(self.function).parameters.values()
+        positional = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
+        takes_any_number = any(each.kind == each.VAR_POSITIONAL for each in parameters)
+        self._operands = {each.name for each in parameters if each.annotation == "Array"}
+        self._positions = [position for position, name in enumerate(positional) if name in self._operands]
+        self._most_positional = sys.maxsize if takes_any_number else len(positional)
+        self._first = positional[0] if positional else None
 
     def __call__(self, args: Sequence[Any], kwargs: Params) -> Any:
-        for position in self._positions:
-            if position >= len(args):
-                break
-            if not isinstance(args[position], Box) and args[position] is not None:
+        if kwargs or len(args) > self._most_positional:
+            args, kwargs = self._with_keywords(args, kwargs)
+            if (out := kwargs.pop("out", None)) is not None:
+                return write_result(self.name, self(args, kwargs), out)
+        for position in self._positions[: len(args)]:
+            if position < len(args) and not isinstance(args[position], Box) and args[position] is not None:
                 args = (*args[:position], as_operand(args[position]), *args[position + 1 :])
-        if kwargs:
-            kwargs = {
-                key: as_operand(given) if key in self._operands and given is not None else given
-                for key, given in kwargs.items()
-                if key != "out" or given is not None
-            }
         try:
+            if self.view and isinstance(args[0], Box):
+                return self._as_view(args, kwargs)
             result = self.function(*args, **kwargs)
         except TypeError:
-            if len(args) > self.function.__code__.co_argcount and (named := self._named(args)):
-                return self(args[: -len(named)], named | kwargs)
             self._check_arguments(args, kwargs)
             raise
-        if self.view:
-            for part in result if type(result) in (list, tuple) else (result,):
-                if isinstance(part, Box) and part is not args[0]:
-                    part._view = True
-        return result
+        if self.memory_order is not None:
+            result = _in_order(result, self.memory_order, args[0])
+        return result if getattr(result, "_alias", result) is None or self.makes_views else unaliased(result, args)
 
-    def _named(self, args: Sequence[Any]) -> Params:
-        """The positional arguments from `out` on, which only NumPy's own signature can name."""
-        with suppress(ValueError):  # some of NumPy's C functions have no signature
-            parameters = list(inspect.signature(self.numpy_function).parameters.values())
-            if len(args) <= len(parameters) and all(p.kind != p.VAR_POSITIONAL for p in parameters):
-                return {p.name: arg for p, arg in list(zip(parameters, args))[self.function.__code__.co_argcount :]}
-        return {}
+    def _as_view(self, args: Sequence[Any], kwargs: Params) -> Any:
+        in_numpy: Any = self.numpy_function if self.view is True else self.view
+        return args[0]._view(lambda x: in_numpy(x, *args[1:], **kwargs), partial(self.function, *args, **kwargs))
+
+    def _with_keywords(self, args: Sequence[Any], kwargs: Params) -> tuple[Sequence[Any], Params]:
+        args, kwargs = self.by_name(args, kwargs)
+        kwargs = {key: as_operand(x) if key in self._operands and x is not None else x for key, x in kwargs.items()}
+        return (kwargs.pop(self._first),) if not args and self._first in kwargs else args, kwargs
+
+    def by_name(self, args: Sequence[Any], kwargs: Params) -> tuple[Sequence[Any], Params]:
+        """The same call with keywords for the arguments from `out` on, which only NumPy's own signature can name."""
+        count = self._most_positional
+        if len(args) > count:
+            with suppress(ValueError):  # some of NumPy's C functions have no signature
+                parameters = list(inspect.signature(self.numpy_function).parameters.values())
+                if len(args) <= len(parameters) and all(p.kind != p.VAR_POSITIONAL for p in parameters):
+                    return args[:count], {p.name: arg for p, arg in zip(parameters[count:], args[count:])} | kwargs
+        return args, kwargs
 
     @property
     def name(self) -> str:
@@ -88,12 +107,57 @@ class UnsupportedError(TypeError):
     """A NumPy function, or one of its keywords, that has no meaning on a Value."""
 
 
+def _in_order(result: Any, order_of: Callable[[Array, Array], Shape], operand: Array) -> Any:
+    if isinstance(result, tuple):
+        parts = [_in_order(part, order_of, operand) for part in result]
+        return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
+    return with_memory_order(result, order_of(result, operand)) if len(shape_of(result)) > 1 else result
+
+
+def require_axes(function: str, x: Array, *counts: int) -> None:
+    """Refuse, as NumPy does, an operand that the lowering would happen to accept."""
+    if len(shape_of(x)) not in counts:
+        raise ValueError(
+            f"{function} needs an array with {' or '.join(map(str, counts))} axes, not shape {shape_of(x)}."
+        )
+
+
+def unaliased(result: Any, args: Sequence[Any]) -> Any:
+    """A result that NumPy gives in new memory, although the lowering may have ended in a slice or a reshaping."""
+    if type(result) is tuple or type(result) is list:
+        return type(result)([unaliased(part, args) for part in result])
+    if getattr(result, "_alias", None) is None or any(result is arg for arg in args):
+        return result
+    return result._current()._twin()
+
+
+def writable(function: str, target: Any) -> Any:
+    """`target`, which NumPy was asked to write a Value into."""
+    if not isinstance(target, Box):
+        raise UnsupportedError(
+            f"{function} cannot write a Value into a plain array, as `array += v` and `out=` ask: the "
+            "gradient would be lost. Write `a = a + v`, or start from ag.zeros(shape)."
+        )
+    return target
+
+
+def write_result(function: str, result: Array, out: Any, broadcasts: bool = False) -> Any:
+    """What `out=` asks for."""
+    shape, given = writable(function, out).shape, shape_of(result)
+    if given != shape and not (broadcasts and np.broadcast_shapes(given, shape) == shape):
+        raise ValueError(f"{function} gives shape {given}, which cannot be written into an array of shape {shape}.")
+    if dtype_of(result) != out.dtype and not np.can_cast(dtype_of(result), out.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast the result of {function} from {dtype_of(result)} to {out.dtype}.")
+    out._write(..., result, is_new=True)
+    return out
+
+
 def numpy_name(function: Callable[..., Any]) -> str:
     module = getattr(function, "__module__", None)
     return f"{module.replace('numpy', 'np')}.{function.__name__}" if module else function.__name__
 
 
-def implements(*numpy_functions: Callable[..., Any], **traits: bool) -> Callable[[F], F]:
+def implements(*numpy_functions: Callable[..., Any], **traits: Any) -> Callable[[F], F]:
     """Declare what NumPy functions do on boxes."""
 
     def register(function: F) -> F:
@@ -119,6 +183,8 @@ def as_operand(x: Any) -> Array:
             return x
         if isinstance(x, (list, tuple)) and _holds_box(x):
             return _stack([as_operand(item) for item in x])
+        if hasattr(kind, "_as_operand"):
+            return x._as_operand()
         if isinstance(x, np.ma.MaskedArray):
             raise TypeError("Masked arrays are not supported. Pass array.filled(...) and select with np.where.")
         try:
@@ -128,6 +194,27 @@ def as_operand(x: Any) -> Array:
     if x.dtype.kind in "fiub":
         return x
     return _from_objects(x)
+
+
+def is_foreign(x: Any) -> bool:
+    kind: Any = type(x)
+    return kind not in PLAIN and is_foreign_type(kind)
+
+
+@lru_cache(256)
+def is_foreign_type(kind: type) -> bool:
+    """Whether it is another library's array, whose operators may mean something else than an ndarray's."""
+    if issubclass(kind, (Box, list, tuple, np.generic, Complex)):
+        return False
+    if issubclass(kind, ndarray) and kind.__array_ufunc__ is ndarray.__array_ufunc__:
+        if kind.__mul__ is not ndarray.__mul__:  # it would never take its turn
+            raise TypeError(
+                f"A {kind.__name__} has operators of its own, which do not work with Values. Convert it with "
+                "np.asarray; then write @ for a matrix product, and np.where for a mask."
+            )
+        return False
+    protocols = ("__array_ufunc__", "__array_function__", "__radd__", "__rmul__", "__rmatmul__")
+    return kind is type(None) or any(hasattr(kind, name) for name in protocols)
 
 
 def _holds_box(items: Sequence[Any]) -> bool:

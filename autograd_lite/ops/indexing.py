@@ -2,33 +2,44 @@
 
 Every NumPy index is split into a basic part (integers, slices, None), which is fixed, and integer
 arrays, which are arguments of an op and so can be batched and compiled.
+
+Ops never change their arguments, so a write is an op that gives a changed copy. To spare that copy,
+whoever alone holds an array may pass `in_place=True`; until then they read it with `copy=True`, so
+that no view of it is left to see the change. The rules do the same with a `spare` cotangent.
 """
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .arithmetic import cast, where
+from .arithmetic import where
 from .functions import as_operand, implements
 from .op import OPS, PLAIN, Array, Box, Op, Shape, Sparse, define, dtype_of, lift_batch, shape_of
-from .shapes import broadcast_arrays, broadcast_to, moveaxis, ndim_of, pad_rank, placeholder, ravel, reshape, size_of
+from .shapes import broadcast_arrays, moveaxis, ndim_of, pad_rank, ravel, reshape, size_of
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 ALL = slice(None)
 
+
+def _subscript(x: Array, key: Key, copy: bool = False) -> Array:
+    part = np.asarray(x)[key]
+    return part.copy("K") if copy and type(part) is np.ndarray else part
+
+
+# x[key], for a basic key.
 subscript = define(
     "subscript",
-    lambda x, key: np.asarray(x)[key],
-    lambda g, out, x, key: Sparse(_total_of_subscripts, (g, key)),
+    _subscript,
+    lambda g, out, x, key, copy=False: Sparse(_total_of_subscripts, (g, key)),
     selects=True,
     linear=True,
-    batch=lambda op, mapped, x, key: op(x, key=(ALL, *key)),
+    indexes=True,
+    batch=lambda op, mapped, x, key, **copy: op(x, key=(ALL, *key), **copy),
     symbol="index",
 )
 
@@ -61,6 +72,10 @@ def _total_of_subscripts(parts: list[tuple[Array, Key]], shape: Shape, onto: Arr
         for g, key in parts:
             onto[key] += g
         return onto
+    if isinstance(onto, Box):
+        for g, key in parts:
+            onto = replace(onto, subscript(onto, key=key, copy=True) + g, key=key, in_place=True)
+        return onto
     cotangents, keys = zip(*parts)
     total = embed(*cotangents, keys=keys, shape=shape)
     return total if onto is None else onto + total
@@ -85,12 +100,13 @@ gather = define(
     lambda g, out, x, *indices: Sparse(_total_of_gathers, (g, indices)),
     selects=True,
     linear=True,
+    indexes=True,
     batch=_batch_gather,
     symbol="index",
 )
 
 
-def _add_at(total: Array, indices: Sequence[Array], parts: Array) -> None:
+def _add_rows(total: Array, indices: Sequence[Array], parts: Array) -> None:
     if len(indices) == 1 and ndim_of(indices[0]) == 1 and total.size > 128 * len(total):
         for row, part in zip(indices[0].tolist(), parts):  # np.add.at goes element by element
             total[row] += part
@@ -100,7 +116,7 @@ def _add_at(total: Array, indices: Sequence[Array], parts: Array) -> None:
 
 def _scatter(parts: Array, *indices: Array, shape: Shape) -> Array:
     total = np.zeros(shape, dtype_of(parts))
-    _add_at(total, indices, parts)
+    _add_rows(total, indices, parts)
     return total
 
 
@@ -117,12 +133,10 @@ scatter = define(
 
 
 def _total_of_gathers(parts: list[tuple[Array, Sequence[Array]]], shape: Shape, onto: Array) -> Array:
-    if onto is not None and all(type(x) in PLAIN for g, indices in parts for x in (g, *indices)):
-        for g, indices in parts:
-            _add_at(onto, indices, g)
-        return onto
     if onto is not None:
-        return onto + _total_of_gathers(parts, shape, None)
+        for g, indices in parts:
+            onto = add_at(onto, g, *indices, in_place=True)
+        return onto
     if len(parts) == 1:
         return scatter(parts[0][0], *parts[0][1], shape=shape)
     by_depth: dict[int, list[list[Array]]] = {}
@@ -137,40 +151,88 @@ def _total_of_gathers(parts: list[tuple[Array, Sequence[Array]]], shape: Shape, 
     return sum(others, first)
 
 
-def _replace(x: Array, part: Array, key: Key) -> Array:
-    result = np.array(x, order="C")
+def _destination(x: Array, in_place: bool) -> Array:
+    return x if in_place and x.flags.writeable else np.array(x)
+
+
+def _replace(x: Array, part: Array, key: Key, in_place: bool = False) -> Array:
+    result = _destination(x, in_place)
     result[key] = part
     return result
 
 
-def _replace_rule_in_place(g: Array, key: Key) -> tuple[Array, Array]:
-    to_part = g[key].copy()
-    g[key] = 0
-    return g, to_part
+def _put(x: Array, part: Array, *indices: Array, in_place: bool = False) -> Array:
+    result = _destination(x, in_place)
+    result[indices] = part
+    return result
 
 
-# A copy of x, with x[key] = part.
+def _add_at(x: Array, part: Array, *indices: Array, in_place: bool = False) -> Array:
+    result = _destination(x, in_place)
+    _add_rows(result, indices, part)
+    return result
+
+
+def _zeros(part: Array, g: Array) -> Array:
+    return np.zeros(shape_of(part), dtype_of(g))
+
+
+def _is_last_write(*indices: Array, shape: Shape) -> Array:
+    """For each entry of the indices, whether no later one names the same place."""
+    places = np.ravel_multi_index(indices, [max(length, 1) for length in shape], mode="wrap")
+    order = np.argsort(places, axis=None, stable=True)
+    in_order, is_last = np.ravel(places)[order], np.ones(np.size(places), bool)
+    is_last[order[:-1]] = in_order[:-1] != in_order[1:]
+    return is_last.reshape(np.shape(places))
+
+
+is_last_write = define("is_last_write", _is_last_write)
+
+
+def _put_part_rule(g: Array, out: Array, x: Array, part: Array, *indices: Array, **_: bool) -> Array:
+    lasts = is_last_write(*indices, shape=x.shape[: len(indices)])
+    if not isinstance(lasts, Box) and lasts.all():
+        return gather(g, *indices)
+    return where(reshape(lasts, shape=lasts.shape + (1,) * (x.ndim - len(indices))), gather(g, *indices), 0.0)
+
+
+def _batch_put(op: Op, mapped: Sequence[bool], *args: Array, **in_place: bool) -> Array:
+    x, part, *_ = lift_batch(mapped, args)
+    return op(x, part, *_with_batch_index(mapped[2:], args[2:], len(x)), **in_place)
+
+
+_WRITE: dict[str, Any] = {"linear": True, "indexes": True, "writes": True, "selects": True}
+
+# A copy of x, with x[key] = part. The part has the dtype and shape of x[key].
 replace: Op = define(
     "replace",
     _replace,
-    lambda g, out, x, part, key: replace(g, np.zeros(shape_of(part), dtype_of(g)), key=key),
-    lambda g, out, x, part, key: subscript(g, key=key),
-    selects=True,
-    linear=True,
-    batch=lambda op, mapped, *args, key: op(*lift_batch(mapped, args), key=(ALL, *key)),
+    lambda g, out, x, part, key, spare=False, **_: replace(g, _zeros(part, g), key=key, in_place=spare),
+    lambda g, out, x, part, key, spare=False, **_: subscript(g, key=key, copy=spare),
+    batch=lambda op, mapped, *args, key, **in_place: op(*lift_batch(mapped, args), key=(ALL, *key), **in_place),
     symbol="assign",
-    rule_in_place=_replace_rule_in_place,
+    **_WRITE,
+)
+# The same for x[indices] = part, with one integer array for each of the leading axes. The last write to a place wins.
+put: Op = define(
+    "put",
+    _put,
+    lambda g, out, x, part, *indices, spare=False, **_: put(g, _zeros(part, g), *indices, in_place=spare),
+    _put_part_rule,
+    batch=_batch_put,
+    symbol="assign",
+    **_WRITE,
+)
+# The same for np.add.at(x, indices, part). Like the other two, it gives x a cotangent that nothing else refers to.
+add_at: Op = define(
+    "add_at",
+    _add_at,
+    lambda g, out, x, part, *indices, spare=False, **_: g if spare else replace(g, g, key=(...,)),
+    lambda g, out, x, part, *indices, **_: gather(g, *indices),
+    batch=_batch_put,
+    **_WRITE,
 )
 
-
-def _last_writer(positions: Array, size: int) -> Array:
-    writers = np.full(size, -1)
-    writers[positions] = np.arange(len(positions))
-    return writers
-
-
-# For each of `size` places, the last index at which `positions` names it, or -1.
-last_writer = define("last_writer", _last_writer)
 # The plain numbers, for work whose shape depends on them. That can be neither batched nor compiled.
 numbers = define("numbers", np.asarray)
 
@@ -201,30 +263,56 @@ def parse(key: Any) -> tuple[list[Any], bool]:
 
 def getitem(x: Array, key: Any) -> Array:
     """x[key], for any NumPy index."""
-    if type(key) is np.ndarray and key.dtype.kind == "i":
-        return gather(x, key)
     entries, basic = parse(key)
-    if basic:
-        result = subscript(x, key=tuple(entries))
-        if isinstance(result, Box):
-            result._view = True
-        return result
+    return subscript(x, key=tuple(entries)) if basic else advanced_getitem(x, entries)
+
+
+def advanced_getitem(x: Array, entries: list[Any]) -> Array:
     if all(hasattr(entry, "dtype") and entry.dtype.kind != "b" for entry in entries):
         return gather(x, *entries)
-    return _mixed_getitem(x, entries)
+    index = split_index(x.shape, entries)
+    if any(entry != ALL for entry in index.basic):
+        x = subscript(x, key=index.basic)
+    return index.arranged(gather(index.indexed_first(x), *index.arrays))
 
 
-def _mixed_getitem(x: Array, entries: list[Any]) -> Array:
-    def consumed(entry: Any) -> int:
-        if entry is None or entry is ...:
-            return 0
-        return ndim_of(entry) if getattr(entry, "dtype", None) == np.bool_ else 1
+class AdvancedIndex(NamedTuple):
+    """An index with arrays in it, as two steps: `x[basic]`, and then one integer array for each of `axes`.
 
-    spare = ndim_of(x) - sum(map(consumed, entries))
+    `x[1:, [0, 2]]` has basic = (slice(1, None), ALL), axes = [1] and arrays = [[0, 2]].
+    """
+
+    basic: Key
+    axes: list[int]
+    arrays: list[Array]
+    destination: int
+    """Where the arrays' own axes go in the result: in place if they stand side by side, and first otherwise."""
+
+    def indexed_first(self, x: Array) -> Array:
+        leading = list(range(len(self.axes)))
+        return x if self.axes == leading else moveaxis(x, self.axes, leading)
+
+    def arranged(self, gathered: Array) -> Array:
+        if not self.destination:
+            return gathered
+        width = max(map(ndim_of, self.arrays))
+        return moveaxis(gathered, range(width), range(self.destination, self.destination + width))
+
+
+def is_mask(entry: Any) -> bool:
+    return type(entry) is bool or getattr(entry, "dtype", None) == np.bool_
+
+
+def axes_consumed(entry: Any) -> int:
+    return 0 if entry is None or entry is ... else ndim_of(entry) if is_mask(entry) else 1
+
+
+def split_index(shape: Shape, entries: list[Any]) -> AdvancedIndex:
+    spare = len(shape) - sum(map(axes_consumed, entries))
     if spare < 0 or sum(entry is ... for entry in entries) > 1:
-        raise IndexError(f"too many indices, or more than one ellipsis, for an array of shape {x.shape}")
+        raise IndexError(f"too many indices, or more than one ellipsis, for an array of shape {shape}")
     basic: list[Any] = []
-    indices: list[Array] = []
+    arrays: list[Array] = []
     axes: list[int] = []
     places, axis = [], 0
     for place, entry in enumerate(entries):
@@ -234,59 +322,13 @@ def _mixed_getitem(x: Array, entries: list[Any]) -> Array:
         elif entry is None or type(entry) is slice:
             basic.append(entry)
         else:
-            arrays = [entry]
-            if dtype_of(entry).kind == "b":
-                if shape_of(entry) != x.shape[axis : axis + ndim_of(entry)]:
-                    raise IndexError(f"a mask of shape {entry.shape} does not fit axis {axis} of shape {x.shape}")
-                arrays = list(nonzero(np.atleast_1d(entry)))
+            if is_mask(entry) and shape_of(entry) != shape[axis : axis + ndim_of(entry)]:
+                raise IndexError(f"a mask of shape {entry.shape} does not fit axis {axis} of shape {shape}")
+            integers = nonzero(np.atleast_1d(entry)) if is_mask(entry) else [entry]
             places.append(place)
-            axes += range(len(basic), len(basic) + len(arrays))
-            basic += [ALL] * len(arrays) if consumed(entry) else [None]
-            indices += arrays
-        axis += consumed(entry)
-
-    if any(entry != ALL for entry in basic):
-        x = subscript(x, key=tuple(basic))
-    leading = list(range(len(axes)))
-    result = gather(x if axes == leading else moveaxis(x, axes, leading), *indices)
-    # NumPy leaves the indexed axes in place if the arrays stand side by side, and first otherwise.
-    if axes[0] == 0 or places[-1] - places[0] >= len(places):
-        return result
-    width = max(map(ndim_of, indices))
-    return moveaxis(result, range(width), range(axes[0], axes[0] + width))
-
-
-def _fitted(part: Array, shape: Shape) -> Array:
-    while ndim_of(part) > len(shape) and part.shape[0] == 1:
-        part = reshape(part, shape=part.shape[1:])
-    return part if shape_of(part) == shape else broadcast_to(part, shape=shape)
-
-
-def fitted_to(x: Array, key: Key, part: Array) -> Array:
-    """`part` in the dtype and shape of x[key], for a basic key."""
-    return _fitted(part if dtype_of(part) == x.dtype else cast(part, x.dtype), shape_of(placeholder(x)[key]))
-
-
-def setitem(x: Array, key: Any, part: Array) -> Array:
-    """What x holds after x[key] = part. Where an index repeats, the last part wins."""
-    entries, basic = parse(key)
-    part, shape = as_operand(part), shape_of(x)
-    if basic:
-        return replace(x, fitted_to(x, tuple(entries), part), key=tuple(entries))
-    part = cast(part, x.dtype, copy=False)
-    if len(entries) == 1 and dtype_of(entries[0]).kind == "b" and shape_of(entries[0]) == shape and not ndim_of(part):
-        return where(entries[0], part, x)
-    size = math.prod(shape)
-    positions = getitem(np.arange(size).reshape(shape), key)
-    part = ravel(_fitted(part, shape_of(positions)))
-    if not size_of(part):
-        return np.copy(x)
-    writers = reshape(last_writer(ravel(positions), size=size), shape=shape)
-    return where(writers >= 0, gather(part, writers), x)
-
-
-def summed_at(x: Array, key: Any, part: Array) -> Array:
-    """Zeros like x, with `part` added at the index as often as it names each place."""
-    positions = getitem(np.arange(x.size).reshape(x.shape), key)
-    part = cast(_fitted(part, shape_of(positions)), x.dtype, copy=False)
-    return reshape(scatter(part, positions, shape=(x.size,)), shape=x.shape)
+            axes += range(len(basic), len(basic) + len(integers))
+            basic += [ALL] * len(integers) if axes_consumed(entry) else [None]
+            arrays += integers
+        axis += axes_consumed(entry)
+    side_by_side = places[-1] - places[0] < len(places)
+    return AdvancedIndex(tuple(basic), axes, arrays, axes[0] if side_by_side else 0)

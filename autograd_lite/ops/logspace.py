@@ -65,6 +65,7 @@ softmax = define(
     "softmax",
     lambda x, axis: x if 0 in np.shape(x) else _softmax(x, axis),
     lambda g, out, x, axis: _balanced((g - sums_along(g * out, axis)) * out, out, axis),
+    reads="out",
     composite=True,
     batch=shift_axis,
 )
@@ -72,6 +73,7 @@ log_softmax = define(
     "log_softmax",
     lambda x, axis: x if 0 in np.shape(x) else _log_softmax(x, axis),
     _log_softmax_rule,
+    reads="out",
     composite=True,
     batch=shift_axis,
 )
@@ -80,6 +82,7 @@ logsumexp = define(
     "logsumexp",
     _logsumexp,
     lambda g, out, x, axis, keepdims: unreduce(g, x, axis) * softmax(x, axis=axis),
+    reads="x",
     composite=True,
     batch=shift_axis,
 )
@@ -114,4 +117,4 @@ def _cross_entropy_rule(
 
 
 # -log_softmax(logits)[row, labels[row]] for each row; or, with a scale, their sum times that.
-cross_entropy = define("cross_entropy", _cross_entropy, _cross_entropy_rule, composite=True)
+cross_entropy = define("cross_entropy", _cross_entropy, _cross_entropy_rule, reads="logits labels", composite=True)

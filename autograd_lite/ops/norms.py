@@ -21,11 +21,11 @@ def _unit(sizes: Array, axis: Shape, extreme: Any = np.max) -> Array:
     return where((unit > 0) & (unit < np.inf), unit, 1.0)
 
 
-@np.errstate(over="ignore", under="ignore")
 def _sum_of_squares(x: Array, axis: Shape, keepdims: bool) -> Array:
     if type(x) is ndarray and len(axis) == x.ndim and not keepdims:
-        return np.vdot(x, x)
-    return total(x * x, axis=axis, keepdims=keepdims)
+        return np.vdot(x, x)  # which never warns
+    with np.errstate(over="ignore", under="ignore"):
+        return total(x * x, axis=axis, keepdims=keepdims)
 
 
 sum_of_squares = define(
@@ -46,7 +46,7 @@ def _length(x: Array, axis: Shape, keepdims: bool) -> Array:
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
-    if type(g) in PLAIN and type(out) in PLAIN and is_ordinary(scale := np.divide(g, out)):
+    if type(g) in PLAIN and type(out) in PLAIN and is_ordinary(scale := g / out):
         return unreduce(scale, x, axis) * x
     # Dividing by infinity makes every derivative 0 at the tip of the cone.
     return unreduce(g, x, axis) * (x / unreduce(where(out == 0, np.inf, out), x, axis))

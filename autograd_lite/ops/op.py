@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +26,13 @@ OPS: dict[str, Op] = {}
 UFUNCS: dict[np.ufunc, Callable[..., Array]] = {}
 """What stands in for each NumPy ufunc when an operand is a Box."""
 
+_MOST_ARGUMENTS_REMEMBERED = 6
+
+RESULT = -1
+"""Stands for an op's result, among the positions of its arguments."""
+ARGUMENTS = "*"
+"""As an op's `reads`: all its arguments, but not its result."""
+
 
 class Box:
     """An array with something attached: a graph node, a tangent, a batch axis, a recording.
@@ -33,10 +41,11 @@ class Box:
     level, calls the op again on their contents, and boxes the result.
     """
 
-    __slots__ = ("_level", "_view")
-    _level: float
-    _view: bool  # set only where NumPy would have returned a view
+    __slots__ = ("_alias", "_array", "_level")
     _array: Array
+    _level: float
+    _alias: Any
+    """None, unless it is a view or has been written to. Then the other slots may be out of date: ask `_current`."""
 
     @property
     def shape(self) -> Shape:
@@ -50,13 +59,33 @@ class Box:
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         raise NotImplementedError
 
+    def _current(self) -> Array:
+        """The box that holds its present contents. Often that is this one."""
+        return self if self._alias is None else self._alias.read(self)
+
+    def _twin(self) -> Array:
+        """Another box with the same slots, which is no view."""
+        raise NotImplementedError
+
     def _snapshot(self) -> Array:
-        """The same contents, out of reach of later writes."""
-        return self
+        """Its present contents, out of reach of later writes."""
+        return (self if self._alias is None else self._current())._twin()
+
+    def _view(self, in_numpy: Callable[[ndarray], Any], compute: Callable[[], Any]) -> Any:
+        """`compute()`, as a view of this array wherever `in_numpy` gives a view of a NumPy array."""
+        raise NotImplementedError
+
+    def _write(self, key: Any, part: Array, adds: bool = False, is_new: bool = False) -> None:
+        """`self[key] = part`, or `np.add.at(self, key, part)`. A part that `is_new` has no other name."""
+        raise NotImplementedError
 
     def _constant(self, array: Array) -> Array:
-        """`array` in a form that boxes of this kind can be assigned into."""
+        """`array` in a form that boxes of this kind can be written into."""
         return array
+
+    def _as_array(self) -> Array:
+        """This scalar as an array with no axes, which unlike a scalar has views and can be changed in place."""
+        return self
 
     def _as_scalar(self) -> Array:
         """This float64 scalar, promoting like a Python float."""
@@ -78,13 +107,20 @@ class Op:
     _: KW_ONLY
     joint_rule: Callable[..., Sequence[Array]] | None = None
     """Instead of `rules`: gives the cotangents of all arguments at once."""
-    rule_in_place: Callable[..., Sequence[Array]] | None = None
-    """`rule_in_place(g, **params)`: the same for a plain `g`, which it turns into the first cotangent."""
+    reads: str | tuple[str, ...] | None = None
+    """The operands whose numbers the rules read, by name: `("y", "x")` for a product, or `"out x"` for all rules.
+
+    Of the others, a transform keeps only the shape. None means all of them, unless the op is linear.
+    """
     elementwise: bool = False
     linear: bool = False
     """Linear in all its differentiable arguments together, so its rules read only their shapes."""
     bilinear: bool = False
     """A sum of products: linear in each of its two arguments."""
+    indexes: bool = False
+    """It reads or writes elements by index, and so works on a mask of the elements as it does on their numbers."""
+    writes: bool = False
+    """It gives its first argument with some elements changed: see `indexing.py`."""
     selects: bool = True
     """Its rules may leave elements out, so that an exact zero could meet an infinite slope upstream."""
     composite: bool = False
@@ -97,6 +133,7 @@ class Op:
     """A faster `forward` for Python floats. It may raise where NumPy gives inf or NaN."""
     symbol: str | None = None
     differentiable: bool = field(init=False)
+    _operands_read: dict[tuple[bool, ...], tuple[int, ...]] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.differentiable = any(self.rules) or self.joint_rule is not None
@@ -106,6 +143,8 @@ class Op:
         for arg in args:
             if type(arg) in PLAIN or not isinstance(arg, Box):
                 continue
+            if arg._alias is not None and (now := arg._current()) is not arg:
+                args, arg = tuple([now if each is arg else each for each in args]), now
             if top is None or arg._level > top._level:
                 top = arg
         if top is None:
@@ -120,6 +159,31 @@ class Op:
     def has_rule(self, position: int) -> bool:
         """Whether a gradient flows to the argument at `position`."""
         return self.joint_rule is not None or (position < len(self.rules) and self.rules[position] is not None)
+
+    def operands_read(self, tracked: tuple[bool, ...]) -> tuple[int, ...]:
+        """The positions of the operands that are read by the rules of the `tracked` arguments."""
+        if (found := self._operands_read.get(tracked)) is None:
+            rules = [position for position, flag in enumerate(tracked) if flag and self.has_rule(position)]
+            found = tuple(
+                {
+                    position
+                    for rule in rules[: 1 if self.joint_rule else None]
+                    for position in self._read_by(rule, len(tracked))
+                }
+            )
+            if len(tracked) <= _MOST_ARGUMENTS_REMEMBERED:
+                self._operands_read[tracked] = found
+        return found
+
+    def _read_by(self, rule: int, count: int) -> Iterable[int]:
+        if self.linear:  # the indices or the condition, if it has any
+            return (position for position in range(count) if not self.has_rule(position))
+        if self.reads is None or self.reads == ARGUMENTS:
+            return range(RESULT if self.reads is None else 0, count)
+        function: Any = self.joint_rule or self.rules[rule]
+        operands = list(inspect.signature(function).parameters)[1:]
+        names = self.reads if isinstance(self.reads, str) else self.reads[rule]
+        return (RESULT + operands.index(name) for name in names.split())
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -141,8 +205,10 @@ def define(name: str, forward: Callable[..., Array], *rules: Rule | None, **trai
 
 
 def ufunc(function: np.ufunc, *rules: Rule | None, **traits: Any) -> Op:
-    """Declare an elementwise op that stands in for a NumPy ufunc."""
-    op = UFUNCS[function] = define(function.__name__, function, *rules, elementwise=True, **traits)
+    """Declare an elementwise op that stands in for a NumPy ufunc. If its rules read `out`, say so with `reads`."""
+    op = UFUNCS[function] = define(
+        function.__name__, function, *rules, elementwise=True, **{"reads": ARGUMENTS} | traits
+    )
     return op
 
 
@@ -166,19 +232,32 @@ def dtype_of(x: Array) -> np.dtype[Any]:
     return np.dtype(type(x)) if dtype is None else dtype
 
 
-def innermost(x: Array) -> Array:
-    """The numbers inside all boxes. Negative levels stand in for numbers, so they stay closed."""
+def current(x: Array) -> Array:
+    """What `x` holds now, if it is a view or has been written to."""
+    return x._current() if type(x) not in PLAIN and isinstance(x, Box) else x
+
+
+def layers(x: Array) -> Iterator[Array]:
+    """The boxes around the numbers of `x`, outermost first. A negative level stands in for numbers, so is no layer."""
     while type(x) not in PLAIN and isinstance(x, Box) and x._level >= 0:
+        yield (x := x._current())
         x = x._array
+
+
+def innermost(x: Array) -> Array:
+    """The numbers inside all the layers."""
+    while type(x) not in PLAIN and isinstance(x, Box) and x._level >= 0:
+        x = (x if x._alias is None else x._current())._array
     return x
 
 
 def is_differentiated(x: Array) -> bool:
     """Whether some enclosing derivative depends on `x`."""
-    while type(x) not in PLAIN and isinstance(x, Box):
+    while type(x) not in PLAIN and isinstance(x, Box) and x._level >= 0:
+        x = x if x._alias is None else x._current()
         if getattr(x, "requires_grad", False):
             return True
-        x = x._array if x._level >= 0 else None
+        x = x._array
     return False
 
 

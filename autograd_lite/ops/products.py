@@ -10,7 +10,8 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .functions import as_operand, implements
+from .functions import as_operand, implements, require_axes
+from .memory import row_by_row
 from .op import UFUNCS, Array, Op, define, shape_of
 from .reductions import column_sums
 from .shapes import expand_dims, moveaxis, ndim_of, pad_rank, ravel, reshape, size_of, transpose
@@ -65,7 +66,7 @@ def _batch_matmul(op: Op, mapped: Sequence[bool], a: Array, b: Array) -> Array:
 
 
 matmul = UFUNCS[np.matmul] = define(
-    "matmul", np.matmul, _left_rule, _right_rule, bilinear=True, batch=_batch_matmul, symbol="@"
+    "matmul", np.matmul, _left_rule, _right_rule, reads=("b", "a"), bilinear=True, batch=_batch_matmul, symbol="@"
 )
 
 # A dense layer as one node: it gives the weight's gradient in the weight's own layout, with no transposed copy.
@@ -75,6 +76,7 @@ affine = define(
     lambda g, out, x, weight, bias: _times(g, weight),
     lambda g, out, x, weight, bias: _times(g.T, x) if x.ndim == 2 else _as_rows(g).T @ _as_rows(x),
     lambda g, out, x, weight, bias: column_sums(g) if x.ndim == 2 else g,
+    reads=("weight", "x", ""),
     composite=True,
     symbol="x Wᵀ + b",
 )
@@ -95,7 +97,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return reshape(matmul(a, b), shape=(*row_shape, *column_shape))
 
 
-@implements(np.dot)
+@implements(np.dot, memory_order=row_by_row)
 def _dot(a: Array, b: Array) -> Array:
     if not (ndim_of(a) and ndim_of(b)):
         return np.multiply(a, b)
@@ -107,7 +109,14 @@ def _vdot(a: Array, b: Array) -> Array:
     return matmul(ravel(a), ravel(b))
 
 
-@implements(np.outer, np.linalg.outer)
+@implements(np.linalg.outer)
+def _outer_of_vectors(x1: Array, x2: Array) -> Array:
+    require_axes("np.linalg.outer", x1, 1)
+    require_axes("np.linalg.outer", x2, 1)
+    return _outer(x1, x2)
+
+
+@implements(np.outer)
 def _outer(a: Array, b: Array) -> Array:
     return matmul(reshape(a, shape=(size_of(a), 1)), reshape(b, shape=(1, size_of(b))))
 
@@ -129,15 +138,23 @@ def _vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     return np.sum(moveaxis(x1, axis, -1) * moveaxis(x2, axis, -1), axis=-1)
 
 
+def _matrices(x: Array) -> Array:
+    if ndim_of(x) < 2:
+        raise ValueError(f"np.matvec and np.vecmat need a matrix, or a stack of them, not shape {shape_of(x)}.")
+    return x
+
+
 UFUNCS[np.vecdot] = _vecdot
-UFUNCS[np.matvec] = lambda matrix, vector: matmul(matrix, expand_dims(vector, -1))[..., 0]
-UFUNCS[np.vecmat] = lambda vector, matrix: matmul(expand_dims(vector, -2), matrix)[..., 0, :]
+UFUNCS[np.matvec] = lambda matrix, vector: matmul(_matrices(matrix), expand_dims(vector, -1))[..., 0]
+UFUNCS[np.vecmat] = lambda vector, matrix: matmul(expand_dims(vector, -2), _matrices(matrix))[..., 0, :]
 
 
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Sequence[Any]) -> Array:
     arrays = [as_operand(each) for each in arrays]
     last = len(arrays) - 1
+    for place, x in enumerate(arrays if last > 1 else ()):
+        require_axes("np.linalg.multi_dot", x, *((1, 2) if place in (0, last) else (2,)))
     axes = [[i, i + 1] if x.ndim != 1 else [1] if i == 0 else [last] for i, x in enumerate(arrays)]
     ends = [0] * (arrays[0].ndim != 1) + [last + 1] * (arrays[-1].ndim != 1)
     return np.einsum(*(each for pair in zip(arrays, axes) for each in pair), ends)
@@ -162,9 +179,11 @@ def _cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1
     if a.shape[axisa] != 3 or b.shape[axisb] != 3:
         raise ValueError("np.cross on a Value needs two vectors of length 3, or two of length 2.")
     (a0, a1, a2), (b0, b1, b2) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
-    return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
+    return moveaxis(np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], -1), -1, axisc)
 
 
 @implements(np.linalg.cross)
 def _linalg_cross(x1: Array, x2: Array, *, axis: int = -1) -> Array:
+    if x1.shape[axis] != 3:
+        raise ValueError(f"np.linalg.cross needs vectors of length 3, not {x1.shape[axis]}.")
     return _cross(x1, x2, axis=axis)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from .arithmetic import cast, where
 from .functions import as_operand, implements, require
 from .indexing import ALL, embed, gather, numbers, subscript
 from .joining import along, concatenate
+from .memory import memory_order, reversed_if_operand_is, with_memory_order
 from .op import Array, Box, dtype_of, shape_of
 from .reductions import axes_of
 from .shapes import as_shape, broadcast_to, expand_dims, moveaxis, ndim_of, ravel, reshape, size_of, swapaxes
@@ -44,13 +47,13 @@ def _resize(a: Array, new_shape: Any) -> Array:
     return gather(ravel(a), np.resize(_positions(a), new_shape)) if size_of(a) else np.zeros(new_shape, dtype_of(a))
 
 
-@implements(np.insert)
+@implements(np.insert, memory_order=reversed_if_operand_is)
 def _insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     positions = np.insert(_positions(arr), obj, _positions(values, size_of(arr)), axis)
     return gather(np.concatenate([arr, values], axis=None, dtype=dtype_of(arr)), positions)
 
 
-@implements(np.trim_zeros)
+@implements(np.trim_zeros, makes_views=True)
 def _trim_zeros(filt: Array, trim: Any = "fb") -> Array:
     values: Any = numbers(filt)
     if values.ndim != 1:
@@ -67,7 +70,7 @@ def flip(m: Array, axis: Any = None) -> Array:
 
 @implements(np.flipud, view=True)
 def _flipud(m: Array) -> Array:
-    return flip(m, 0)
+    return flip(m, (0,))
 
 
 @implements(np.fliplr, view=True)
@@ -94,11 +97,12 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
         rolled = _roll(ravel(a), shift, 0)
         return rolled if ndim_of(a) == 1 else reshape(rolled, shape=shape_of(a))
     pairs = [(shift, axis)] if type(shift) is type(axis) is int else np.broadcast(as_shape(shift), as_shape(axis))
+    given = a
     for distance, each in pairs:
         each = normalize_axis_index(each, a.ndim)
         cut = -int(distance) % max(a.shape[each], 1)
         a = concatenate(along(a, each, slice(cut, None)), along(a, each, slice(cut)), axis=each)
-    return a
+    return a if a.ndim < 2 else with_memory_order(a, memory_order(given))
 
 
 @implements(np.repeat)
@@ -115,9 +119,9 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
 def _tile(A: Array, reps: Any) -> Array:
     reps, shape = as_shape(reps), shape_of(A)
     pairs = list(zip((1,) * (len(shape) - len(reps)) + reps, (1,) * (len(reps) - len(shape)) + shape))
-    spaced = reshape(A, shape=tuple(n for _, length in pairs for n in (1, length)))
-    copies = broadcast_to(spaced, shape=tuple(n for pair in pairs for n in pair))
-    return reshape(copies, shape=tuple(times * length for times, length in pairs))
+    spaced = reshape(A, shape=tuple([n for _, length in pairs for n in (1, length)]))
+    copies = broadcast_to(spaced, shape=tuple(chain(*pairs)))
+    return reshape(copies, shape=tuple(map(math.prod, pairs)))
 
 
 _PAD_KEYWORDS = {
@@ -130,7 +134,7 @@ _PAD_KEYWORDS = {
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 
 
-@implements(np.pad)
+@implements(np.pad, memory_order=reversed_if_operand_is)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", **keywords: Any) -> Array:
     require("np.pad", "mode", mode, *_PAD_KEYWORDS)
     for keyword in keywords:
@@ -212,7 +216,8 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
         return gather(a, places - min(offset, 0), places + max(offset, 0)) if offset else gather(a, places, places)
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = a.shape
-    return subscript(reshape(a, shape=(*batch, rows * columns)), key=_diagonal_key(rows, columns, offset))
+    result = subscript(reshape(a, shape=(*batch, rows * columns)), key=_diagonal_key(rows, columns, offset))
+    return with_memory_order(result, tuple(dict.fromkeys(min(axis, len(batch)) for axis in memory_order(a))))
 
 
 def diagonal_matrices(v: Array, offset: int = 0) -> Array:
@@ -222,7 +227,7 @@ def diagonal_matrices(v: Array, offset: int = 0) -> Array:
     return reshape(flat, shape=(*batch, size, size))
 
 
-@implements(np.diag)
+@implements(np.diag, view=lambda v, k=0: v.diagonal(k) if v.ndim == 2 else None)
 def _diag(v: Array, k: int = 0) -> Array:
     if ndim_of(v) not in (1, 2):
         raise ValueError(f"np.diag needs a vector or a matrix, not shape {shape_of(v)}.")

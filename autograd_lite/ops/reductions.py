@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +15,7 @@ from . import arithmetic
 from .arithmetic import astype, cast
 from .functions import implements
 from .op import Array, Op, Rule, Shape, define, dtype_of, innermost, shape_of, shift_axis
-from .shapes import broadcast_to, ndim_of, ravel, reshape, transpose
+from .shapes import broadcast_to, broadcasts_to, ndim_of, ravel, reshape, transpose
 
 _SMALL = 1 << 13
 
@@ -42,6 +42,8 @@ def merge_axes(x: Array, axes: Shape) -> Array:
 
 def is_ordinary(x: Array) -> bool:
     """Whether all of x is finite and far from underflow, so that the quick way of computing it was sound."""
+    if type(x) is float or type(x) is np.float64:
+        return bool(1e-290 < abs(x) < math.inf)
     sizes, least = abs(innermost(x)), 1e-30 if dtype_of(x).itemsize == 4 else 1e-290
     ordinary = (sizes > least) & (sizes < math.inf)
     if type(ordinary) is ndarray:
@@ -54,6 +56,20 @@ def has_infinity(x: Array) -> bool:
     if type(x) in (float, np.float64, np.float32):
         return math.isinf(x)
     return bool(np.count_nonzero(np.isinf(x)) if type(x) is ndarray else np.isinf(x).any())
+
+
+def has_nan(arrays: Sequence[Array]) -> bool:
+    squares = 0.0
+    for array in arrays:
+        if type(array) is float:
+            squares = squares + array * array
+        elif type(array) is ndarray:
+            flat = array.ravel("K")
+            squares = squares + float(flat.dot(flat))
+        else:
+            array = innermost(array)
+            squares = squares + (array * array if type(array) is float else np.vdot(array, array))
+    return bool(squares != squares)
 
 
 def unreduce(reduced: Array, x: Array, axis: Shape) -> Array:
@@ -138,6 +154,12 @@ def sum_to(g: Array, shape: Shape) -> Array:
     return reshape(summed, shape=shape) if extra else summed
 
 
+def _within(mask: Array, a: Array) -> Array:
+    if not broadcasts_to(shape_of(mask), shape_of(a)):
+        raise ValueError(f"`where` has shape {shape_of(mask)}, which does not broadcast to the array's {shape_of(a)}")
+    return mask
+
+
 def reduce_with(
     op: Op, combine: np.ufunc, a: Array, axis: Any, dtype: Any, keepdims: bool, initial: Array, where: Array
 ) -> Array:
@@ -148,7 +170,7 @@ def reduce_with(
         neutral = initial if combine.identity is None else combine.identity
         if neutral is None:
             raise ValueError(f"np.{op.name} needs `initial` when it is given `where`")
-        a = arithmetic.where(where, a, neutral)
+        a = arithmetic.where(_within(where, a), a, neutral)
     axes = axes_of(a, axis)
     if initial is None:
         return op(a, axis=axes, keepdims=keepdims)

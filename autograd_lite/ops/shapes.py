@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .functions import as_operand, implements, require
+from .memory import copy, inverse
 from .op import Array, Op, Shape, define, shape_of
 
 reshape: Op = define(
@@ -23,7 +25,7 @@ reshape: Op = define(
 transpose: Op = define(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
-    lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    lambda g, out, x, axes: transpose(g, axes=inverse(axes)),
     linear=True,
     batch=lambda op, mapped, x, axes: op(x, axes=(0, *(axis + 1 for axis in axes))),
 )
@@ -32,7 +34,7 @@ transpose: Op = define(
 def _broadcast(x: Array, shape: Shape) -> Array:
     x = np.asarray(x)
     if x.ndim:
-        if x.ndim > len(shape) or math.prod(shape) > 2048:
+        if x.ndim > len(shape) or math.prod(shape) > 2048 or not x.flags.c_contiguous:
             return np.broadcast_to(x, shape)
         filled = np.empty(shape, x.dtype)  # for so few elements a copy is quicker than a view
         filled[...] = x
@@ -69,26 +71,68 @@ def ndim_of(x: Array) -> int:
     return len(getattr(x, "shape", ()))
 
 
-@implements(np.reshape, view=True)
+def transposed(x: Array, axes: Shape) -> Array:
+    return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
+
+
+def reshaped(x: Array, shape: Shape) -> Array:
+    return x if shape_of(x) == shape else reshape(x, shape=shape)
+
+
+@implements(np.copy, makes_views=True)
+def _copy(a: Array, order: str = "K") -> Array:
+    require("np.copy", "order", order, "K", "C", "F")
+    if not a.shape:
+        return copy(a, order="C")._as_array()
+    return copy(a, order=tuple(range(a.ndim))[::-1] if order == "F" else order)
+
+
+def _reshaped_view(x: np.ndarray, shape: Any, order: Any = "C", *, copy: bool | None = None) -> np.ndarray | None:
+    """NumPy's view, or None where it would copy."""
+    if order == "C" and not copy and x.flags.c_contiguous:
+        return x.reshape(shape)
+    if order != "C":
+        require("np.reshape", "order", order, "C", "F")
+    is_view = copy is False or (not copy and _can_view(x.shape, x.strides, x.dtype, as_shape(shape), order))
+    return x.reshape(shape, order=order, copy=False) if is_view else None
+
+
+@lru_cache(256)
+def _can_view(given: Shape, strides: Shape, dtype: np.dtype[Any], shape: Shape, order: Any) -> bool:
+    try:
+        np.lib.stride_tricks.as_strided(np.empty(1, dtype), given, strides).reshape(shape, order=order, copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _raveled_view(x: np.ndarray, order: Any = "C") -> np.ndarray | None:
+    if order == "C":
+        return x.ravel() if x.flags.c_contiguous else None
+    require("np.ravel", "order", order, "C", "F")
+    return x.ravel("F") if x.flags.f_contiguous else None
+
+
+@lru_cache(256)
+def resolved_shape(given: Shape, shape: Shape) -> Shape:
+    """NumPy fills in a -1, and refuses a shape that does not fit."""
+    return np.broadcast_to(False, given).reshape(shape).shape
+
+
+@implements(np.reshape, view=_reshaped_view)
 def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    shape, size = as_shape(shape), size_of(a)
-    known = -math.prod(shape)
-    if shape.count(-1) == 1 and known > 0 and size % known == 0:
-        shape = tuple(size // known if length == -1 else length for length in shape)
-    if math.prod(shape) != size or min(shape, default=0) < 0:
-        raise ValueError(f"cannot reshape an array of shape {shape_of(a)} into shape {shape}")
+    shape = resolved_shape(shape_of(a), as_shape(shape))
     if order == "F":
         return _transpose(reshape(_transpose(a), shape=shape[::-1]))
-    require("np.reshape", "order", order, "C", "F")
-    return reshape(np.copy(a) if copy else a, shape=shape)
+    return reshape(np.copy(a, "C") if copy else a, shape=shape)
 
 
-@implements(np.ravel, view=True)
+@implements(np.ravel, view=_raveled_view)
 def ravel(a: Array, order: str = "C") -> Array:
     return reshape(a, shape=(size_of(a),)) if order == "C" else _reshape(a, -1, order)
 
 
-@implements(np.transpose, view=True)
+@implements(np.transpose, view=lambda a, axes=None: a.transpose(axes))
 def _transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
     ndim = ndim_of(a)
     return transpose(a, axes=tuple(range(ndim))[::-1] if axes is None else normalize_axis_tuple(axes, ndim))
@@ -135,12 +179,12 @@ def _broadcast_to(array: Array, shape: Any) -> Array:
     return broadcast_to(array, shape=as_shape(shape))
 
 
-@implements(np.broadcast_arrays)
+@implements(np.broadcast_arrays, makes_views=True)
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [as_operand(arg) for arg in args]
     shapes = {shape_of(array) for array in arrays}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    return tuple(array if shape_of(array) == shape else broadcast_to(array, shape=shape) for array in arrays)
+    return tuple(array if shape_of(array) == shape else np.broadcast_to(array, shape) for array in arrays)
 
 
 def placeholder(x: Array) -> Array:
@@ -150,11 +194,11 @@ def placeholder(x: Array) -> Array:
 
 
 def _at_least(function: Any) -> None:
-    @implements(function, view=True)
+    @implements(function, makes_views=True)
     def lowered(*arys: Any) -> Array:
         arrays = [as_operand(each) for each in arys]
         shapes = [function(placeholder(array)).shape for array in arrays]
-        results = tuple(a if shape_of(a) == shape else reshape(a, shape=shape) for a, shape in zip(arrays, shapes))
+        results = tuple(a if shape_of(a) == shape else np.reshape(a, shape) for a, shape in zip(arrays, shapes))
         return results[0] if len(results) == 1 else results
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from .arithmetic import cast, where
-from .functions import implements, require
+from .functions import implements, require, require_axes
 from .indexing import embed, gather
 from .op import Array, Op, define, dtype_of, shape_of
 from .shapes import ndim_of
@@ -36,6 +36,7 @@ slide: Op = define(
     _slide,
     lambda g, out, signal, kernel: np.convolve(g, kernel),
     lambda g, out, signal, kernel: slide(signal, g),
+    reads=("kernel", "signal"),
     bilinear=True,
     composite=True,
     selects=True,
@@ -107,6 +108,7 @@ def _polymul(a1: Array, a2: Array) -> Array:
 @implements(np.polydiv)
 def _polydiv(u: Array, v: Array) -> tuple[Array, Array]:
     """The remainder keeps its leading zeros too."""
+    require_axes("np.polydiv", u, 0, 1)
     remainder, quotient = np.atleast_1d(u) * 1.0, []
     while len(remainder) >= len(v := np.atleast_1d(v)):
         quotient.append(remainder[0] / v[0])
@@ -117,8 +119,7 @@ def _polydiv(u: Array, v: Array) -> tuple[Array, Array]:
 @implements(np.poly)
 def _poly(seq_of_zeros: Array) -> Array:
     seq_of_zeros = np.atleast_1d(seq_of_zeros)
-    if seq_of_zeros.ndim != 1:
-        raise ValueError("np.poly on a Value takes a vector of roots.")
+    require_axes("np.poly on a Value", seq_of_zeros, 1)
     return reduce(
         lambda p, root: _padded(p, 0, 1) - root * _padded(p, 1, 0), seq_of_zeros, np.ones(1, seq_of_zeros.dtype)
     )
@@ -133,6 +134,7 @@ def _polyder(p: Array, m: int = 1) -> Array:
 
 @implements(np.polyint)
 def _polyint(p: Array, m: int = 1, k: Array = 0.0) -> Array:
+    require_axes("np.polyint", p, 1)
     for constant in np.broadcast_to(0.0 if k is None else k, m):
         p = np.append(p / np.arange(len(p), 0, -1), constant)
     return p
@@ -140,12 +142,14 @@ def _polyint(p: Array, m: int = 1, k: Array = 0.0) -> Array:
 
 @implements(np.vander)
 def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    require_axes("np.vander", x, 1)
     powers = np.arange(len(x) if N is None else N)
     return x[:, None] ** (powers if increasing else powers[::-1])
 
 
 @implements(np.polyfit)
 def _polyfit(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Array = None) -> Array:
+    require_axes("np.polyfit", y, 1, 2)
     powers: Any = _vander(x * 1.0, deg + 1)
     if w is not None:
         powers, y = powers * w[:, None], (y.T * w).T

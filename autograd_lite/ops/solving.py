@@ -11,6 +11,7 @@ from numpy import ndarray
 from .arithmetic import values_of, where
 from .functions import implements
 from .indexing import subscript
+from .memory import memory_order, with_memory_order
 from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of
 from .rearranging import tril, triu
 from .reductions import is_ordinary
@@ -66,11 +67,11 @@ def _pinv_rule(g: Array, out: Array, a: Array, rcond: float) -> Array:
     return (left - left @ out @ a) + (right - a @ (out @ right)) - out.mT @ g @ out.mT
 
 
-solve = define("solve", np.linalg.solve, joint_rule=_solve_rule, core_ndim=2)
+solve = define("solve", np.linalg.solve, joint_rule=_solve_rule, reads="out a", core_ndim=2)
 solve_triangular = define(
-    "solve_triangular", _solve_triangular, joint_rule=_solve_triangular_rule, core_ndim=2, selects=True
+    "solve_triangular", _solve_triangular, joint_rule=_solve_triangular_rule, reads="out a", core_ndim=2, selects=True
 )
-inv = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, core_ndim=2)
+inv = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, reads="out", core_ndim=2)
 pinv = define("pinv", lambda a, rcond: np.linalg.pinv(a, rcond), _pinv_rule, core_ndim=2)
 det = define("det", np.linalg.det, lambda g, out, a: _per_matrix(g) * _cofactors(a, out), core_ndim=2)
 
@@ -141,7 +142,12 @@ def _pinv(a: Array, rcond: float | None = None, hermitian: bool = False, *, rtol
 
 @implements(np.linalg.lstsq)
 def _lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
-    rows, columns = matrices(a).shape[-2:]
+    if ndim_of(a) != 2 or ndim_of(b) not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError(
+            f"np.linalg.lstsq needs one matrix, and a vector or matrix with as many rows, not shapes {shape_of(a)} "
+            f"and {shape_of(b)}. For a stack, use np.linalg.pinv(a) @ b."
+        )
+    rows, columns = a.shape
     eps = float(np.finfo(np.float64).eps)
     rcond = eps * max(rows, columns) if rcond is None else eps if rcond < 0 else rcond
     inverse, sizes = _pinv(a, rcond), np.linalg.svdvals(a)
@@ -157,9 +163,13 @@ def _matrix_power(a: Array, n: int) -> Array:
     if matrices(a).shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"A matrix power needs square matrices, not shape {a.shape}.")
     if n <= 0:
-        return _matrix_power(inv(a), -n) if n else where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+        return (
+            _matrix_power(inv(a), -n)
+            if n
+            else with_memory_order(where(False, a, np.eye(a.shape[-1], dtype=a.dtype)), memory_order(a))
+        )
     if n == 1:
-        return np.positive(a)
+        return a
     half = _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 

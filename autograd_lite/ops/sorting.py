@@ -9,9 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .arithmetic import cast, where
-from .functions import as_operand, implements, require
-from .indexing import ALL, gather, getitem, numbers, setitem
+from .functions import as_operand, implements, require, require_axes
+from .indexing import ALL, gather, getitem, numbers
+from .memory import like_operand, row_by_row
 from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
+from .places import setitem
 from .reductions import axes_of, merge_axes
 from .shapes import ndim_of, ravel, reshape, size_of
 
@@ -29,7 +31,11 @@ argsort = define("argsort", _stable_order, batch=shift_axis)
 
 
 def _flat_or_along(a: Array, axis: int | None) -> tuple[Array, int]:
-    return (ravel(a), 0) if axis is None or not ndim_of(a) else (a, normalize_axis_index(axis, ndim_of(a)))
+    return (
+        (ravel(a), normalize_axis_index(axis or 0, 1))
+        if axis is None or not ndim_of(a)
+        else (a, normalize_axis_index(axis, ndim_of(a)))
+    )
 
 
 @implements(np.argsort)
@@ -39,12 +45,15 @@ def _argsort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable
     return argsort(a, axis=axis)  # a stable order is a right answer for every kind
 
 
-@implements(np.sort)
+@implements(np.sort, memory_order=like_operand)
 def _sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
-    return take_along_axis(a, _argsort(a, axis, kind), axis)
+    if axis is not None and not a.shape:
+        raise np.exceptions.AxisError(axis, 0)
+    order = _argsort(a, axis, kind)
+    return gather(a, order) if len(a.shape) == 1 else take_along_axis(a, order, axis)
 
 
-@implements(np.partition)
+@implements(np.partition, memory_order=like_operand)
 def _partition(a: Array, kth: Any, axis: int | None = -1, kind: Any = "introselect") -> Array:
     return take_along_axis(a, np.argpartition(a, kth, axis, kind), axis)
 
@@ -83,7 +92,7 @@ def _within(function: str, indices: Array, length: int, mode: str) -> Array:
     return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1) if mode == "clip" else indices
 
 
-@implements(np.take)
+@implements(np.take, memory_order=row_by_row)
 def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
     a, axis = _flat_or_along(a, axis)
     indices = _within("np.take", indices, a.shape[axis], mode)
@@ -107,7 +116,7 @@ def _choose(a: Array, choices: Sequence[Any], *, mode: str = "raise") -> Array:
     return take_along_axis(np.stack(options), where(a < 0, len(options), a)[None], 0)[0]
 
 
-@implements(np.select)
+@implements(np.select, memory_order=row_by_row)
 def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Array = 0) -> Array:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = np.where(condition, choice, default)
@@ -166,6 +175,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 def _quantiles(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Array:
     require("A quantile", "method", method, *_ROUNDINGS)
+    require_axes("A quantile's q", q, 0, 1, 2)
     if not np.all((innermost(q) >= 0) & (innermost(q) <= 1)):
         raise ValueError("Quantiles must be from 0 to 1, and percentiles from 0 to 100.")
     axes = axes_of(a, axis)
@@ -190,11 +200,11 @@ def _order_statistics(median: Any, quantile: Any, percentile: Any, skip_nan: boo
     def middle(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
         return _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan)
 
-    @implements(quantile)
+    @implements(quantile, memory_order=None if skip_nan else row_by_row)
     def by_fraction(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
         return _quantiles(a, q, axis, method, keepdims, skip_nan)
 
-    @implements(percentile)
+    @implements(percentile, memory_order=None if skip_nan else row_by_row)
     def by_percent(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
         return _quantiles(a, q / 100, axis, method, keepdims, skip_nan)
 

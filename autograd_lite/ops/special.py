@@ -12,6 +12,7 @@ import numpy as np
 from .activations import sigmoid, softplus
 from .arithmetic import where
 from .functions import implements
+from .memory import like_operand
 from .op import Array, Op, define, dtype_of
 
 
@@ -40,9 +41,11 @@ _ROOT_HALF, _ERF_SLOPE = math.sqrt(0.5), 2 / math.sqrt(math.pi)
 gaussian = define(
     "gaussian", _gaussian, lambda g, out, x: g * (-2 * _bounded(x) * out), elementwise=True, composite=True
 )
-erf = define("erf", _from_scipy("erf"), lambda g, out, x: g * (_ERF_SLOPE * gaussian(x)), elementwise=True)
-erfc = define("erfc", _from_scipy("erfc"), lambda g, out, x: g * (-_ERF_SLOPE * gaussian(x)), elementwise=True)
-gammaln = define("gammaln", _from_scipy("gammaln"), lambda g, out, x: g * digamma(x), elementwise=True)
+erf = define("erf", _from_scipy("erf"), lambda g, out, x: g * (_ERF_SLOPE * gaussian(x)), reads="x", elementwise=True)
+erfc = define(
+    "erfc", _from_scipy("erfc"), lambda g, out, x: g * (-_ERF_SLOPE * gaussian(x)), reads="x", elementwise=True
+)
+gammaln = define("gammaln", _from_scipy("gammaln"), lambda g, out, x: g * digamma(x), reads="x", elementwise=True)
 digamma: Op = define("digamma", _from_scipy("digamma"), lambda g, out, x: g * polygamma(x, order=1), elementwise=True)
 polygamma: Op = define(
     "polygamma", _from_scipy("polygamma"), lambda g, out, x, order: g * polygamma(x, order=order + 1), elementwise=True
@@ -63,6 +66,7 @@ gelu = define(
     "gelu",
     lambda x: np.maximum(x, -64.0) * normal_cdf(x),
     lambda g, out, x: g * (normal_cdf(x) + _bounded(x) * gaussian(_ROOT_HALF * x) / math.sqrt(2 * math.pi)),
+    reads="x",
     elementwise=True,
     composite=True,
 )
@@ -78,7 +82,7 @@ def _i0(x: Array) -> Array:
     return bessel_i(x, order=0)
 
 
-@implements(np.sinc)
+@implements(np.sinc, memory_order=like_operand)
 def _sinc(x: Array) -> Array:
     # Near 0 the derivatives of the quotient cancel, so there it is a Taylor series.
     angle = np.pi * x

@@ -177,6 +177,8 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
 @implements(np.bincount)
 def _bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     counts = np.bincount(numbers(x), minlength=minlength)
+    if weights is not None and shape_of(weights) != shape_of(x):
+        raise ValueError(f"np.bincount needs one weight for each of {len(x)} numbers, not shape {shape_of(weights)}.")
     return counts if weights is None else scatter(cast(weights, np.float64, copy=False), x, shape=counts.shape)
 
 

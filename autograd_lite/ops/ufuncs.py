@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .arithmetic import cast
-from .functions import FUNCTIONS, UnsupportedError, as_operand
-from .indexing import summed_at
+from .functions import FUNCTIONS, UnsupportedError, as_operand, writable, write_result
 from .logspace import log_of_summed_exps
-from .op import UFUNCS, Array, Box, Params
+from .memory import memory_order, with_memory_order
+from .op import UFUNCS, Array, Params
 from .sorting import running_maximum
 from .special import scipy_ufunc
 
@@ -49,7 +49,7 @@ def general_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords:
     if op is None or method == "reduceat" or (method == "at" and ufunc not in (np.add, np.subtract)):
         raise unsupported(name)
     if "out" in keywords or method == "at":
-        return _write(name, ufunc, method, inputs, keywords)
+        return write_ufunc_results(name, ufunc, method, inputs, keywords)
     if (ufunc, method) in _METHODS:
         return _METHODS[ufunc, method](*inputs, **{"axis": 0, **keywords})
 
@@ -63,28 +63,27 @@ def general_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords:
     if keywords:
         raise UnsupportedError(f"{name} on a Value does not support {', '.join(keywords)}. Leave it out.")
     if method == "reduce":
-        return reduce(op, operands[0])
+        return reduce(op, operands[0]) if len(operands[0]) != 1 else operands[0][0].copy()
     if method == "accumulate":
-        return np.stack(list(accumulate(operands[0], op)), axis) if len(operands[0]) else np.copy(inputs[0])
+        totals = np.stack(list(accumulate(operands[0], op)), axis) if len(operands[0]) else np.copy(inputs[0])
+        return with_memory_order(totals, memory_order(inputs[0]))
     if method == "outer":
         operands[0] = np.reshape(operands[0], np.shape(operands[0]) + (1,) * np.ndim(operands[1]))
     return op(*operands)
 
 
-def _write(name: str, ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:
-    target: Any = inputs[0] if method == "at" else keywords.pop("out")[0]
-    if not isinstance(target, Box) or ufunc.nout > 1:
-        raise UnsupportedError(
-            f"{name} cannot write a Value into a plain array, as `array += v` and `out=` ask: the "
-            "gradient would be lost. Write `a = a + v`, or start from ag.zeros(shape)."
-        )
-    array: Any = target
+def write_ufunc_results(name: str, ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:
     if method == "at":
-        array[...] = ufunc(array, summed_at(array, inputs[1], as_operand(inputs[2])))
-    elif method == "__call__" and "where" in keywords:
-        chosen = keywords.pop("where")
-        with np.errstate(all="ignore"):  # NumPy would not have computed the other elements
-            array[...] = np.where(chosen, ufunc(*inputs, **keywords), array)
-    else:
-        array[...] = getattr(ufunc, method)(*inputs, **keywords)
-    return array
+        target, key, part = inputs
+        writable(name, target)._write(key, as_operand(part) if ufunc is np.add else -as_operand(part), adds=True)
+        return None
+    outs, is_call = keywords.pop("out"), method == "__call__"
+    chosen = keywords.pop("where", None) if is_call else None
+    with np.errstate(all=None if chosen is None else "ignore"):  # NumPy would not have computed the other elements
+        results = getattr(ufunc, method)(*inputs, **keywords)
+    results = list(results) if len(outs) > 1 else [results]
+    for place, out in enumerate(outs):
+        if out is not None:
+            result = results[place] if chosen is None else np.where(chosen, results[place], out)
+            results[place] = write_result(name, result, out, broadcasts=is_call)
+    return tuple(results) if len(outs) > 1 else results[0]

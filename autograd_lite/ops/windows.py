@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .functions import implements
 from .indexing import ALL, embed, subscript
-from .op import Array, Op, Shape, define, shape_of, shift_axis
+from .op import Array, Box, Op, Shape, define, shape_of, shift_axis
 from .reductions import count_of, largest, unreduce
 from .shapes import as_shape, ndim_of
 
@@ -58,10 +59,11 @@ def sliding_windows(x: Array, size: Any, stride: Any, dilation: Any, axis: Any) 
         raise ValueError(
             f"A window of size {size} and dilation {dilation} does not fit axes {axis} of shape {x.shape}."
         )
-    return windows(x, axis=axis, size=size, stride=stride, dilation=dilation)
+    slid = partial(windows, axis=axis, size=size, stride=stride, dilation=dilation)
+    return x._view(slid, lambda: slid(x)) if isinstance(x, Box) else slid(x)
 
 
-@implements(np.lib.stride_tricks.sliding_window_view, view=True)
+@implements(np.lib.stride_tricks.sliding_window_view, makes_views=True)
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     axes = normalize_axis_tuple(range(ndim_of(x)) if axis is None else axis, ndim_of(x), allow_duplicate=True)
     for each, size in zip(axes, as_shape(window_shape), strict=True):

@@ -2,60 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from .functions import UnsupportedError, implements, require
-from .indexing import numbers, setitem
-from .op import Array, Box
+from .functions import implements, require, writable
+from .indexing import numbers
+from .op import Array
 from .shapes import ravel
-from .sorting import index_along, take
-
-
-def _assign(function: str, target: Array, key: Any, part: Array, flat: bool = False) -> None:
-    if not isinstance(target, Box):
-        raise UnsupportedError(
-            f"{function} cannot write a Value into a plain array: the gradient would be lost. Start from ag.zeros."
-        )
-    array: Any = target
-    if flat:
-        array[...] = setitem(ravel(array), key, part).reshape(array.shape)
-    else:
-        array[key] = part
+from .sorting import index_along
 
 
 @implements(np.copyto, writes=True)
 def _copyto(dst: Array, src: Array, casting: str = "same_kind", where: Array = None) -> None:
     require("np.copyto", "casting", casting, "same_kind", "unsafe")
-    _assign("np.copyto", dst, ..., src if where is None else np.where(where, src, dst))
+    writable("np.copyto", dst)[...] = src if where is None else np.where(where, src, dst)
 
 
 @implements(np.put, writes=True)
 def _put(a: Array, ind: Array, v: Array, mode: str = "raise") -> None:
-    positions = take(np.arange(a.size), ravel(ind), mode=mode)
-    _assign("np.put", a, positions, np.resize(v, positions.size), flat=True)
+    require("np.put", "mode", mode, "raise", "wrap", "clip")
+    positions = ind % a.size if mode == "wrap" else np.clip(ind, 0, a.size - 1) if mode == "clip" else ind
+    writable("np.put", a).flat[ravel(positions)] = v
 
 
 @implements(np.putmask, writes=True)
 def _putmask(a: Array, mask: Array, values: Array) -> None:
-    _assign("np.putmask", a, ..., np.where(np.reshape(mask, a.shape), np.resize(values, a.shape), a))
+    writable("np.putmask", a)[...] = np.where(np.reshape(mask, a.shape), np.resize(values, a.shape), a)
 
 
 @implements(np.place, writes=True)
 def _place(arr: Array, mask: Array, vals: Array) -> None:
-    positions = np.flatnonzero(numbers(mask))
-    _assign("np.place", arr, positions, np.resize(vals, positions.size), flat=True)
+    writable("np.place", arr).flat[np.flatnonzero(np.reshape(numbers(mask), arr.shape))] = vals
 
 
 @implements(np.put_along_axis, writes=True)
 def _put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None) -> None:
-    key = indices if axis is None else index_along(arr, indices, range(arr.ndim)[axis])
-    _assign("np.put_along_axis", arr, key, values, flat=axis is None)
+    if axis is None:
+        writable("np.put_along_axis", arr).flat[indices] = values
+    else:
+        writable("np.put_along_axis", arr)[index_along(arr, indices, range(arr.ndim)[axis])] = values
 
 
 @implements(np.fill_diagonal, writes=True)
 def _fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
-    on_diagonal = np.zeros(a.shape, bool)
-    np.fill_diagonal(on_diagonal, True, wrap)
-    _assign("np.fill_diagonal", a, on_diagonal, np.resize(val, on_diagonal.sum()))
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError(f"np.fill_diagonal needs a matrix, or axes of one length, not shape {a.shape}.")
+    side = a.shape[1]
+    step = sum(side**power for power in range(a.ndim))
+    writable("np.fill_diagonal", a).flat[: None if wrap else side**a.ndim : step] = val

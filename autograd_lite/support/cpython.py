@@ -1,24 +1,62 @@
-"""Keeps the process's memory management from slowing large jobs down."""
+"""Reference counts and the cycle collector. Each function has a safe answer for an interpreter that differs."""
 
-import ctypes
+from __future__ import annotations
+
 import gc
-import os
-import platform
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from operator import getitem
+from types import CellType
+from typing import Any, TypeVar
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_KEPT_BYTES = 512 << 20
-_LARGEST_BLOCK_IN_THE_HEAP = 32 << 20  # the most that glibc allows
+from .objects import dict_of
+
+T = TypeVar("T")
 
 
-def keep_freed_memory() -> None:
-    """Left alone, glibc hands back what a training step frees, and the next spends half its time on page faults."""
-    if platform.system() != "Linux" or "MALLOC_TRIM_THRESHOLD_" in os.environ or platform.libc_ver()[0] != "glibc":
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK_IN_THE_HEAP)
-    mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+def has_one_holder(fetch: Callable[[Any, Any], Any], holder: Any, key: Any) -> bool:
+    """Whether nothing but `holder` refers to `fetch(holder, key)`. Where that cannot be known, the answer is no.
+
+    >>> from operator import getitem
+    >>> items = [np.zeros(3)]
+    >>> has_one_holder(getitem, items, 0)
+    True
+    >>> view = items[0][1:]
+    >>> has_one_holder(getitem, items, 0)
+    False
+    """
+    return (alone := _count_for_one_holder()) is not None and sys.getrefcount(fetch(holder, key)) == alone
+
+
+@cache
+def _count_for_one_holder() -> int | None:
+    if not hasattr(sys, "getrefcount") or not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return None
+    probe = [object()]
+    alone = sys.getrefcount(getitem(probe, 0))
+    probe *= 2
+    return alone if sys.getrefcount(getitem(probe, 0)) == alone + 1 else None
+
+
+def live_instances(kind: type[T]) -> list[T]:
+    """The objects of this class that exist. It takes time in proportion to all objects, and misses frozen ones."""
+    return [item for item in gc.get_objects() if issubclass(type(item), kind)]
+
+
+def replace_instances(kind: type[T], replacement: Callable[[T], Any]) -> None:
+    """Replace the objects of this class wherever a list, a dict, an attribute or a closure holds one."""
+    found = live_instances(kind)
+    for holder in gc.get_referrers(*found):
+        entries = holder if issubclass(type(holder), (list, deque, dict)) else dict_of(holder)
+        if type(holder) is CellType:
+            holder.cell_contents = replacement(holder.cell_contents)
+        elif holder is not found and isinstance(entries, (list, deque, dict)):
+            for key, item in list(entries.items() if isinstance(entries, dict) else enumerate(entries)):
+                if type(item) is kind:
+                    entries[key] = replacement(item)
 
 
 @contextmanager

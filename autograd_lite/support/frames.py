@@ -34,6 +34,20 @@ def users_line() -> str:
     return f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}" if frames else "an unknown line"
 
 
+def stacklevel_beyond(filename: str) -> int:
+    """For `warnings.warn`, called from that file: the level of the nearest caller that is in another."""
+    return 1 + len(list(takewhile(lambda frame: frame.f_code.co_filename == filename, _call_stack())))
+
+
+def caller_of(frame: FrameType) -> CodeType | None:
+    return None if frame.f_back is None else frame.f_back.f_code
+
+
+def is_in_pytest_assertion(depth: int) -> bool:
+    """Whether the code `depth` calls above the caller has had its assertions rewritten by pytest."""
+    return any("@pytest_ar" in frame.f_globals for frame in _call_stack()[depth : depth + 1])
+
+
 def callers_variables(most_frames: int) -> list[dict[str, Any]]:
     """The variables of the user's code, then of its callers, in case it is only a helper, and then its globals."""
     frames, scopes = users_frames()[:most_frames], []
@@ -70,6 +84,17 @@ def watching_calls(on_call: Callable[[FrameType, str, Any], None]) -> Iterator[N
         yield
     finally:
         sys.settrace(None)
+
+
+@contextmanager
+def not_watching(on_call: object) -> Iterator[None]:
+    """Inside the block, `on_call` hears of nothing. A debugger's hook is left alone."""
+    hook = sys.gettrace()
+    sys.settrace(None if hook == on_call else hook)
+    try:
+        yield
+    finally:
+        sys.settrace(hook)
 
 
 def can_watch_calls() -> bool:

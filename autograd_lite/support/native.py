@@ -1,10 +1,8 @@
 """What running machine code needs of CPython's insides: builtin functions, threads with no GIL, reference counts."""
 
 import ctypes
-import sys
 from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_char_p, c_int, c_ulong, c_void_p, py_object, pythonapi
-from functools import cache
 
 _METH_VARARGS = 1  # the function takes its arguments as one tuple
 
@@ -13,6 +11,11 @@ class _PyMethodDef(ctypes.Structure):
     """Part of CPython's stable ABI, as is each function that is called below."""
 
     _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
+
+
+def python_function(name: str) -> int:
+    """The address of a function of CPython's C interface."""
+    return ctypes.cast(getattr(pythonapi, name), c_void_p).value or 0
 
 
 def builtin_function(address: int, keep_alive: object) -> Callable[..., int]:
@@ -37,20 +40,3 @@ def start_thread(address: int, argument: int) -> None:
 
 def never_free(x: object) -> None:
     pythonapi.Py_IncRef(py_object(x))
-
-
-def has_one_reference(x: object) -> bool:
-    """Whether nothing but one local variable of the caller refers to `x`. Where that cannot be told, False."""
-    return sys.getrefcount(x) == _count_for_one_reference()
-
-
-@cache
-def _count_for_one_reference() -> int | None:
-    """What passing an object to a function adds to its count depends on CPython's version, so it is measured."""
-
-    def count(x: object) -> int:
-        return sys.getrefcount(x)
-
-    probe = object()
-    alone, _holder = count(probe), [probe]
-    return alone if count(probe) == alone + 1 else None

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..engine.internal.storage import snapshot
-from ..engine.modes import new_level
+from ..engine.modes import new_level, running_levels
 from ..ops.indexing import numbers
 from ..ops.joining import stack
 from ..ops.op import Array, Op, Params, Shape, shape_of
 from ..ops.shapes import broadcast_to, moveaxis, ndim_of, pad_rank
 from ..support.trees import tree_flatten, tree_unflatten
+from .arguments import laid_out_like
 from .boundary import Function, exported, leaves_like, settled
 from .stand_in import StandIn
 
@@ -25,7 +26,7 @@ class Batched(StandIn):
     __slots__ = ()
 
     def __init__(self, data: Array, level: float) -> None:
-        self._array, self._level = data, level
+        self._array, self._level, self._alias = data, level, None
 
     @property
     def shape(self) -> Shape:
@@ -43,13 +44,11 @@ class Batched(StandIn):
             result = op.batch(op, mapped, *arrays, **params)
         elif op.composite:
             return op.forward(*args, **params)
-        else:  # nothing is known of this op, so it gets one example at a time
-            examples = [[x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(len(self._array))]
-            blank = [np.ones(arg.shape, arg.dtype) if flag else arg for arg, flag in zip(args, mapped)]
-            result = stack(*(op(*example, **params) for example in examples or [blank]), axis=0)[: len(examples)]
+        else:
+            result = _one_by_one(op, mapped, arrays, params)
         return Batched(settled(result), self._level)
 
-    def _snapshot(self) -> Array:
+    def _twin(self) -> Array:
         return Batched(self._array, self._level)
 
     def _numbers(self) -> Array:
@@ -60,18 +59,37 @@ class Batched(StandIn):
 
     _leave = _numbers
 
+    def _after_transform(self) -> Array:
+        raise TypeError(
+            "Under vmap, all examples were written into this array at once, so it has no contents outside. "
+            "Make the array inside the function, and return it."
+        )
+
     def __format__(self, spec: str) -> str:
         return repr(self)
+
+
+def _one_by_one(op: Op, mapped: list[bool], arrays: list[Array], params: Params) -> Array:
+    """Nothing is known of this op, so it gets one example at a time. An empty batch borrows one, for the shape."""
+    size = len(arrays[mapped.index(True)])
+    examples = [[x[i] if flag else x for x, flag in zip(arrays, mapped)] for i in range(size)]
+    examples = examples or [[np.ones(x.shape[1:], x.dtype) if flag else x for x, flag in zip(arrays, mapped)]]
+    return stack(*(op(*example, **params) for example in examples), axis=0)[:size]
 
 
 def over_rows(f: Callable[[list[Array]], list[Array]], arrays: Sequence[Array]) -> list[Array]:
     """`f` on each row of the arrays, with its results stacked."""
     level, size = new_level(), len(arrays[0])
+    running_levels.add(level)
+    try:
+        results = list(map(settled, f([Batched(array, level) for array in arrays])))
+    finally:
+        running_levels.discard(level)
     return [
         each._array
         if type(each) is Batched and each._level == level
         else broadcast_to(each, shape=(size, *shape_of(each)))
-        for each in map(settled, f([Batched(array, level) for array in arrays]))
+        for each in results
     ]
 
 
@@ -111,7 +129,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
         def on_leaves(examples: list[Array]) -> list[Array]:
             nonlocal result_structure
-            replaced = dict(zip(batches, examples))
+            replaced = {i: laid_out_like(x, _example_of(leaves[i], axes[i])) for i, x in zip(batches, examples)}
             arguments = tree_unflatten(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
             results, result_structure = tree_flatten(f(*arguments, **kwargs))
             return results
@@ -125,6 +143,13 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         )
 
     return mapped
+
+
+def _example_of(leaf: Any, axis: Any) -> Array:
+    """The first example, as a loop would get it, unless it is plain that it has no gaps."""
+    if type(leaf) is not np.ndarray or leaf.ndim < 2 or not leaf.size or (not axis and leaf.flags.c_contiguous):
+        return None
+    return np.moveaxis(leaf, axis, 0)[0]
 
 
 def _batch_first(leaf: Any, axis: int) -> Array:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from sys import getrefcount
+from operator import getitem
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ..engine.internal.storage import ONE_HOLDER, as_data, float_dtype, private_copy, snapshot
+from ..engine.internal.storage import as_data, float_dtype, private_copy, snapshot
 from ..ops.functions import as_operand
 from ..ops.op import FLOAT64, Array, Box, dtype_of, shape_of
-from ..support.trees import tree_flatten, tree_unflatten
+from ..support.cpython import has_one_holder
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -22,7 +22,7 @@ def settled(x: Any) -> Array:
     """`x` as an operand, with any untracked Value opened."""
     if type(x) is float or (type(x) is ndarray and x.dtype is FLOAT64):
         return x
-    x = as_operand(x)
+    x = x if isinstance(x, Box) else as_operand(x)
     return x._snapshot() if isinstance(x, Box) and x._level >= 0 else x
 
 
@@ -63,30 +63,34 @@ def zeros_like(primal: Array) -> Array:
 
 def exported(x: Array) -> Array:
     """A result that the caller may write to without disturbing anything else."""
-    return x.copy(order="K") if type(x) is ndarray else x
+    kind = x.__class__  # what stands in for an array says that it is one
+    return x.copy("K") if kind is ndarray else x if kind is float else snapshot(x)
 
 
 def handed_over(results: list[Array]) -> list[Array]:
     """The same for each of a list, without copying a large array that nothing else refers to."""
     for place in range(len(results)):
-        if type(results[place]) is ndarray and not (results[place].size > 4096 and _is_alone(results, place)):
+        if not (type(results[place]) is ndarray and results[place].size > 4096 and _is_alone(results, place)):
             results[place] = exported(results[place])
     return results
 
 
 def _is_alone(arrays: list[Array], place: int) -> bool:
-    if getrefcount(arrays[place]) > ONE_HOLDER:
+    if not has_one_holder(getitem, arrays, place):
         return False
     x = arrays[place]
     return x.base is None or (
-        x.flags.forc and x.flags.writeable and x.base.base is None and getrefcount(x.base) == ONE_HOLDER
+        x.flags.forc and x.flags.writeable and x.base.base is None and has_one_holder(getattr, x, "base")
     )
 
 
-def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any]:
-    """`f` as a function of the chosen arguments alone, and their values."""
+def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any, Any]:
+    """`f` as a function of the chosen arguments alone, their values, and the other arguments."""
+    if argnums == 0 and len(args) == 1 and not kwargs:
+        return f, args[0], ()
     if type(argnums) is int and 0 <= argnums < len(args):
-        return lambda chosen: f(*args[:argnums], chosen, *args[argnums + 1 :], **kwargs), args[argnums]
+        before, after = args[:argnums], args[argnums + 1 :]
+        return lambda chosen: f(*before, chosen, *after, **kwargs), args[argnums], (*before, *after, *kwargs.values())
     single = not isinstance(argnums, (tuple, list))
     places: Any = [argnums] if single else argnums
     if not all(-len(args) <= place < len(args) for place in places):
@@ -100,10 +104,5 @@ def of_chosen(f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[s
             merged[place] = arg
         return f(*merged, **kwargs)
 
-    return partial, args[places[0]] if single else tuple(args[place] for place in places)
-
-
-def call_on_leaves(f: Function, structure: Any, leaves: Sequence[Array]) -> tuple[list[Array], Any]:
-    """Call `f` on a tree, and take its result apart."""
-    results, result_structure = tree_flatten(f(tree_unflatten(structure, leaves)))
-    return list(map(settled, results)), result_structure
+    others = [arg for place, arg in enumerate(args) if place not in places and place - len(args) not in places]
+    return partial, args[places[0]] if single else tuple(args[place] for place in places), (*others, *kwargs.values())

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from ..engine.graph import VERSION, Node, next_order
+from ..engine.internal.access import base_of, contents_of, forget_contents, grad_node_of, level_of, node_of, relink
 from ..engine.internal.subgraph import condense
-from ..engine.modes import changed_mode, current_mode
+from ..engine.modes import changed_mode, current_mode, new_level
 from ..engine.value import Value, from_node
-from ..support.trees import tree_flatten, tree_unflatten
+from ..ops.op import current
+from ..support.trees import tree_flatten
 from .boundary import Function
 from .flatten import flatten
-
-
-def _alone(results: dict[int, Value]) -> tuple[Any, Function]:
-    return next(iter(results.values())), lambda only: dict.fromkeys(results, only)
 
 
 def checkpoint(f: Function) -> Function:
@@ -35,22 +34,35 @@ def checkpoint(f: Function) -> Function:
         def is_source(node: Node) -> bool:
             return not node.args or (node.args[0] if node.op is VERSION else node).order < start
 
-        with changed_mode():  # outside the default mode, ops keep copies of all their constants
-            leaves, structure = tree_flatten(f(*args, **kwargs))
-        new = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, Value) and not leaf.is_leaf}
-        new = {i: leaf for i, leaf in new.items() if not is_source(leaf._ensure_grad_node())}
-        if new:
-            top = max(leaf._level for leaf in new.values())
-            new = {i: leaf for i, leaf in new.items() if leaf._level == top}
-            # Several results go through one node, so that the ops are repeated only once.
-            joined, split = flatten(new) if len(new) > 1 else _alone(new)
-            output = joined._node or joined._new_version()
-            op, inputs = condense("checkpoint", output, is_source)
-            result = from_node(Node(op, tuple(inputs), None, output.data), top)
-            if (observer := current_mode().observer) is not None:
-                observer.made(result)
-            for place, leaf in split(result).items():
-                leaves[place] = leaf
-        return tree_unflatten(structure, leaves)
+        # The ops will be repeated, so they must keep all their operands, and overwrite none from before.
+        with changed_mode(keeps_operands=True, epoch=None if current_mode().epoch is None else new_level()):
+            result = f(*args, **kwargs)
+            values = [leaf for leaf in tree_flatten(result)[0] if isinstance(leaf, Value)]
+            bases = [current(base_of(value)) for value in values]
+            new = [each for each in bases if isinstance(each, Value) and not is_source(grad_node_of(each))]
+            if len(new) > 1:
+                level = max(map(level_of, new))
+                new = list(dict.fromkeys(each for each in new if level_of(each) == level))
+            if new:
+                _condense(new, is_source)
+                for value, base in zip(values, bases):
+                    if value is not base and id(base) in map(id, new):
+                        forget_contents(value)
+        return result
 
     return condensed
+
+
+def _condense(values: list[Value], is_source: Callable[[Node], bool]) -> None:
+    """Put one node in the place of all that computed the Values. They stay the same objects, and keep their views."""
+    # Several go through that one node together, so that the ops are repeated only once.
+    joined, split = flatten(values) if len(values) > 1 else (values[0], lambda only: [only])
+    output: Any = node_of(joined)
+    op, inputs = condense("checkpoint", output, is_source)
+    whole = from_node(
+        Node(op, tuple(inputs), None, output.data if output.op is VERSION else contents_of(joined)), level_of(joined)
+    )
+    for observer in current_mode().observers:
+        observer.made(whole)
+    for value, part in zip(values, split(whole)):
+        relink(value, grad_node_of(part), contents_of(part))

@@ -35,7 +35,7 @@ def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
         if shape_of(vector) != (edges[-1],):
             raise ValueError(f"Expected a vector of {edges[-1]} numbers, but got shape {shape_of(vector)}.")
         parts = [cast(vector[place].reshape(shape), dtype) for place, shape, dtype in layout]
-        return tree_unflatten(structure, map(as_data, parts))
+        return tree_unflatten(structure, (as_data(part if part.shape else part[()]) for part in parts))
 
     if not arrays:
         return np.zeros(0), unflatten

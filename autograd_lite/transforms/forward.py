@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.internal.masked import Masked, has_nan, mask, mask_zeros, unmask
-from ..engine.internal.storage import as_data, as_numpy
+from ..engine.internal.masked import Masked, mask, mask_zeros, unmask
+from ..engine.internal.storage import as_data, as_numpy, evaluate
 from ..engine.modes import current_mode, new_level
-from ..engine.value import compute_quietly
-from ..ops.arithmetic import astype
-from ..ops.op import PLAIN, Array, Op, Params, dtype_of, is_differentiated, shape_of
+from ..engine.value import new_constant
+from ..ops.arithmetic import astype, stop_gradient
+from ..ops.op import PLAIN, Array, Op, Params, dtype_of, innermost, is_differentiated, shape_of
+from ..ops.reductions import has_nan
 from ..ops.shapes import broadcast_to
 from ..support.trees import tree_flatten, tree_unflatten
-from .boundary import Function, as_primal, call_on_leaves, exported, leaves_like, like, settled, zeros_like
+from .arguments import call_on_stand_ins
+from .boundary import Function, as_primal, exported, leaves_like, like, settled, zeros_like
 from .reverse import Tape
 from .stand_in import StandIn
 
@@ -28,6 +30,7 @@ class Dual(StandIn):
 
     def __init__(self, primal: Array, tangent: Array, level: float) -> None:
         self._array, self.tangent, self._level = primal, tangent, level
+        self._alias = None
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         level = self._level
@@ -41,33 +44,33 @@ class Dual(StandIn):
                 primals.append(arg._array)
             else:
                 primals.append(arg if type(arg) in PLAIN else settled(arg))
-        out = op(*primals, **params) if type(primals[0]) is np.ndarray else compute_quietly(op, primals, params)
+        out = evaluate(op, primals, params)
         if not op.differentiable or level < current_mode().lowest_tracked_level:
-            return out
+            is_numbers = (op.differentiable or op is stop_gradient) and innermost(out) is out
+            return new_constant(out) if is_numbers else out
         if type(out) is not np.ndarray or not out.ndim:
             out = as_data(settled(out))
         tangent = _push_forward(op, out, primals, moving, params)
         if tangent is None:
             tangent = zeros_like(out)
             return Dual(out, mask_zeros(tangent) if type(self.tangent) is Masked else tangent, level)
-        if (
-            type(tangent) is type(out) is np.ndarray
-            and tangent.shape == out.shape
-            and tangent.dtype is out.dtype
-            and type(self.tangent) is not Masked
-        ):
-            return Dual(out, tangent, level)
+        fits = type(tangent) is type(out) is np.ndarray and tangent.shape == out.shape and tangent.dtype is out.dtype
+        return Dual(out, tangent if fits and type(self.tangent) is not Masked else self._fitted(tangent, out), level)
+
+    def _fitted(self, tangent: Array, out: Array) -> Array:
+        """The tangent in the shape and dtype of its primal, and with a mask if this one's has one."""
         if shape_of(tangent) != shape_of(out):
             tangent = broadcast_to(tangent, shape=shape_of(out))
         if dtype_of(tangent) != dtype_of(out):
             tangent = astype(tangent, dtype=dtype_of(out))
-        return Dual(out, mask(tangent) if type(self.tangent) is Masked else as_data(tangent), level)
+        return mask(tangent) if type(self.tangent) is Masked else as_data(tangent)
 
-    def _snapshot(self) -> Array:
+    def _twin(self) -> Array:
         return Dual(self._array, self.tangent, self._level)
 
     def _may_leave(self) -> bool:
-        return self._level < current_mode().lowest_tracked_level
+        now = self._current()
+        return self._level < current_mode().lowest_tracked_level if now is self else bool(now._may_leave())
 
 
 @np.errstate(all="ignore")
@@ -102,8 +105,8 @@ def _transposed_rule(
     def rule(g: Array) -> list[Array]:
         rules: Any = op.rules
         joint = op.joint_rule(g, out, *primals, **params) if op.joint_rule else None
-        shares = [rules[i](g, out, *primals, **params) if joint is None else joint[i] for i, _ in moving]
-        return [zeros_like(primals[i]) if share is None else share for (i, _), share in zip(moving, shares)]
+        contributions = [rules[i](g, out, *primals, **params) if joint is None else joint[i] for i, _ in moving]
+        return [zeros_like(primals[i]) if part is None else part for (i, _), part in zip(moving, contributions)]
 
     tape = Tape(rule, zeros_like(out))
     seeds = [
@@ -113,25 +116,30 @@ def _transposed_rule(
     return tape.pull_back(seeds)[0]
 
 
-def push(f: Function, structure: Any, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Any, Any, Any]:
+_any_nan = np.errstate(all="ignore")(has_nan)
+
+
+def push(
+    f: Function, given: list[Any], structure: Any, primals: Sequence[Array], tangents: Sequence[Array], others: Any = ()
+) -> tuple[Any, Any, Any]:
     """The leaves of `f` on a tree, their tangents, and the structure of both."""
 
     def run(seeds: Sequence[Array]) -> tuple[Any, Any, Any]:
         level = new_level()
-        results, shape = call_on_leaves(f, structure, [Dual(x, seed, level) for x, seed in zip(primals, seeds)])
-        mine = [type(each) is Dual and each._level == level for each in results]
-        return (
-            [each._array if flag else each for each, flag in zip(results, mine)],
-            [as_data(settled(unmask(each.tangent))) if flag else zeros_like(each) for each, flag in zip(results, mine)],
-            shape,
-        )
+        duals = [Dual(x, seed, level) for x, seed in zip(primals, seeds)]
+        results, shape = call_on_stand_ins(f, structure, given, duals, level, others)
+        outputs, slopes = [], []
+        for each in results:
+            is_mine = type(each) is Dual and each._level == level
+            outputs.append(each._array if is_mine else each)
+            slopes.append(as_data(settled(unmask(each.tangent))) if is_mine else zeros_like(each))
+        return outputs, slopes, shape
 
     # As in the backward pass, masks are carried only where they can matter.
     if not any(map(is_differentiated, primals)):
         result = run(tangents)
-        with np.errstate(all="ignore"):
-            if not has_nan(result[1]):
-                return result
+        if not _any_nan(result[1]):
+            return result
     return run([mask_zeros(tangent) for tangent in tangents])
 
 
@@ -152,5 +160,5 @@ def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     points = [as_primal(leaf) for leaf in leaves]
     given = leaves_like(as_arguments(tangents), structure, "tangents")
     seeds = [like(tangent, point, "tangent") for tangent, point in zip(given, points)]
-    outputs, slopes, shape = push(lambda args: f(*args), structure, points, seeds)
+    outputs, slopes, shape = push(lambda args: f(*args), leaves, structure, points, seeds)
     return tree_unflatten(shape, map(exported, outputs)), tree_unflatten(shape, map(exported, slopes))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import wraps
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.internal.accumulation import as_seed
 from ..engine.internal.storage import as_data, float_dtype
-from ..engine.value import as_seed
 from ..ops.op import Array, innermost, shape_of
 from ..ops.shapes import moveaxis, reshape, size_of
 from ..support.trees import tree_flatten, tree_unflatten
@@ -58,43 +58,73 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
 
     @wraps(f)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        function, tree = of_chosen(f, argnums, args, kwargs)
+        function, tree, others = of_chosen(f, argnums, args, kwargs)
         leaves, structure = tree_flatten(tree)
         inputs = [as_primal(leaf) for leaf in leaves]
-        width, blocks = sum(map(size_of, inputs)), None
+        width, found = sum(map(size_of, inputs)), None
         if mode != "forward":
-            tape = Tape(function, tree)
-            outputs, output_structure, reverse = tape.outputs, tape.output_structure, mode == "reverse"
-            reverse |= sum(map(size_of, outputs)) <= width
-            # A user's own rule may be written for plain arrays only, which forward mode cannot use.
-            reverse |= any(is_users(node.op) and not node.op.elementwise for node in tape.nodes)
-            width = max((size_of(node.data) for node in tape.nodes), default=1)
-            if reverse and len(outputs) == 1 and not shape_of(outputs[0]):
-                blocks = [tape.pull_back([as_seed(None, outputs[0])])]
-            elif reverse:
-                blocks = _on_unit_vectors(tape.pull_back, outputs, width) if outputs else []
+            tape = Tape(function, tree, others)
+            if mode == "reverse" or _reverse_is_better(tape, width):
+                found = _Blocks(_by_rows(tape), tape.outputs, tape.output_structure)
+            else:
+                width = _widest(tape)
             tape.release()
             del tape
-        if blocks is None:
-            runs: list[list[Array]] = []
-
-            def pushed(seeds: list[Array]) -> list[Array]:
-                nonlocal outputs, output_structure
-                outputs, tangents, output_structure = push(function, structure, inputs, seeds)
-                runs.append([innermost(output) for output in outputs] if len(runs) < 2 else [])
-                if len(runs) == 2 and not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(*runs)):
-                    raise ValueError("Forward mode calls f repeatedly, and its result changed. Pass mode='reverse'.")
-                return list(tangents)
-
-            blocks = [[moveaxis(each, 0, -1) for each in row] for row in zip(*_on_unit_vectors(pushed, inputs, width))]
+        found = found or _by_columns(
+            lambda seeds: push(function, leaves, structure, inputs, seeds, others), inputs, width
+        )
 
         def shaped(output: Array, row: list[Array]) -> Any:
             parts = [reshape(block, shape=shape_of(output) + shape_of(x)) for block, x in zip(row, inputs)]
             return tree_unflatten(structure, (exported(as_data(part)) for part in parts))
 
-        return tree_unflatten(output_structure, map(shaped, outputs, blocks))
+        return tree_unflatten(found.output_structure, map(shaped, found.outputs, found.blocks))
 
     return evaluate
+
+
+class _Blocks(NamedTuple):
+    """`blocks[i][j]` is the Jacobian of output i by input j."""
+
+    blocks: list[list[Array]]
+    outputs: list[Array]
+    output_structure: Any
+
+
+def _widest(tape: Tape) -> int:
+    return max((size_of(node.data) for node in tape.nodes), default=1)
+
+
+def _reverse_is_better(tape: Tape, input_size: int) -> bool:
+    # A user's own rule may be written for plain arrays only, which forward mode cannot use.
+    has_opaque_rule = any(is_users(node.op) and not node.op.elementwise for node in tape.nodes)
+    return has_opaque_rule or sum(map(size_of, tape.outputs)) <= input_size
+
+
+def _by_rows(tape: Tape) -> list[list[Array]]:
+    outputs = tape.outputs
+    if len(outputs) == 1 and not shape_of(outputs[0]):
+        return [tape.pull_back([as_seed(None, outputs[0])])]
+    return _on_unit_vectors(tape.pull_back, outputs, _widest(tape)) if outputs else []
+
+
+def _by_columns(push_seeds: Function, inputs: list[Array], width: int) -> _Blocks:
+    runs: list[tuple[list[Array], Any]] = []  # the outputs and their structure, of the first two calls
+
+    def pushed(seeds: list[Array]) -> list[Array]:
+        outputs, tangents, structure = push_seeds(seeds)
+        if len(runs) < 2:
+            runs.append((outputs, structure))
+            if not all(
+                np.array_equal(innermost(a), innermost(b), equal_nan=True)
+                for a, b in zip(runs[0][0], outputs)
+                if a is not b
+            ):
+                raise ValueError("Forward mode calls f repeatedly, and its result changed. Pass mode='reverse'.")
+        return list(tangents)
+
+    columns = _on_unit_vectors(pushed, inputs, width)
+    return _Blocks([[moveaxis(each, 0, -1) for each in row] for row in zip(*columns)], *runs[0])
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:

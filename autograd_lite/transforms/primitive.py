@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.internal.access import contents_of
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to, broadcasts_to
@@ -172,5 +173,5 @@ class _CheckedRule:
 def _one_example(x: Array) -> Array:
     """Its plain numbers; under vmap, those of the first example."""
     numbers = innermost(x)  # under jit this is a tracer, and never a Value
-    numbers = np.asarray(numbers._array if isinstance(numbers, Box) else numbers)
+    numbers = np.asarray(contents_of(numbers) if isinstance(numbers, Box) else numbers)
     return numbers[(0,) * (numbers.ndim - len(shape_of(x)))]

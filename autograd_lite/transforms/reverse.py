@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from functools import wraps
 from typing import Any
 
-import numpy as np
-
-from ..engine.backward import Cotangents, cotangents
+from ..engine.backward import cotangents
 from ..engine.graph import INPUT, Node, release, topological_order
+from ..engine.internal.access import opened
+from ..engine.internal.accumulation import Cotangents, as_seed
 from ..engine.modes import new_level
-from ..engine.value import Value, as_seed, from_node
+from ..engine.value import from_node
 from ..ops.op import Array, shape_of
 from ..support.trees import tree_flatten, tree_unflatten
+from .arguments import call_on_stand_ins
 from .boundary import (
     Argnums,
     Function,
     as_primal,
-    call_on_leaves,
     exported,
     handed_over,
     leaves_like,
@@ -26,29 +26,25 @@ from .boundary import (
     of_chosen,
     zeros_like,
 )
-from .pruning import WORTH_PRUNING, prune
 
 
 class Tape:
     """One call of `f` on a tree, recorded in a graph of its own."""
 
-    def __init__(self, f: Function, tree: Any) -> None:
+    def __init__(self, f: Function, tree: Any, others: Any = ()) -> None:
         leaves, self.input_structure = tree_flatten(tree)
-        level, values, large = new_level(), [], False
+        level, values = new_level(), []
         self.inputs: list[Node] = []
         for leaf in leaves:
-            self.inputs.append(Node(INPUT, (), None, as_primal(leaf)))
-            values.append(from_node(self.inputs[-1], level))
-            large |= type(leaf) is np.ndarray and leaf.size >= WORTH_PRUNING
-        self.outputs, self.output_structure = call_on_leaves(f, self.input_structure, values)
+            self.inputs.append(node := Node(INPUT, (), None, as_primal(leaf)))
+            values.append(from_node(node, level))
+        self.outputs, self.output_structure = call_on_stand_ins(f, self.input_structure, leaves, values, level, others)
         self.roots: dict[int, Node] = {}  # for each output that depends on the inputs
         for place, output in enumerate(self.outputs):
-            if type(output) is Value and output._level == level:
-                self.roots[place], self.outputs[place] = output._ensure_grad_node(), output._array
+            if found := opened(output, level):
+                root, contents = found
+                self.roots[place], self.outputs[place], root.data = root, contents, contents
         self.nodes = topological_order(self.roots.values())
-        if large:
-            del values
-            prune(self.nodes)
 
     def pull_back(self, seeds: Sequence[Array]) -> list[Array]:
         """The cotangent of each input, given one for each output."""
@@ -83,7 +79,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
         (output,) = tape.outputs
         gradients = tape.pull_back([as_seed(None, output)])
         tape.release()
-        return output, tree_unflatten(tape.input_structure, handed_over(gradients))
+        return exported(output), tree_unflatten(tape.input_structure, handed_over(gradients))
 
     return evaluate
 

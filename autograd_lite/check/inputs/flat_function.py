@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from bisect import bisect_right
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from numpy import ndarray
 
 from ...engine.backward import cotangents
 from ...engine.graph import Marker, Node, topological_order
-from ...engine.internal.access import grad_node_of, node_of, numbers_of, set_numbers, standing_for
+from ...engine.internal.access import grad_node_of, node_of, numbers_of, set_numbers
 from ...engine.internal.storage import as_data, snapshot
 from ...engine.modes import changed_mode, no_grad
 from ...engine.value import Value
@@ -277,7 +277,9 @@ def gradient_function(function: FlatFunction) -> Callable[..., Any]:
     weights = weights if len(weights) > 1 else np.ones(1)  # so that the report shows the second derivative itself
 
     def weighted(inner: list[Value]) -> Any:
-        with standing_for(values, inner):  # a module or a closure may hold the Values, so they cannot just be passed
+        with ExitStack() as stack:  # a module or a closure may hold the Values, so they cannot just be passed
+            for value, other in zip(values, inner):
+                stack.enter_context(value.standing_for(other))
             output = as_vector(function.output())
             return np.sum(output * weights.astype(output.dtype))
 

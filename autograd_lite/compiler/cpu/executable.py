@@ -5,12 +5,14 @@ Ops without machine code cut the kernels into stages: native kernels, a NumPy ca
 
 from __future__ import annotations
 
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from ...ops.op import Shape
-from ...support.native import builtin_function, has_one_reference
+from ...support.cpython import has_one_holder
+from ...support.native import builtin_function
 from ..ir import NumPyCall, Program, Variable
 from ..passes.buffers import ALIGNMENT, View
 from ..passes.kernels import Call, Kernel, Parallel
@@ -121,13 +123,14 @@ def _call_numpy(call: Call, objects: list[Any], input_count: int) -> int:
         call.op.forward(*args, out=_array(target, objects))
         return 0
     try:
-        result = np.asarray(call.op.forward(*args))
+        made = [np.asarray(call.op.forward(*args))]
     except Exception:
         return FAILED  # the plain run that follows raises it again, with the user's own traceback
+    is_alone, result = has_one_holder(getitem, made, 0), made[0]
     if result.shape != target.shape or result.dtype != target.dtype:
         return FAILED
     slot = target.buffer.slot
-    is_fresh = result.base is None and result.flags.carray and has_one_reference(result)
+    is_fresh = is_alone and result.base is None and result.flags.carray
     if is_fresh and slot is not None and slot >= input_count and objects[slot].shape == target.shape:
         objects[slot] = result  # it becomes the output, with no copy
     else:

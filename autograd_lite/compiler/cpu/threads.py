@@ -16,8 +16,7 @@ from string import Template
 
 import numpy as np
 
-from ...support.native import held_lock, never_free, start_thread
-from .emit.objects import python_function
+from ...support.native import held_lock, never_free, python_function, start_thread
 from .llvm import MachineCode, host
 
 _MOST_THREADS = 16

@@ -23,13 +23,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.internal.access import grad_node_of
+from ...engine.internal.access import base_of, grad_node_of
 from ...engine.internal.blocks import Block
 from ...engine.internal.storage import is_immutable, owner_of
 from ...engine.value import Value
 from ...ops.op import Op
 from ...support.bytecode import line_mentioning, names_in, nested_code
-from ...support.frames import can_watch_calls, watching_calls
+from ...support.frames import caller_of, can_watch_calls, watching_calls
 from ...support.object_layout import has_hidden_state
 from ...support.objects import Link, Reference, bound_parts, closure, dict_of, entries, named
 from ...support.user_code import Author, author_of, is_machinery
@@ -121,8 +121,7 @@ class Guards:
             functions = self._unopened.pop(id(code), [])
             for function, method_of in functions:
                 self._open(function, method_of)
-            called_by_guarded_code = frame.f_back is not None and frame.f_back.f_code in self._code
-            if not functions and called_by_guarded_code:  # no name led to it
+            if not functions and caller_of(frame) in self._code:  # no name led to it
                 self._read_names(code, frame.f_globals, None)
             self._walk()
 
@@ -190,7 +189,7 @@ class Guards:
         self._seen[id(item)] = item
         if isinstance(item, Value):
             self.values.add(id(item))
-            self._queue(name, *hooks_of(grad_node_of(item)))
+            self._queue(name, base_of(item), *hooks_of(grad_node_of(base_of(item))))
         elif isinstance(item, np.ndarray):
             self._visit_array(item, name)
         elif isinstance(item, FunctionType):

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import gc
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
 
-from ...engine.graph import CONSTANT, LEAF, RELEASED, VERSION, Marker, Node, Unreached, next_order, topological_order
+from ...engine.graph import LEAF, RELEASED, VERSION, Marker, Node, Unreached, next_order, topological_order
+from ...engine.internal import access
+from ...engine.internal.access import contents_of, grad_node_of, level_of, set_numbers
 from ...engine.internal.randomness import RandomStream
 from ...engine.internal.subgraph import condense
-from ...engine.modes import changed_mode, new_level
+from ...engine.modes import new_level, observing
 from ...engine.value import Value
-from ...ops.op import Box, Op
-from ...support.trees import tree_flatten, tree_unflatten
+from ...ops.op import Box, Op, current
+from ...ops.shapes import reshape
+from ...support.frames import not_watching
+from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import Variable
 from .tracer import Recorder, Tracer, concrete, is_real
 
@@ -80,16 +83,21 @@ class Trace(Recorder):
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
         self.results: list[Any] = []
-        self.late_fallback_reason: str | None = None  # an obstacle that belongs to no single line
+        self.late_fallback_reason: str | None = None  # one that belongs to no single line
+        self.wrote = False
+        self.odd_strides: dict[Variable, tuple[int, ...]] = {}  # of the inputs that are not in C order
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Tracer] = {}
         self._at_start: dict[Variable, tuple[Any, Any]] = {}  # each input, and a copy of what it held
         self._met: dict[int, Value] = {}
+        self._outside_views: dict[int, ref[Value]] = {}
         self._made: dict[int, ref[Value]] = {}  # a WeakValueDictionary would take a third of a scalar op's time
 
     def new_input(self, concrete: Any) -> Tracer:
         tracer = super().new_input(concrete)
         self._inputs[tracer.variable] = tracer
+        if type(concrete) is np.ndarray and not concrete.flags.c_contiguous:
+            self.odd_strides[tracer.variable] = concrete.strides
         may_change = type(concrete) is np.ndarray and concrete.flags.writeable
         self._at_start[tracer.variable] = concrete, concrete.copy() if may_change else concrete
         return tracer
@@ -101,23 +109,38 @@ class Trace(Recorder):
         self._made[id(value)] = ref(value)
         if isinstance(value, RandomStream):
             self.give_up("it seeds a new stream of random numbers; make an ag.RandomStream outside, and use that")
-        if not isinstance(value._array, Box) and not value._level and self.fallback_reason is None:
-            value._array, value._node = self.lift(value._array), None
+        contents = contents_of(value)
+        if type(contents) is not Tracer and not (isinstance(contents, Box) or level_of(value) or self.fallback_reason):
+            set_numbers(value, self.lift(contents))
 
-    def touches(self, value: Value) -> None:
-        if id(value) in self._met or self._is_mine(value._array) or value._level > self._first_level:
+    def uses(self, value: Value, as_operand: bool) -> None:
+        if id(value) in self._met or self._made_here(value) or self.fallback_reason or access.is_view(value):
             return
-        if (id(value) in self._made and self._made[id(value)]() is value) or self.fallback_reason is not None:
+        contents = contents_of(value)
+        if self._is_mine(contents) or max(level_of(value), level_of(contents)) > self._first_level:
             return
-        self._met[id(value)] = value
-        if value._level or isinstance(value._array, Box) or value._ensure_grad_node() in self.states:
+        self._met[id(value)], grad_node = value, grad_node_of(value)
+        if level_of(value) or isinstance(contents, Box) or grad_node in self.states:
             self.give_up("it uses a Value that belongs to an enclosing transform; apply ag.jit outermost")
             return
-        tracer, grad_node = self.new_input(value.data), value._ensure_grad_node()
-        value._array, value._node = tracer, None
+        tracer = self.new_input(value.data)
+        set_numbers(value, tracer)
         self.states[grad_node] = State(value, grad_node, grad_node.op, hooks_of(grad_node), tracer.variable)
 
-    def touches_grad(self, grad_node: Node, reading: bool) -> None:
+    def _made_here(self, value: Value) -> bool:
+        return (made := self._made.get(id(value))) is not None and made() is value
+
+    def uses_view(self, view: Any, base: Any) -> None:
+        if isinstance(base, Value):
+            if access.is_current(base):
+                self.uses(base, as_operand=True)
+            if id(base) in self._met:  # the view will read its tracer, and must forget that afterwards
+                self._outside_views[id(view)] = ref(view) if isinstance(view, Value) else ref(base)
+
+    def writes(self) -> None:
+        self.wrote = True
+
+    def uses_grad(self, grad_node: Node, reading: bool) -> None:
         state = self.states.get(grad_node)
         if state is None:
             if grad_node.order < self._first_order:
@@ -130,20 +153,10 @@ class Trace(Recorder):
             elif reading:
                 grad_node.grad = None
 
-    @contextmanager
-    def sweeps(self, nodes: Sequence[Node]) -> Iterator[None]:
+    def during_backward(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
         """Built-in rules run none of the user's code, and watching for that would triple their time."""
-        watch = sys.gettrace()
-        is_safe = watch == self._watch and all(
-            op.is_builtin or type(op) is Marker for op in {node.op for node in nodes}
-        )
-        if is_safe:
-            sys.settrace(None)
-        try:
-            yield
-        finally:
-            if is_safe:
-                sys.settrace(watch)
+        is_built_in = all(op.is_builtin or type(op) is Marker for op in {node.op for node in nodes})
+        return not_watching(self._watch) if is_built_in else nullcontext()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""
@@ -154,8 +167,10 @@ class Trace(Recorder):
         pairs = list(zip(_containers((args, kwargs)), _containers(copies)))
         result = None
         try:
-            with changed_mode(observer=self):
+            with observing(self):
                 result = function(*copies[0], **copies[1])
+                if not self.fallback_reason and any(map(access.is_view, tree_flatten(result)[0])):
+                    result = tree_map(self._own_value, result)
                 self._note_outcome(result)
         finally:
             now, structure = tree_flatten(copies)
@@ -166,56 +181,62 @@ class Trace(Recorder):
             self._settle_values([*self._met.values(), *self._still_there()])
         return result
 
+    def _own_value(self, leaf: Any) -> Any:
+        """A replay gives each result memory of its own, so none is a view."""
+        if access.is_view(leaf):
+            self.made(leaf := access.unaliased(leaf))
+        return leaf
+
     def _note_outcome(self, result: Any) -> None:
         leaves, self.result_structure = tree_flatten(result)
-        for leaf in leaves:
-            if isinstance(leaf, Value):
-                self.touches(leaf)
-        for grad_node, state in self.states.items():
-            value = state.value
-            if (
-                value._grad_node is not grad_node
-                or grad_node.op is not state.op
-                or hooks_of(grad_node) is not state.hooks
-            ):
-                self.late_fallback_reason = "it changes what an outside Value is tracked through; do that outside"
-            elif value._array is not self._inputs[state.data]:
-                state.new_data = self.variable_of(value._array)
-            if state.grad_touched:
-                gradient, before = grad_node.gradient(), state.grad and self._inputs[state.grad]
-                state.grad_written = not state.grad_read or gradient is not before
-                if state.grad_written and gradient is not None:
-                    state.new_grad = self.variable_of(gradient)
+        values = [current(leaf) for leaf in leaves if isinstance(leaf, Value)]
+        for value in values:
+            self.uses(value, as_operand=False)
+        for state in self.states.values():
+            self._note_changes(state)
         for variable, tracer in self._inputs.items():
             if (final := self.variable_of(tracer)) is not variable:
                 self.program.updates[variable] = final
-                if not tracer._array.flags.c_contiguous:
+                if not concrete(tracer).flags.c_contiguous:
                     self.late_fallback_reason = "it writes into an argument that is not contiguous; pass a copy"
 
         # Older Values come first, since the graph of a later one may lead to them.
         described: dict[int, Any] = {}
-        for leaf in sorted(leaves, key=lambda leaf: leaf._ensure_grad_node().order if isinstance(leaf, Value) else 0):
+        for leaf in sorted(leaves, key=lambda leaf: grad_node_of(leaf).order if isinstance(leaf, Value) else 0):
             if id(leaf) not in described:
                 described[id(leaf)] = self._describe(leaf, described)
                 if isinstance(leaf, Value):
-                    described[id(leaf._grad_node)] = described[id(leaf)]
+                    described[id(grad_node_of(leaf))] = described[id(leaf)]
         self.results = [described[id(leaf)] for leaf in leaves]
+
+    def _note_changes(self, state: State) -> None:
+        node = grad_node_of(state.value)
+        if node is not state.grad_node or node.op is not state.op or hooks_of(node) is not state.hooks:
+            self.late_fallback_reason = "it changes what an outside Value is tracked through; do that outside"
+        elif (contents := contents_of(state.value)) is not self._inputs[state.data]:
+            state.new_data = self.variable_of(contents)
+        if state.grad_touched:
+            gradient, before = state.grad_node.gradient(), state.grad and self._inputs[state.grad]
+            state.grad_written = not state.grad_read or gradient is not before
+            if state.grad_written and gradient is not None:
+                state.new_grad = self.variable_of(gradient)
+
+    def changes_data(self, state: State) -> bool:
+        return state.new_data is not None or state.data in self.program.updates
 
     def _describe(self, leaf: Any, earlier: dict[int, Any]) -> Any:
         if isinstance(leaf, Value):
-            return self.states.get(leaf._ensure_grad_node()) or self._describe_value(leaf, earlier)
+            return self.states.get(grad_node_of(leaf)) or self._describe_value(leaf, earlier)
         if type(leaf) is Tracer or is_real(leaf):
-            owners = (
-                state for grad_node, state in self.states.items() if grad_node.grad is leaf and state.grad_written
-            )
+            owners = (state for state in self.states.values() if state.grad_node.grad is leaf and state.grad_written)
             return GradOf(owner) if leaf.shape and (owner := next(owners, None)) else Plain(self.variable_of(leaf))
         if not isinstance(leaf, (int, float, str, bytes, np.dtype)):
             self.late_fallback_reason = f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
         return leaf
 
     def _describe_value(self, value: Value, earlier: dict[int, Any]) -> Any:
-        data, grad_node = self.variable_of(value._array), value._ensure_grad_node()
-        if grad_node.op is CONSTANT:
+        data, grad_node = self.variable_of(contents_of(value)), grad_node_of(value)
+        if (output := access.node_of(value)) is None:
             return Untracked(data)
         if grad_node.op is LEAF:
             self.late_fallback_reason = "it returns a leaf that it made; return the leaf's .data and .grad"
@@ -228,41 +249,42 @@ class Trace(Recorder):
         def is_source(node: Node) -> bool:
             return not node.args or id(node) in earlier or (node.op is VERSION and node.args[0] in self.states)
 
-        output: Any = value._node or value._new_version()
         op, inputs = condense("jit", output, is_source)
-        args: list[Any] = []
-        for each in inputs:
-            if type(each) is not Node:
-                args.append(self.variable_of(each) if isinstance(each, (Tracer, np.ndarray)) else each)
-            elif id(each) in earlier:
-                args.append(earlier[id(each)])
-            elif each.args:
-                args.append(state := self.states[each.args[0]])
-                if state.new_data or state.data in self.program.updates:
-                    return spent  # the numbers that it was computed from are gone
-            else:  # a leaf that was made inside, whose gradient nobody can read
-                args.append(None)
+        args = [self._describe_source(each, earlier) for each in inputs]
+        if any(type(arg) is State and self.changes_data(arg) for arg in args):
+            return spent  # the numbers that it was computed from are gone
         return Tracked(data, op, args, value.label)
+
+    def _describe_source(self, source: Any, earlier: dict[int, Any]) -> Any:
+        if type(source) is not Node:
+            return self.variable_of(source) if isinstance(source, (Tracer, np.ndarray)) else source
+        if id(source) in earlier:
+            return earlier[id(source)]
+        return self.states[source.args[0]] if source.args else None  # nobody can read the gradient of an inside leaf
 
     def _settle_values(self, values: Iterable[Value]) -> None:
         """Put the real arrays back into the Values and their graphs."""
-        roots: list[Node] = []
-        for value in values:
-            value._array = concrete(value._array)
-            roots += [node for node in (value._node, value._grad_node) if node is not None]
+        for view in self._outside_views.values():
+            if (alive := view()) is not None:
+                access.forget_contents(alive)
+        roots = [node for value in values for node in access.unwrap_in_place(value, concrete)]
         for node in topological_order(roots, stop_at=lambda node: node.order < self._first_order):
             node.data, node.args = concrete(node.data), tuple(map(concrete, node.args))
             node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
         self._inputs.clear()
+
+    @property
+    def strides_matter(self) -> bool:
+        """Whether a reshaping is a view depends on strides, and that shows once something is written."""
+        return self.wrote and any(step.op is reshape for step in self.program.steps)
 
     def undo(self) -> None:
         """Put the arguments, the Values and their gradients back as they were before the call."""
         for variable in self.program.updates:
             np.copyto(*self._at_start[variable])
         for grad_node, state in self.states.items():
-            if state.new_data is not None or state.data in self.program.updates:
-                value = state.value
-                value._array, value._lent, value._node = self._at_start[state.data][0], bool(state.data.shape), None
+            if self.changes_data(state):
+                set_numbers(state.value, self._at_start[state.data][0], lent=bool(state.data.shape))
             if state.grad_read:
                 grad_node.grad = state.grad and self._at_start[state.grad][0]
         self._at_start.clear()
@@ -295,7 +317,7 @@ def _settle(tree: Any, originals: dict[int, Any]) -> Any:
     if id(tree) in originals:
         return originals[id(tree)]
     if type(tree) is Tracer:
-        return tree._array
+        return concrete(tree)
     leaves, structure = tree_flatten(tree)
     if not any(type(leaf) is Tracer for leaf in leaves):
         return tree

@@ -1,32 +1,37 @@
-"""The stand-in for an array during a recording. It computes for real, and notes each op."""
+"""The stand-in for an array during a recording. It computes for real, and notes each op.
+
+A write is recorded as on any box, and is also made in the real array, whose views are NumPy's own. So the
+real arrays are always what a plain call would have, and at any moment the recording can be given up.
+"""
 
 from __future__ import annotations
 
-import gc
 import operator
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from types import CellType
 from typing import Any
 
 import numpy as np
 
 from ...engine.dispatch import ArrayLike
+from ...engine.internal.access import base_of, level_of
 from ...engine.internal.debugging import users_line
 from ...engine.internal.storage import owner_of, snapshot
 from ...engine.modes import Observer, current_mode
 from ...ops import indexing
 from ...ops.arithmetic import astype, cast, stop_gradient
-from ...ops.functions import FUNCTIONS, UnsupportedError, as_operand, numpy_name
+from ...ops.functions import FUNCTIONS, Lowering, UnsupportedError, as_operand, numpy_name, write_result
 from ...ops.op import FLOAT64, OPS, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
+from ...ops.places import is_dense
 from ...ops.shapes import broadcast_to
 from ...ops.special import scipy_ufunc
+from ...ops.ufuncs import write_ufunc_results
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
 
 MAX_STEPS = 2_000_000
 PYTHON_NUMBERS = (float, int, bool)
+_WRITES_TO_SHARED = "it writes into an array that it also reads by another name; pass each array once"
 _ARGSORT = OPS["argsort"]
 
 
@@ -37,7 +42,8 @@ class Recorder(Observer):
         self.program = Program()
         self.fallback_reason: str | None = None
         self.alive = 0
-        self._writes: dict[int, int] = {}
+        self._inputs_by_owner: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+        self._written_owners: set[int] = set()
         self._numbers: dict[float | str, Variable] = {}  # the zeros go by their text, since 0.0 == -0.0
 
     def give_up(self, reason: str) -> None:
@@ -48,6 +54,10 @@ class Recorder(Observer):
     def new_input(self, concrete: Array) -> Tracer:
         variable = Variable(shape_of(concrete), dtype_of(concrete), kind=type(concrete))
         self.program.inputs.append(variable)
+        if type(concrete) is np.ndarray:
+            self._inputs_by_owner[id(owner_of(concrete))].append(concrete)
+            if id(owner_of(concrete)) in self._written_owners:
+                self.give_up(_WRITES_TO_SHARED)
         return Tracer(self, concrete, variable)
 
     def lift(self, concrete: Array) -> Tracer:
@@ -93,48 +103,41 @@ class Recorder(Observer):
     def variable_of(self, x: Array) -> Variable:
         if type(x) is not Tracer or x.recorder is not self:
             return constant(concrete(x))
-        if x.writes_seen != self.writes_to(x._array):
-            self.give_up("it reads an array that it changed through another view; assign through the array itself")
-        return x.variable
+        return (x if x._alias is None else x._current()).variable
 
-    def writes_to(self, array: Array, more: int = 0) -> int:
-        """How often the memory under `array` has been written to."""
-        if type(array) is not np.ndarray:
-            return 0
-        owner = id(owner_of(array))
-        if more:
-            self._writes[owner] = self._writes.get(owner, 0) + more
-        return self._writes.get(owner, 0)
+    def check_write(self, base: Tracer) -> None:
+        """Give up unless the write can be followed by its own array and that array's views."""
+        array, owner = base._array, id(owner_of(base._array))
+        inputs = self._inputs_by_owner.get(owner, [])
+        if inputs:
+            self._written_owners.add(owner)
+        if base.recorder is not self:
+            self.give_up("it writes into an array that is not an argument; pass it as one, or keep it in a Value")
+        elif not is_dense(array):
+            self.give_up("it writes into an argument that is not contiguous; pass a copy")
+        elif sum(np.may_share_memory(array, other) for other in inputs) > 1:
+            self.give_up(_WRITES_TO_SHARED)
 
 
 def active_recorder() -> Recorder | None:
-    recorder = current_mode().observer
-    return recorder if isinstance(recorder, Recorder) and recorder.fallback_reason is None else None
+    """A recording starts only where nothing else is observing, so it comes first."""
+    observers = current_mode().observers
+    return (
+        observers[0] if observers and isinstance(observers[0], Recorder) and not observers[0].fallback_reason else None
+    )
 
 
 def concrete(x: Array) -> Array:
     return x._array if type(x) is Tracer else x
 
 
-def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Tracer, Any], Any]:
-    def method(self: Tracer, other: Any) -> Any:
-        if type(self._array) is not np.ndarray:
-            return compute(self, other)
-        self._overwrite(compute(self, other))
-        return self
-
-    return method
-
-
 class Tracer(ArrayLike):
     """`_array` is the real array or number. Outside its own recording, a Tracer acts as just that."""
 
-    __slots__ = ("_array", "parent", "recorder", "variable", "writes_seen")
+    __slots__ = ("recorder", "variable")
 
     def __init__(self, recorder: Recorder, data: Array, variable: Variable) -> None:
-        self._level, self._array, self.recorder, self.variable = -1, data, recorder, variable
-        self.writes_seen = recorder.writes_to(data) if type(data) is np.ndarray else 0
-        self.parent: tuple[Tracer, indexing.Key] | None = None
+        self._level, self._array, self._alias, self.recorder, self.variable = -1, data, None, recorder, variable
         recorder.alive += 1
 
     def __del__(self) -> None:
@@ -164,10 +167,9 @@ class Tracer(ArrayLike):
         if op is indexing.numbers:
             recorder.give_up("the shape of an array depends on the data; select with np.where(mask, a, b)")
             return result
-        tracer = Tracer(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
-        if op is indexing.subscript:
-            tracer.parent = self, params["key"]
-        return tracer
+        if op.indexes:  # whether to work in place is for the compiler to decide
+            params = {"key": params["key"]} if "key" in params else {}
+        return Tracer(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
 
     def _renamed(self, data: Array) -> Array:
         """The same numbers, held as `data`."""
@@ -189,58 +191,65 @@ class Tracer(ArrayLike):
         recorder = active_recorder()
         return array if recorder is None else recorder.lift(array)
 
-    # Writing
+    # Views and writes
 
-    def _overwrite(self, new: Array) -> None:
-        if isinstance(new, Box) and new._level >= 0:
-            raise UnsupportedError(
-                "Cannot write a Value into a plain array: the gradient would be lost. "
-                "Write `a = a + v`, or start from ag.zeros(shape)."
-            )
-        recorder = active_recorder()
-        if recorder is None:
-            np.copyto(self._array, concrete(new))
-            return
-        if self.recorder is not recorder:
-            recorder.give_up("it writes into an array that is not an argument; pass it as one, or keep it in a Value")
-        if np.can_cast(dtype_of(new), self.dtype, "same_kind"):
-            new = broadcast_to(cast(new, self.dtype, copy=False), shape=self.shape)
-        variable = recorder.variable_of(new)
-        np.copyto(self._array, concrete(new))
-        writes, written = recorder.writes_to(self._array, more=1), self
-        while True:
-            written.variable, written.writes_seen = variable, writes
-            if written.parent is None:
-                return
-            written, key = written.parent
-            variable = recorder.record(indexing.replace, [written.variable, variable], {"key": key}, written._array)
+    @property
+    def _is_recording(self) -> bool:
+        return active_recorder() is self.recorder
 
-    def __setitem__(self, key: Any, part: Any) -> None:
+    def _current(self) -> Array:
+        return self._alias.read(self) if self._alias is not None and self._is_recording else self
+
+    def _twin(self) -> Array:
+        return Tracer(self.recorder, self._array, self.variable)
+
+    @property
+    def _is_scalar(self) -> bool:
+        return type(self._array) is not np.ndarray
+
+    def _stand_in(self) -> np.ndarray:
+        return self._array  # type: ignore[no-any-return]
+
+    def _laid_out(self, stand_in: np.ndarray) -> None:
+        self._array = stand_in
+
+    def _example(self) -> int:
+        return int(self._array)
+
+    def _view(self, in_numpy: Callable[[np.ndarray], Any], compute: Callable[[], Any]) -> Any:
+        return super()._view(in_numpy, compute) if self._is_recording else compute()
+
+    def __getitem__(self, key: Any) -> Any:
+        has_higher_box = any(level_of(entry) >= 0 for entry in tree_flatten(key)[0])
+        if self._is_recording and not has_higher_box:
+            result = super().__getitem__(key)
+            if self._is_recording:
+                return result
+        if active_recorder() is not None or has_higher_box:
+            return indexing.getitem(self, key)
+        return self._array[tree_map(concrete, key)]
+
+    def _write(self, key: Any, part: Any, adds: bool = False, is_new: bool = False) -> None:
         part = as_operand(part)
-        if isinstance(part, ArrayLike) and part._level >= 0:
+        if level_of(part) >= 0:
             part = part._leave()
-        if active_recorder() is None:
-            self._array[tree_map(concrete, key)] = concrete(part)
+        if (recorder := active_recorder()) is not None and not self._is_scalar and self._array.flags.writeable:
+            recorder.check_write(base_of(self))
+            if self._is_recording:
+                super()._write(key, part, adds, is_new)
+        if adds:
+            np.add.at(self._array, tree_map(concrete, key), concrete(part))
         else:
-            self._overwrite(indexing.setitem(self, key, part))
-
-    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
-    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
-    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
-    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
-    __iand__, __ior__, __ixor__ = _in_place(operator.and_), _in_place(operator.or_), _in_place(operator.xor)
+            self._array[tree_map(concrete, key)] = concrete(part)
 
     # NumPy calls that are not ops
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(isinstance(each, Box) and each._level >= 0 for each in inputs):
+        outs = kwargs.get("out", ())
+        if any(level_of(each) >= 0 for each in (*inputs, *outs)):
             return NotImplemented
-        (out, *more) = kwargs.get("out", (None,))
-        if type(out) is Tracer and not more and method == "__call__" and kwargs.keys() <= {"out", "where"}:
-            with np.errstate(all="ignore" if "where" in kwargs else None):
-                result = ufunc(*inputs)
-            out._overwrite(np.where(kwargs["where"], result, out) if "where" in kwargs else result)
-            return out
+        if Tracer in map(type, outs) and all(out is None or type(out) is Tracer for out in outs):
+            return write_ufunc_results(f"np.{ufunc.__name__}", ufunc, method, inputs, kwargs)
         if (method == "__call__" and kwargs) or (not (ufunc in UFUNCS or scipy_ufunc(ufunc)) and method == "__call__"):
             return _numpy_call(f"np.{ufunc.__name__}", ufunc, inputs, kwargs)
         try:
@@ -254,25 +263,16 @@ class Tracer(ArrayLike):
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params) -> Any:
         if any(issubclass(kind, Box) and kind is not Tracer for kind in types):
             return NotImplemented
+        name, lowering, recorder = numpy_name(function), FUNCTIONS.get(function), active_recorder()
+        args, kwargs = (args, kwargs) if lowering is None else lowering.by_name(args, kwargs)
         if type(out := kwargs.get("out")) is Tracer:
-            out._overwrite(function(*args, **{key: given for key, given in kwargs.items() if key != "out"}))
-            return out
-        lowering = FUNCTIONS.get(function)
-        if (recorder := active_recorder()) is not None and lowering is not None:
-            if lowering.writes:
-                if type(args[0]) is Tracer:
-                    return lowering(args, kwargs)
-            elif kwargs.get("out") is None:
-                # NumPy itself says what is an error here, and of what type and dtype the result is.
-                real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
-                real = None if lowering.calls_back else function(*real_args, **real_kwargs)
-                steps, before = recorder.program.steps, len(recorder.program.steps)
-                with suppress(UnsupportedError), np.errstate(all="ignore"):
-                    lowered = _conformed(lowering(args, kwargs), real)
-                    if not (is_real(real) and any(step.op is _ARGSORT for step in steps[before:])):
-                        return lowered
-                    del steps[before:]  # only a gradient needs the order; NumPy sorts the numbers much faster
-        return _numpy_call(numpy_name(function), function, args, kwargs)
+            return write_result(name, function(*args, **{key: x for key, x in kwargs.items() if key != "out"}), out)
+        if recorder is not None and lowering is not None and out is None:
+            if lowering.writes and args and type(args[0]) is Tracer:
+                return lowering(args, kwargs)
+            if not lowering.writes and (lowered := _lowered(recorder, lowering, args, kwargs)) is not None:
+                return lowered
+        return _numpy_call(name, function, args, kwargs)
 
     # Leaving the recording
 
@@ -325,25 +325,45 @@ class Tracer(ArrayLike):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return concrete, (self._leave(),)
 
-    def copy(self, *args: Any, **kwargs: Any) -> Any:
+    def copy(self, order: str = "C") -> Any:
         """Unlike np.copy, it leaves a scalar a scalar."""
-        return np.copy(self, *args, **kwargs) if type(self._array) is np.ndarray else self
-
-    def __copy__(self, memo: Any = None) -> Any:
-        return self.copy()
-
-    __deepcopy__ = __copy__
+        return self if self._is_scalar else super().copy(order)
 
 
-def _conformed(result: Any, real: Any) -> Any:
+def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: Params) -> Any:
+    """The result of a NumPy function as recorded ops, or None if it is better called as it is."""
+    # NumPy itself says what is an error here, and of what type, dtype and memory order the result is.
+    real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
+    real = None if lowering.calls_back else lowering.numpy_function(*real_args, **real_kwargs)
+    steps, before = recorder.program.steps, len(recorder.program.steps)
+    try:
+        with np.errstate(all="ignore"):
+            result = lowering(args, kwargs)
+    except UnsupportedError:
+        return None
+    if is_real(real) and any(step.op is _ARGSORT for step in steps[before:]):
+        del steps[before:]  # only a gradient needs the order; NumPy sorts the numbers much faster
+        return None
+    if real is not None and active_recorder() is None:
+        return real
+    return _conformed(result, real, [x for x in tree_flatten((tuple(args), kwargs))[0] if type(x) is Tracer])
+
+
+def _conformed(result: Any, real: Any, operands: list[Tracer]) -> Any:
     if isinstance(real, (list, tuple)):
-        parts = map(_conformed, result, real)
+        parts = [_conformed(mine, theirs, operands) for mine, theirs in zip(result, real)]
         return type(real)(*parts) if hasattr(real, "_fields") else type(real)(parts)
-    if type(result) is not Tracer or real is None:
+    if type(result) is not Tracer or real is None or result._alias is not None or result._array is real:
         return result
     if result.dtype != dtype_of(real):
         result = cast(result, dtype_of(real))
-    return result if type(concrete(result)) is type(real) else result._renamed(real)
+    if type(real) is not np.ndarray:
+        return result if type(concrete(result)) is type(real) else result._renamed(real)
+    if any(np.may_share_memory(real, operand._array) for operand in operands):
+        result.recorder.give_up("it takes a view in a way that cannot be followed; take a copy")
+    elif real.flags.writeable and real.shape == result.shape:
+        real[...] = result._array
+    return result._renamed(real)
 
 
 def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
@@ -375,16 +395,3 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
 def is_real(x: Any) -> bool:
     """Whether `x` is an array or a NumPy scalar that compiled code can hold."""
     return (type(x) is np.ndarray or issubclass(type(x), np.generic)) and x.dtype.kind in "fiub" and x.dtype.isnative
-
-
-def replace_escaped() -> None:
-    """Put the real arrays in the place of stand-ins that a recorded call stored in lists, dicts and attributes."""
-    escaped = [item for item in gc.get_objects() if type(item) is Tracer]
-    for holder in gc.get_referrers(*escaped):
-        entries = holder if isinstance(holder, (list, deque, dict)) else getattr(holder, "__dict__", None)
-        if type(holder) is CellType:
-            holder.cell_contents = concrete(holder.cell_contents)
-        elif holder is not escaped and type(holder) is not Tracer and isinstance(entries, (list, deque, dict)):
-            for key, item in list(entries.items() if isinstance(entries, dict) else enumerate(entries)):
-                if type(item) is Tracer:
-                    entries[key] = item._array

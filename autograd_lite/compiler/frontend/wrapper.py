@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from ...engine.graph import RELEASED, Metadata, Node
+from ...engine.internal.access import Source, grad_node_of
+from ...engine.internal.accumulation import GRADIENT_LOCK
 from ...engine.modes import is_grad_enabled
 from ...engine.value import Value, constant, from_node
 from ...ops.op import Op
@@ -58,6 +60,13 @@ class Replay:
         result = self._build(trace.result_structure, iter(trace.results))
         commits = [line for state in trace.states.values() for line in self._follow(state)]
 
+        # Whatever the caller gives may have any strides. Other inputs are taken to keep theirs.
+        given = {state.data for state in trace.states.values() if id(state.value) in self._value_names}
+        array_arguments |= {each for each in given | trace.odd_strides.keys() if each.shape}
+        self._in_c_order = self._check_strides(array_arguments)
+        changed = {id(state.value) for state in trace.states.values() if trace.changes_data(state)}
+        self.changed_values, self.changes_a_value_argument = changed, not changed.isdisjoint(self._value_names)
+
         self.executable = Executable(trace.program, array_arguments)
         self.work, self.saving = trace.program.estimate()
         self.source = self._source(commits, result)
@@ -94,7 +103,7 @@ class Replay:
         elif isinstance(leaf, Value) and id(leaf) in self._value_names:
             self._require(f"{place} is {self._value_names[id(leaf)]}")
         elif isinstance(leaf, Value):
-            self._require(f"type({name} := {place}) is {known(type(leaf))} and not {name}._level")
+            self._require(f"type({name} := {place}) is {known(type(leaf))} and {Source.is_own(name)}")
             self._value_names[id(leaf)] = name
         elif isinstance(leaf, (int, str, bytes, complex, range, slice)):
             self._require(f"({place} is {known(leaf)} or {known(same_value)}({place}, {known(leaf)}))")
@@ -109,12 +118,21 @@ class Replay:
         written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
         for state in self._trace.states.values():
             if state.data in self._trace.program.updates and id(state.value) in self._value_names:
-                written.append(f"{self._name(state)}._array")
+                written.append(Source.numbers(self._name(state)))
         for name, array in product(written, guards.arrays):  # such an array is compiled in as a constant
             self._require(f"not {self._known(np.may_share_memory)}({name}, {self._known(array)})")
         if self._value_names:
             given = f"{{{', '.join(f'id({name})' for name in self._value_names.values())}}}"
             self._require(f"len({given} - {self._known(guards.values)}) == {len(self._value_names)}")
+
+    def _check_strides(self, arrays: set[Variable]) -> list[str]:
+        """Returns those of the arrays that must be in C order. The machine code checks that at no cost."""
+        trace = self._trace
+        if not trace.strides_matter:
+            return []
+        for variable, strides in trace.odd_strides.items():
+            self._require(f"{self._inputs[variable]}.strides == {strides}")
+        return [self._inputs[each] for each in arrays if each.shape and each not in trace.odd_strides]
 
     def _name(self, state: State) -> str:
         return self._value_names.get(id(state.value)) or self._known(state.value)
@@ -126,11 +144,11 @@ class Replay:
     def _follow(self, state: State) -> list[str]:
         """Feed a Value to the program. Returns the lines that store what became of it."""
         known, value = self._known, self._name(state)
-        grad_node = f"{value}._grad_node"
+        grad_node = Source.grad_node(value)
         if id(state.value) in self._value_names:
             is_leaf = state.value.is_leaf
             self._require(
-                f"{value}._ensure_grad_node().op is {known(state.op)}" if is_leaf else f"{value}.requires_grad"
+                f"{known(grad_node_of)}({value}).op is {known(state.op)}" if is_leaf else f"{value}.requires_grad"
             )
             self._require(f"{value}.is_leaf is {is_leaf} and {value}.shape == {state.data.shape}")
         else:
@@ -143,8 +161,7 @@ class Replay:
         elif state.value.requires_grad:
             self._require(f"({grad_node}.metadata is None or not {grad_node}.metadata.hooks)")
 
-        lent = f"({value}._array if {value}._lent else {value}.data)"
-        self._inputs.setdefault(state.data, lent if state.data.shape else f"{value}._array")
+        self._inputs.setdefault(state.data, Source.data(value) if state.data.shape else Source.numbers(value))
         if state.grad_read:
             self._require(f"{grad_node}.gradient() is {'None' if state.grad is None else 'not None'}")
         if state.grad is not None:
@@ -152,7 +169,7 @@ class Replay:
 
         commits = []
         if state.new_data is not None:
-            commits.append(f"{value}._array = {self._output(state.new_data)}; {value}._node = None")
+            commits.append(Source.set_numbers(value, self._output(state.new_data)))
         if state.grad_written:
             commits.append(f"{grad_node}.grad = {state.new_grad and self._output(state.new_grad)}")
         return commits
@@ -208,40 +225,52 @@ class Replay:
     def _source_of(self, arg: Any) -> str:
         """What the node of a tracked result points to."""
         if type(arg) is not State:
-            return self._result(arg) + "._node" * (type(arg) in (Spent, Tracked))
+            return Source.node(self._result(arg)) if type(arg) in (Spent, Tracked) else self._result(arg)
         value, node = self._name(arg), f"n{len(self._before)}"
-        self._before.append(f"{node} = {value}._node or {value}._new_version()")
+        self._before.append(f"{node} = {Source.node(value)}")
         data = f"{node}.data"
         self._inputs[arg.data] = f"{self._known(np.asarray)}({data}, None, 'C')" if arg.data.shape else data
         return node
 
     def _source(self, commits: list[str], result: str) -> str:
-        known, executable, conditions = self._known, self.executable, self._conditions
-        plan, miss, spare = executable.schedule, known(MISS), known(executable.spare_workspaces)
-        lines = ["try:"]
-        for start in range(0, len(conditions), _CONDITIONS_IN_A_LINE):
-            lines.append(
-                f"    if not ({' and '.join(conditions[start : start + _CONDITIONS_IN_A_LINE])}): return {miss}"
-            )
-        lines += [f"except (LookupError, AttributeError, ValueError): return {miss}", *self._before]
+        lines = [*self._checks(), *self._before, *self._call(), *self._outputs(), *commits]
+        if any(state.grad_read and state.grad_written for state in self._trace.states.values()):
+            lines = [f"with {self._known(GRADIENT_LOCK)}:", *(f"    {line}" for line in lines)]  # it adds to a gradient
+        return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join([*lines, *self._after, f"return {result}"])
 
-        inputs = "".join(f"{self._inputs[each]}, " for each in plan.program.inputs)
-        starts = f"(status := {known(executable.start)}(*inputs + tuple(workspace)))"
-        fails = f"{starts} and (inputs := {known(executable)}.start_again(status, inputs, workspace)) is None"
+    def _checks(self) -> list[str]:
+        miss, conditions = self._known(MISS), self._conditions
+        starts = range(0, len(conditions), _CONDITIONS_IN_A_LINE)
+        groups = (" and ".join(conditions[start : start + _CONDITIONS_IN_A_LINE]) for start in starts)
+        checks = [f"    if not ({group}): return {miss}" for group in groups]
+        return ["try:", *checks, f"except (LookupError, AttributeError, ValueError): return {miss}"]
+
+    def _call(self) -> list[str]:
+        known, executable = self._known, self.executable
+        spare = known(executable.spare_workspaces)
+        again = f"(inputs := {known(executable)}.start_again(status, inputs, workspace)) is None"
+        again = " or ".join([*(f"not {array}.flags.c_contiguous" for array in self._in_c_order), again])
+        fails = f"(status := {known(executable.start)}(*inputs + tuple(workspace))) and ({again})"
         if executable.numpy_calls:
             fails += f" or {known(executable)}.finish(inputs, workspace)"
-        lines += [
-            f"inputs = ({inputs})",
+        call = [f"if {fails}: {spare}.append(workspaces); return {known(GUARD_FAILED)}"]
+        if executable.is_threaded:
+            clock = known(perf_counter)
+            call = [f"began = {clock}()", *call, f"{known(executable.pacer)}.note({clock}() - began)"]
+        return [
+            f"inputs = ({''.join(f'{self._inputs[each]}, ' for each in executable.schedule.program.inputs)})",
             f"try: workspaces = {spare}.pop()",
             f"except IndexError: workspaces = {known(executable)}.new_workspaces()",
             "workspace = workspaces[0]",
-            *[f"began = {known(perf_counter)}()"] * executable.is_threaded,
-            f"if {fails}: {spare}.append(workspaces); return {known(GUARD_FAILED)}",
-            *[f"{known(executable.pacer)}.note({known(perf_counter)}() - began)"] * executable.is_threaded,
-            f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace",
+            *call,
         ]
+
+    def _outputs(self) -> list[str]:
+        """Gives output i the name `r{i}`, and hands the workspace back."""
+        known, plan = self._known, self.executable.schedule
         outputs = list(zip(self._trace.program.outputs, plan.places))
         as_lists = {place for output, (place, _) in outputs if output.kind in PYTHON_NUMBERS}
+        lines = [f"{''.join(f'o{place}, ' for place in range(len(plan.allocations)))}_, = workspace"]
         lines += [f"numbers{place} = o{place}.tolist()" for place in sorted(as_lists)]
         for number, (output, (place, index)) in enumerate(outputs):
             read = f"o{place}" if index is None else f"o{place}[{index}]"
@@ -250,5 +279,4 @@ class Replay:
             elif index is not None and output.kind is np.ndarray:
                 read = f"{known(np.array)}({read})"
             lines.append(f"r{number} = {read}")
-        lines += ["workspaces.reverse()", f"{spare}.append(workspaces)", *commits, *self._after, f"return {result}"]
-        return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join(lines)
+        return [*lines, "workspaces.reverse()", f"{known(self.executable.spare_workspaces)}.append(workspaces)"]

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ...ops import arithmetic, indexing, products, reductions
+from ...ops import arithmetic, indexing, memory, products, reductions
 from ...ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
 from ..ir import ASSEMBLE, BLAS_PRODUCT, GUARD, REDUCTIONS, REPLACE, NumPyCall, Program, Variable
 from ..target import C_FUNCTIONS, INT64, Dtype, Machine
 from .regions import region_of, shape_of, slab, whole
 from .rewrites import Rewriter
 
-_CASTS = (arithmetic.astype, arithmetic.to_integer, arithmetic.copy, arithmetic.positive)
+_CASTS = (arithmetic.astype, arithmetic.to_integer, memory.copy, arithmetic.positive)
 _SCALAR_OPS = {OPS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "tanh", "exp", "maximum")}
 _LARGEST_PRODUCT_BESIDE_LAPACK = 1 << 22
 _HIGHEST_MULTIPLIED_POWER = 8
@@ -95,6 +95,9 @@ class _Lowering(Rewriter):
                 return self._join(step, args, [1] * len(args))
             case "gather":
                 return self._lookup(op, step, args)
+            case "put" | "add_at" if step.dtype.kind == "f" or op is indexing.put:
+                numbers = [self.cast(arg, step.dtype) for arg in args[:2]]
+                return self.make(op, [*numbers, *(self.cast(i, INT64) for i in args[2:])], step.shape, step.dtype)
             case "scatter" if step.dtype.kind == "f":
                 return self._lookup(op, step, args)
             case "embed" if step.dtype.kind == "f":

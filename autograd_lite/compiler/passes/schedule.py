@@ -15,7 +15,7 @@ import numpy as np
 from ...ops import indexing, shapes
 from ...ops.op import Shape
 from ...ops.products import matmul
-from ..ir import ASSEMBLE, BLAS_PRODUCT, OVERLAY, REDUCTIONS, REPLACE, Program, Variable, constant
+from ..ir import ASSEMBLE, BLAS_PRODUCT, OVERLAY, REDUCTIONS, REPLACE, WRITES, Program, Variable, constant
 from ..target import BYTE, Machine
 from .buffers import View, contiguous, pack_temporaries
 from .donation import donate_inputs, place_outputs
@@ -66,17 +66,24 @@ class _Scheduler(Layout):
             whole = self._zeroed(step)
             for part, region in zip(args, step.params["regions"]):
                 self.accumulate(part, whole.sliced(region))
-        elif op is REPLACE:
-            old, new = step.args
-            can_overwrite = old.op is REPLACE and self.last_reader[old] is group and new.base is not old
-            whole = self.views[step] = args[0] if can_overwrite else self.copy(args[0])
-            self.forget_copies(whole.buffer)
-            self.copy(args[1], whole.sliced(step.params["region"]))
+        elif op in WRITES:
+            self._add_write(group, step, args)
         else:
             is_elementwise = isinstance(op.forward, np.ufunc) and op is not BLAS_PRODUCT
             order = args[0].order if is_elementwise and args[0].shape == step.shape and args[0].is_dense else None
             result = self._zeroed(step) if op is indexing.scatter else self.new(step, order)
             self.kernels.append(Call(op, args, result, step.can_fail))
+
+    def _add_write(self, group: Group, step: Variable, args: list[View]) -> None:
+        """A run of writes to one array copies it only once, as long as nothing reads a version in between later."""
+        old, *others = step.args
+        can_overwrite = old.op in WRITES and self.last_reader[old] is group and all(x.base is not old for x in others)
+        whole = self.views[step] = args[0] if can_overwrite else self.copy(args[0])
+        self.forget_copies(whole.buffer)
+        if step.op is None or step.op is REPLACE:
+            self.copy(args[1], whole.sliced(step.params["region"]))
+        else:
+            self.kernels.append(Call(step.op, args[1:], whole, step.can_fail))
 
     def _add_scalars(self, group: Group) -> None:
         members = set(group.steps)

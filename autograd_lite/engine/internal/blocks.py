@@ -27,6 +27,9 @@ class Block:
         start = next_order()
         result = self.forward(*args, **kwargs)
         for part in result if type(result) is tuple or type(result) is list else (result,):
-            if type(part) is Value and (node := part._node) is not None and node.order > start:
+            if type(part) is not Value:
+                continue
+            node = part._node if part._alias is None else part._live()._node
+            if node is not None and node.order > start:
                 node.call = self, start, next_order(), node.call
         return result

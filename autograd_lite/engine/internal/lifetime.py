@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from weakref import ref
 
-from ..graph import ON_FLOATS, Node, release
+from ..graph import Node, release
 
 if TYPE_CHECKING:
     from ..value import Value
@@ -23,23 +23,22 @@ def _forget(output: ref[Node]) -> None:
     _passes.pop(output, None)
 
 
-def _reads_an_array(node: Node) -> bool:
+def _reduces_an_array(node: Node) -> bool:
+    """Whether it is where arrays become a scalar, as in a loss."""
+    if node.op.scalar is not None or getattr(node.data, "shape", None):
+        return False
     return any(type(arg) is Node and getattr(arg.data, "shape", None) for arg in node.args)
 
 
 def remember_pass(output: Node, nodes: list[Node], leaves: list[Node]) -> None:
-    if output.args:
-        _passes[ref(output, _forget)] = leaves, set()
-    if output.params is not ON_FLOATS and _reads_an_array(output):
+    if not output.args:
         return
-    for node in nodes[1:_NEAR]:  # in `(loss + penalty).backward()`, it is these that the user keeps
-        if (
-            node.params is not ON_FLOATS
-            and node.args
-            and not getattr(node.data, "shape", None)
-            and _reads_an_array(node)
-        ):
-            _passes[ref(node, _forget)] = leaves, set()
+    output.annotate().differentiated = True
+    _passes[ref(output, _forget)] = leaves, set()
+    if output.op.scalar is not None or not (getattr(output.data, "shape", None) or _reduces_an_array(output)):
+        for node in nodes[1:_NEAR]:  # in `(loss + penalty).backward()`, it is these that the user keeps
+            if node.op.scalar is None and node.args and _reduces_an_array(node):
+                _passes[ref(node, _forget)] = leaves, set()
 
 
 def release_earlier_graphs(parameters: Iterable[Value]) -> None:

@@ -15,8 +15,8 @@ import numpy as np
 from numpy import ndarray
 
 from ...ops.arithmetic import astype, multiply, where
-from ...ops.op import BOOL, FLOAT32, Array, Op, Params, dtype_of, innermost, is_differentiated, shape_of
-from ...ops.reductions import sum_to
+from ...ops.op import BOOL, FLOAT32, Array, Op, Params, dtype_of, is_differentiated, shape_of
+from ...ops.reductions import has_nan, sum_to
 from ...ops.shapes import broadcast_to, ndim_of
 from ..dispatch import ArrayLike
 
@@ -24,14 +24,17 @@ from ..dispatch import ArrayLike
 class Masked(ArrayLike):
     """`_array`, known to be exactly zero wherever `kept` is false. `kept` is True or has the same shape."""
 
-    __slots__ = ("_array", "kept")
+    __slots__ = ("kept",)
 
     def __init__(self, data: Array, kept: Array = True) -> None:
         if type(kept) in (ndarray, np.bool_) and kept.all():
             kept = True
         elif kept is not True and shape_of(kept) != shape_of(data):
             kept = broadcast_to(kept, shape=shape_of(data))
-        self._level, self._array, self.kept = math.inf, data, kept
+        self._level, self._array, self._alias, self.kept = math.inf, data, None, kept
+
+    def _twin(self) -> Array:
+        return Masked(self._array, self.kept)
 
     def _may_leave(self) -> bool:
         return True
@@ -48,8 +51,12 @@ class Masked(ArrayLike):
         result = op(*inputs, **params)
         if dtype_of(result).kind != "f":
             return result
+        if op.writes:
+            written = Masked(result)
+            written.kept = _indexed_mask(op, args, params)  # as it is: a look at the whole mask would cost O(n)
+            return written
         if op.linear:
-            return Masked(result, _spread(op, args, params))
+            return Masked(result, (_indexed_mask if op.indexes else _spread)(op, args, params))
         kept = _kept_by_factors(op, args, result)
         return Masked(result) if kept is True else Masked(where(kept, result, 0.0), kept)
 
@@ -68,16 +75,15 @@ def mask_zeros(seed: Array) -> Masked:
     return mask(seed) if type(seed) is Masked or is_differentiated(seed) else Masked(seed, np.not_equal(seed, 0))
 
 
-def has_nan(arrays: Sequence[Array]) -> bool:
-    squares = 0.0
-    for array in arrays:
-        if type(array) is ndarray:
-            flat = array.ravel("K")
-            squares = squares + float(flat.dot(flat))
-        else:
-            array = innermost(array)
-            squares = squares + (array * array if type(array) is float else np.vdot(array, array))
-    return bool(squares != squares)
+def _indexed_mask(op: Op, args: Sequence[Array], params: Params) -> Array:
+    """Reading or writing by index moves the elements of a mask as it does the numbers, and as quickly."""
+    masks = {position: mask_zeros(arg).kept for position, arg in enumerate(args) if op.has_rule(position)}
+    if all(kept is True for kept in masks.values()):
+        return True
+    operands = list(args)
+    for position, kept in masks.items():
+        operands[position] = broadcast_to(np.True_, shape=shape_of(args[position])) if kept is True else kept
+    return op(*operands, **params)
 
 
 def _spread(op: Op, args: Sequence[Array], params: Params) -> Array:

@@ -2,22 +2,42 @@
 
 from __future__ import annotations
 
-import sys
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy import ndarray
 
-from ...ops.arithmetic import astype, copy
-from ...ops.op import FLOAT32, FLOAT64, Array, Box, dtype_of
-from ...support.cpython import keep_freed_memory
+from ...ops.arithmetic import astype, stop_gradient
+from ...ops.functions import as_operand
+from ...ops.memory import copy
+from ...ops.op import FLOAT32, FLOAT64, PLAIN, Array, Box, Op, Params, Shape, dtype_of, innermost, shape_of
+from ..modes import current_mode
+
+LARGE = 256
+"""From this many elements on, an array is worth overwriting in place, and worth dropping if no rule reads it."""
 
 _ALWAYS_COPY_BYTES = 1 << 14
+_PYTHON_NUMBERS = {float, int}
+_NANS: Any = b"\xff" * 16
 _snapshots: WeakValueDictionary[tuple[Any, ...], ndarray] = WeakValueDictionary()
 _originals: WeakValueDictionary[int, ndarray] = WeakValueDictionary()
 
-keep_freed_memory()
+
+def evaluate(op: Op, inputs: Sequence[Array], params: Params) -> Array:
+    """The op's result. Python's floats give inf and NaN as arrays do, and with no warning."""
+    first, last = type(inputs[0]), type(inputs[-1])
+    if not (op.elementwise and first in _PYTHON_NUMBERS and last in _PYTHON_NUMBERS):
+        is_plain = first in PLAIN and last in PLAIN and len(inputs) < 3
+        return op.forward(*inputs, **params) if is_plain else op(*inputs, **params)
+    if op.scalar is not None:
+        with suppress(ArithmeticError, ValueError):
+            return op.scalar(*inputs)
+    with np.errstate(all="ignore"):
+        return op(*inputs, **params)
 
 
 def as_data(x: Array) -> Array:
@@ -50,7 +70,7 @@ def float_dtype(x: Array, requested: Any = None) -> np.dtype[Any]:
 def private_copy(x: Array, dtype: np.dtype[Any]) -> Array:
     """`x` in `dtype`, sharing no memory with the original."""
     if isinstance(x, Box):
-        return as_data(copy(x) if x.dtype == dtype else astype(x, dtype=dtype))
+        return as_data(copy(x, order="C") if x.dtype == dtype else astype(x, dtype=dtype))
     return as_data(np.array(x, dtype, order="C"))
 
 
@@ -59,7 +79,7 @@ def snapshot(x: Array) -> Array:
     if type(x) is not ndarray:
         return x._snapshot() if isinstance(x, Box) else x
     if x.nbytes <= _ALWAYS_COPY_BYTES:
-        return x.copy()
+        return x.copy("K")
     if is_immutable(x):
         return x
     # A matrix used in every step of a loop is stored once, for as long as it stays the same.
@@ -70,9 +90,19 @@ def snapshot(x: Array) -> Array:
     return saved
 
 
+def plain_numbers(x: Any) -> Array:
+    """`x` as an operand through which no gradient flows."""
+    x = as_operand(x)
+    return x if innermost(x) is x else snapshot(stop_gradient(x))
+
+
+def read_only(x: Array) -> Array:
+    return np.broadcast_to(x, x.shape) if shape_of(x) else x
+
+
 def lend(x: Array) -> Array:
     """A copy for the user to write to."""
-    loan = x.copy()
+    loan = x.copy("K")
     if x.nbytes > _ALWAYS_COPY_BYTES and type(x) is ndarray:
         _originals[id(loan)] = x
     return loan
@@ -102,9 +132,41 @@ def same_bits(a: ndarray, b: ndarray) -> bool:
     return bool((a.flat[:4] == b.flat[:4]).all() and (a == b).all())
 
 
-class _Probe:
-    held = object()
+def is_large(x: Array) -> bool:
+    numbers = x
+    while type(numbers) is not ndarray and isinstance(numbers, Box):  # to count any batch axes too
+        numbers = numbers._array
+    return type(numbers) is ndarray and numbers.size >= LARGE and bool(x.shape)
 
 
-ONE_HOLDER = sys.getrefcount(_Probe.held)
-"""What `sys.getrefcount(holder.attribute)` gives if nothing else refers to the object, not even a view."""
+def may_overwrite(x: Array) -> bool:
+    """Whether a new array, which nothing else refers to, is to be written in place from now on."""
+    return current_mode().epoch is not None and is_large(x)
+
+
+@lru_cache(256)
+def shape_only(shape: Shape, dtype: np.dtype[Any]) -> ndarray:
+    """What stands in for numbers that were dropped. It takes no memory, and is all NaN, so reading it would show."""
+    return ndarray(shape, dtype, _NANS, 0, (0,) * len(shape))
+
+
+def shape_only_like(x: Array) -> Array:
+    """A scalar is its own stand-in."""
+    shape = shape_of(x)
+    return shape_only(shape, x.dtype) if shape else x if innermost(x) is x else as_data(np.zeros((), x.dtype))
+
+
+def is_shape_only(x: Array) -> bool:
+    return type(x) is ndarray and x.base is _NANS
+
+
+class _PickledShape(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return shape_only, tuple(self)
+
+
+def picklable(x: Array) -> Any:
+    return _PickledShape(x.shape, x.dtype) if is_shape_only(x) else x

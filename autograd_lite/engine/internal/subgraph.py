@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from ...ops.op import Array, Op, Params
 from ..backward import cotangents
-from ..graph import VERSION, Metadata, Node, topological_order
-from .storage import as_data
+from ..graph import INPUT, VERSION, Metadata, Node, topological_order
+from .saving import forget_overwritten
+from .storage import as_data, evaluate
 
 
 class _Step(NamedTuple):
@@ -30,22 +31,25 @@ class Subgraph(NamedTuple):
             args = tuple([nodes[place] if place >= 0 else sources[~place] for place in places])
             data = [arg.data if type(arg) is Node else arg for arg in args]
             if op is VERSION:  # its data was written from outside, and came as one more argument
-                nodes.append(Node(op, args[:1], None, data[1]))
+                node = Node(op, args[:1], None, data[1], metadata)
             else:
-                nodes.append(Node(op, args, params, as_data(op(*data, **(params or {})))))
-            nodes[-1].metadata, nodes[-1].call = metadata, call
+                node = Node(op, args, params, as_data(evaluate(op, data, params or {})), metadata)
+            node.call = call
+            nodes.append(node)
+            if op.writes:
+                forget_overwritten(node)
         return nodes
 
-    def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[Node, list[Array]]:
-        sources = [Node(VERSION, (), None, x) if tracked else x for x, tracked in zip(inputs, self.tracked)]
-        return self.rebuild(sources)[-1], sources
+    def _rebuild(self, inputs: tuple[Array, ...]) -> tuple[list[Node], list[Array]]:
+        sources = [Node(INPUT, (), None, x) if tracked else x for x, tracked in zip(inputs, self.tracked)]
+        return [*(each for each in sources if type(each) is Node), *self.rebuild(sources)], sources
 
     def forward(self, *inputs: Array) -> Array:
-        return self._rebuild(inputs)[0].data
+        return self._rebuild(inputs)[0][-1].data
 
     def pull_back(self, g: Array, out: Array, *inputs: Array) -> list[Array]:
-        output, sources = self._rebuild(inputs)
-        found = cotangents(topological_order([output]), {output: g}, keep_all=False)
+        nodes, sources = self._rebuild(inputs)
+        found = cotangents(nodes[::-1], {nodes[-1]: g}, keep_all=False)
         return [found.get(source) if type(source) is Node else None for source in sources]
 
 
@@ -68,7 +72,7 @@ def condense(name: str, output: Node, is_source: Callable[[Node], bool]) -> tupl
 
     steps = []
     for node in reversed(topological_order([output], stop_at=is_source)):
-        if not is_source(node):
+        if node.args and not is_source(node):
             args = (*node.args, node.data) if node.op is VERSION else node.args
             steps.append(_Step(node.op, tuple(map(place_of, args)), node.params, node.metadata, node.call))
             places[id(node)] = len(steps) - 1

@@ -12,7 +12,7 @@ from .builder import Code, PointerTo
 
 
 def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
-    """gather copies rows out of a table, and scatter adds rows into one. Each index is checked before it is used."""
+    """gather copies rows out of a table, put copies them in, and the others add them. Each index is checked first."""
     gathering = call.op is indexing.gather
     table, rows = (call.args[0], call.result) if gathering else (call.result, call.args[0])
     depth = len(call.args) - 1
@@ -26,6 +26,8 @@ def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
         entry = code.load(at[0], table.dtype, lanes, across.strides[0])
         if gathering:
             code.store(at[1], entry, across.strides[1])
+        elif call.op is indexing.put:
+            code.store(at[0], code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0])
         else:
             code.store(at[0], entry + code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0])
 

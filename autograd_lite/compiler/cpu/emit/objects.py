@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from ....support import object_layout as layout
+from ....support.native import python_function
 from ...ir import Variable
 from ...passes.buffers import Axis, View
 from ...passes.kernels import Schedule
@@ -19,11 +19,6 @@ IN_USE = 2  # plus the place of an allocation: what a call returns if an earlier
 
 # The byte offsets of the columns in a row of `_table`.
 _KIND, _SCALAR_KIND, _NEEDED_FLAGS, _BYTES, _RANK, _SHAPE = range(0, 48, 8)
-
-
-def python_function(name: str) -> int:
-    """The address of a function of CPython's C interface."""
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
 
 
 def emit_builtin(code: Code, name: str, checks: str | None, work: str) -> None:

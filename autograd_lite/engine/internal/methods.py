@@ -1,0 +1,206 @@
+"""The methods and attributes of an ndarray, and the ways from a box to plain numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ...ops.arithmetic import stop_gradient
+from ...ops.memory import copy
+from ...ops.op import Array, dtype_of, innermost
+from ...support import numpy_callers
+from .aliasing import Aliasing
+from .flat import Flat
+
+Method = Callable[..., Any]
+
+
+def _method(function: Method) -> Method:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(function, (), (self, *args), kwargs)
+
+    method.__doc__ = f"The same as `np.{function.__name__}(self, ...)`."
+    return method
+
+
+class ArrayMethods(Aliasing):
+    __slots__ = ()
+    __array_function__: Method
+
+    # fmt: off
+    sum,     mean,     prod    = _method(np.sum),     _method(np.mean),     _method(np.prod)
+    max,     min,      clip    = _method(np.max),     _method(np.min),      _method(np.clip)
+    var,     std,      round   = _method(np.var),     _method(np.std),      _method(np.round)
+    argmax,  argmin,   argsort = _method(np.argmax),  _method(np.argmin),   _method(np.argsort)
+    any,     all,      nonzero = _method(np.any),     _method(np.all),      _method(np.nonzero)
+    cumsum,  cumprod,  dot     = _method(np.cumsum),  _method(np.cumprod),  _method(np.dot)
+    ravel,   squeeze,  repeat  = _method(np.ravel),   _method(np.squeeze),  _method(np.repeat)
+    take,    diagonal, trace   = _method(np.take),    _method(np.diagonal), _method(np.trace)
+    put,     swapaxes, astype  = _method(np.put),     _method(np.swapaxes), _method(np.astype)
+    argpartition               = _method(np.argpartition)
+    conj,    searchsorted      = _method(np.real),    _method(np.searchsorted)
+    # fmt: on
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        """The same elements in a new shape, given as a tuple or as separate lengths."""
+        return self.__array_function__(np.reshape, (), (self, shape[0] if len(shape) == 1 else shape), kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        """The axes reversed, or in the given order."""
+        return self.__array_function__(np.transpose, (), (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    def copy(self, order: str = "C") -> Any:
+        """A new array with the same elements. Gradients flow through it."""
+        return copy(self, order="C") if self._is_scalar else self.__array_function__(np.copy, (), (self, order), {})
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.copy("K")
+
+    def __reduce__(self) -> Any:
+        raise TypeError("Pickling an array inside a transform would cut its gradient. Use x.copy(), or x.detach().")
+
+    def flatten(self, order: str = "C") -> Any:
+        """A copy with one axis."""
+        return self.ravel(order).copy()
+
+    def view(self) -> Any:
+        """Another name for the same elements."""
+        return self.reshape(self.shape)
+
+    def fill(self, number: Any) -> None:
+        """Assign `number` to every element."""
+        self._write(..., number)
+
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+        """Sort in place."""
+        self._write(..., np.sort(self, axis, kind))
+
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        """Partition in place."""
+        self._write(..., np.partition(self, kth, axis))
+
+    @property
+    def flat(self) -> Any:
+        """The elements in a row, to read, write or iterate over."""
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, part: Any) -> None:
+        Flat(self)[...] = part
+
+    def detach(self) -> Any:
+        """A copy of the numbers, with no gradient flowing back through them."""
+        return stop_gradient(self)
+
+    @property
+    def T(self) -> Any:
+        """The axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        """The last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> Any:
+        """The same elements, since none is complex."""
+        return self
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all elements."""
+        return self.size * self.itemsize
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        if type(array := self._array) is ndarray:
+            return array.dtype  # type: ignore[no-any-return]
+        # np.mean of a list casts its result to that result's own dtype if it has one, which would cut the graph.
+        if not self.shape and numpy_callers.is_averaging():
+            raise AttributeError("dtype")
+        return dtype_of(self._array)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar has no length.")
+        return self.shape[0]
+
+    # Plain numbers
+
+    def _numbers(self) -> Array:
+        """The plain numbers inside, for looking at."""
+        return innermost(self)
+
+    def item(self, *index: int) -> float:
+        """The only element, or the one at `index`, as a Python float."""
+        element: float = np.asarray(self._numbers()).item(*index)
+        return element
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python floats. Like `float`, it refuses to cut a gradient."""
+        return np.asarray(self._leave()).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._numbers())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._numbers(), spec) if spec else str(self)
+
+    def _may_leave(self) -> bool:
+        """Whether turning this into plain numbers is known to lose nothing."""
+        return False
+
+    def _leave(self) -> Array:
+        if not self._may_leave():
+            raise TypeError(
+                "Turning a tracked Value into plain numbers would cut its gradient. To keep the gradient, use "
+                "NumPy's functions on it (np.exp, not math.exp), join Values with np.stack or ag.array, and "
+                "assign into ag.zeros. To drop it, use .item(), .data or .detach()."
+            )
+        return self._current()._array
+
+    def __float__(self) -> float:
+        return float(self._leave())
+
+    def __int__(self) -> int:
+        return int(self._numbers())  # a step function, so no gradient is lost
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def _shared_numbers(self) -> ndarray | None:
+        """An array through which it can be written to, if it has one."""
+        return None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if not self.shape and (dtype is None or dtype == np.object_) and not self._may_leave():
+            wrapper = np.empty((), object)  # lets np.array([x, y]) keep its gradients
+            wrapper[()] = self if self._alias is None else self._snapshot()
+            return wrapper
+        if not copy and (shared := self._shared_numbers()) is not None:
+            return np.asarray(shared, dtype)
+        return np.array(self._leave(), dtype)

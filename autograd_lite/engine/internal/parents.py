@@ -1,0 +1,64 @@
+"""Values for the arguments of a node, for those who walk a graph themselves.
+
+A node does not know the Value that was made with it: a pointer back would slow every op. So the first question about
+a graph searches for the Values that still exist, makes new ones for the other nodes, and remembers them all.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ops.op import dtype_of
+from ...support.cpython import live_instances
+from ..graph import VERSION, Node, topological_order
+from .handle import Handle
+from .storage import float_dtype, private_copy
+from .views import Written
+
+_MICROGRADS_SPELLING = {"add": "+", "subtract": "-", "negative": "-", "multiply": "*", "divide": "/", "relu": "ReLU"}
+
+
+def _known_parents(node: Node) -> tuple[Any, ...] | None:
+    return () if not node.args else None if node.metadata is None else node.metadata.parents
+
+
+def parents_of(value: Handle) -> tuple[Any, ...]:
+    root = value._ensure_grad_node()
+    if _known_parents(root) is None:
+        values = {each._grad_node: each for each in live_instances(Handle) if _stands_for_its_node(each)}
+        for node in topological_order([root], stop_at=lambda node: _known_parents(node) is not None):
+            if _known_parents(node) is None and (node.op is not VERSION or node is root):
+                positions = [position for position in range(len(node.args)) if node.op.has_rule(position)]
+                node.annotate().parents = tuple([_parent(value, node, position, values) for position in positions])
+    return _known_parents(root) or ()
+
+
+def _stands_for_its_node(value: Handle) -> bool:
+    return hasattr(value, "_lent") and type(value._alias) is not Written  # one may still be under construction
+
+
+def _parent(child: Handle, node: Node, position: int, values: dict[Any, Any]) -> Any:
+    arg = node.args[position]
+    if type(arg) is not Node:
+        constant = child._wrap(
+            arg if dtype_of(arg).kind == "f" and type(arg) is float else private_copy(arg, float_dtype(arg))
+        )
+        constant.label = dict(node.annotate().constant_labels).get(position)
+        return constant
+    grad_node = arg.args[0] if arg.op is VERSION and arg.args else arg
+    if grad_node not in values:
+        values[grad_node] = child._wrap(arg.data, arg, child._level)
+        values[grad_node]._grad_node = grad_node
+    return values[grad_node]
+
+
+def constant_exponent(node: Node) -> float | None:
+    """micrograd writes it into the op's name, and does not count it among the operands."""
+    exponent = node.args[1] if node.op.name == "power" and len(node.args) == 2 else None
+    return exponent if type(exponent) in (int, float) else None
+
+
+def micrograd_name(node: Node) -> str:
+    if (exponent := constant_exponent(node)) is not None:
+        return f"**{exponent}".removesuffix(".0")
+    return _MICROGRADS_SPELLING.get(node.op.name, node.op.name) if node.args else ""

@@ -1,0 +1,49 @@
+"""Tells when it is NumPy's own code that is using an object, in the few places where that must change the answer.
+
+Given a list of Values, NumPy makes an array of objects and offers no protocol by which to intercept the call.
+Each function here is called from a method of such an object, and asks about the caller of that method.
+If frames cannot be read, or NumPy has moved its code, the answer is no.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from types import FrameType
+
+_CALLS = {code for name, code in dis.opmap.items() if "CALL" in name}
+_EXTREMES = {"maximum", "minimum", "clip"}
+
+
+def _caller() -> FrameType | None:
+    frame = inspect.currentframe()
+    for _ in range(3):
+        frame = frame and frame.f_back
+    return frame
+
+
+def _module(frame: FrameType | None) -> str:
+    return "" if frame is None else str(frame.f_globals.get("__name__"))
+
+
+def _is_calling(frame: FrameType | None, names: set[str]) -> bool:
+    """Whether it waits for a function that is written in C, and mentions one of these."""
+    if frame is None or names.isdisjoint(frame.f_code.co_names):
+        return False
+    return any(each.opcode in _CALLS for each in dis.get_instructions(frame.f_code) if each.offset == frame.f_lasti)
+
+
+def is_averaging() -> bool:
+    """np.mean, np.var or np.std."""
+    return _module(_caller()) == "numpy._core._methods"
+
+
+def is_taking_extreme() -> bool:
+    """np.max, np.maximum and their kin."""
+    frame = _caller()
+    return _module(frame) in ("numpy._core._methods", "numpy._core.fromnumeric") or _is_calling(frame, _EXTREMES)
+
+
+def is_shuffling() -> bool:
+    """A generator's `shuffle`."""
+    return _is_calling(_caller(), {"shuffle"})
