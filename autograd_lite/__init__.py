@@ -41,6 +41,8 @@ from .transforms.jacobians import hessian, hvp, jacobian
 from .transforms.primitive import primitive
 from .transforms.reverse import grad, value_and_grad, vjp
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from . import exercises
     from .check.gradcheck import gradcheck

@@ -227,6 +227,14 @@ def test_it_follows_outside_values(monkeypatch):
     same_as_plain(scenario)
 
 
+def test_a_global_that_is_called_like_a_method_may_change(monkeypatch):
+    _, _, step = trainer(ag.jit)
+    for number in range(3):
+        monkeypatch.setitem(globals(), "step", number)
+        step(*batch(4))
+    assert "recording 2" not in step.report()
+
+
 def test_outside_values_are_followed_under_a_debugger_too(monkeypatch):
     before = sys.gettrace()
     sys.settrace(lambda *_: None)

@@ -19,6 +19,13 @@ def names_in(code: CodeType) -> list[str]:
     return sorted({name for each in nested_code(code) for name in each.co_names})
 
 
+def globals_in(code: CodeType) -> list[str]:
+    """Those of the names that may be globals. `optimizer.step()` does not use a global called `step`."""
+    if not _is_readable():
+        return names_in(code)
+    return sorted({name for each in nested_code(code) for name in _operands(each, "GLOBAL", "_NAME")})
+
+
 def line_mentioning(name: str, codes: Iterable[CodeType]) -> str | None:
     """The first line that writes to `name`, or else the first that mentions it, as "file:line"."""
     mentions = [

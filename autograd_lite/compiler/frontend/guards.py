@@ -28,7 +28,7 @@ from ...engine.internal.blocks import Block
 from ...engine.internal.storage import is_immutable, owner_of
 from ...engine.value import Value
 from ...ops.op import Op
-from ...support.bytecode import line_mentioning, names_in, nested_code
+from ...support.bytecode import globals_in, line_mentioning, names_in, nested_code
 from ...support.frames import caller_of, can_watch_calls, watching_calls
 from ...support.object_layout import has_hidden_state
 from ...support.objects import Link, Reference, bound_parts, closure, dict_of, entries, named
@@ -292,7 +292,7 @@ class Guards:
                 self._searches_modules = True
             else:
                 self._looks_up_by_string.add(method_of)
-        for variable in named(variables, Link.GLOBAL, names):
+        for variable in named(variables, Link.GLOBAL, globals_in(code)):
             if in_layers:  # which promise to leave their globals alone
                 self._queue(variable.key, variable.item)
             else:
