@@ -99,3 +99,12 @@ def test_a_forgotten_dout_is_named():
     assert not forgot and not used
     assert "does not depend on dout" in str(forgot)
     assert "does not depend on dout" not in str(used)
+
+
+def test_too_few_decided_trials_are_not_a_pass(monkeypatch):
+    """Only the last trial is at a point where the function is finite."""
+    points = iter([np.inf] * 14 + [1.0])
+    monkeypatch.setattr(exercises.square, "example", lambda rng, square: {"x": next(points)})
+    mark = exercises.square.check(lambda x: 6 * x)
+    assert not mark
+    assert mark.report.verdict == "inconclusive"

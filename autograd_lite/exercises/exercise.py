@@ -123,9 +123,11 @@ class Exercise(Page):
             mark = self._trial(backward, inputs)
             passes += mark.passed
             is_undecided = mark.report is not None and mark.report.verdict == "inconclusive"
-            if passes == TRIALS or not (mark or is_undecided):
-                break
-        return mark
+            if is_undecided:
+                undecided = mark
+            elif passes == TRIALS or not mark:
+                return mark
+        return undecided  # too few trials passed, and the last of the others says why
 
     def _trial(self, backward: Function, inputs: dict[str, Any]) -> Mark:
         """Mark one set of inputs: `backward` must give the gradients of sum(forward(...) * dout)."""
