@@ -184,3 +184,17 @@ def test_a_remembered_result_stays_with_its_argument():
 
     assert ag.gradcheck(f, point, grad=lambda x: 2 * x)
     assert f(point) == 5.0
+
+
+def test_a_wrong_shape_is_not_blamed_on_another_value_with_the_same_label():
+    a, b = ag.Value([1.0, 2.0], "w"), ag.Value([3.0, 4.0, 5.0], "w")
+    report = ag.gradcheck(lambda *ws: np.sum(ws[0] ** 2) + np.sum(ws[1] ** 2), a, b, grad=[2 * a.data, 2 * b.data[:2]])
+    assert [row.wrong for row in report.rows] == [0, 3]
+    assert len(report.mistakes) == 1
+
+
+def test_second_derivatives_are_checked_for_each_of_two_values_with_one_label():
+    a, b = ag.Value([1.0, 2.0], "w"), ag.Value([3.0, 4.0, 5.0], "w")
+    report = ag.gradcheck(lambda *ws: np.sum(ws[0] ** 3) + np.sum(ws[1] ** 3), a, b, order=2)
+    assert report
+    assert [(row.name, row.size) for row in report.rows[2:]] == [("w, order 2", 2), ("w, order 2", 3)]

@@ -45,7 +45,7 @@ def _sides(comparison: Comparison, row: int, column: int) -> list[float]:
 def _row(comparison: Comparison, variable: Variable) -> Row | None:
     """The table's row for a variable, or None if the sample has none of its entries."""
     function, rows, size = comparison.function, comparison.rows(variable.span), variable.value.size
-    if variable.name in comparison.misshapen:
+    if variable.position in comparison.misshapen:
         shape = comparison.given[variable.position].shape
         shown = shape[1:] if shape[0] == len(function.weights) else shape[2:]
         return Row(variable.name, size, size, size, 0, f"shape {shown}", np.nan, np.nan, np.nan, np.inf)

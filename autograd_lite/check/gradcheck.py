@@ -161,7 +161,11 @@ def _check_steps(report: Report, function: HandWritten, trace: Trace | None, siz
 
 def _with_second_order(first: Report, function: FlatFunction) -> Report:
     function.call_as_given()  # the variables are where the last step left them
-    inputs = {variable.name: variable.value for variable in function.variables}
+    # Two Values may have one label. Passed as "input 0" and "input 1", each is shown under its label all the same.
+    inputs = {
+        f"input {each.position}" if each.name == each.value.label else each.name: each.value
+        for each in function.variables
+    }
     gradient = FlatFunction(Call(gradient_function(function), inputs), function.call)
     gradient.uses_float32 = function.uses_float32
     with gradient.state:

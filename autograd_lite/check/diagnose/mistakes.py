@@ -46,7 +46,7 @@ class Evidence:
         function, rows = comparison.function, comparison.rows(variable.span)
         self.function, self.variable, self.shape = function, variable, variable.shape
         self.given, self.gradient = comparison.given[variable.position], comparison.gradient[rows]
-        self.is_misshapen, self.wrong = variable.name in comparison.misshapen, comparison.wrong[rows]
+        self.is_misshapen, self.wrong = variable.position in comparison.misshapen, comparison.wrong[rows]
         self.has_failed = self.is_misshapen or bool(self.wrong.any())
         self.entries, self.slope = comparison.entries[rows] - variable.span.start, comparison.slope.take(rows)
         self.true, self.allowed = self.slope.value, 2 * comparison.allowed[rows]

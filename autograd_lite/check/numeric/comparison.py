@@ -30,7 +30,7 @@ class Comparison:
 
     def __init__(self, function: FlatFunction, most_entries: int = 2000, assume_float32: bool = False) -> None:
         self.function, self.given = function, function.gradients(in_float64=False)
-        self.misshapen = {each.name for each in function.variables if not self._fits(each, self.given)}
+        self.misshapen = {each.position for each in function.variables if not self._fits(each, self.given)}
         self._in_own_dtype = self._flat_gradient = self._flatten(self.given)
         if any(variable.dtype == np.float32 for variable in function.variables):
             with suppress(TypeError, ValueError, AssertionError):  # the gradient may insist on float32
