@@ -117,3 +117,17 @@ def test_a_bad_gradient_is_followed_through_an_array_filled_in_place():
     filled[1] = filled[2] = Value(1.0)
     (fault,) = ag.diagnose(np.sqrt(filled[:3]).sum()).findings
     assert (fault.op, fault.phase, fault.index) == ("sqrt", "backward", (0,))
+
+
+@pytest.mark.parametrize("size", [6, 300])
+def test_only_the_writes_that_were_read_are_blamed_and_none_for_making_nan(size):
+    z = Value(np.ones(size)) * 2
+    z[5] = np.inf  # never read
+    z[0] = -np.inf  # overwritten
+    z[0] = Value(-1.0).log()
+    z[[1, 3]] += Value(1000.0).exp()
+    np.add.at(z, [2, 2], 1.0)
+    report = ag.diagnose(z[:1].sum())
+    assert [fault.op for fault in report.findings] == ["log"]
+    assert "became nan" not in str(report)
+    assert "It became nan at subtract" in str(ag.diagnose(z[1] - z[3]))

@@ -106,11 +106,15 @@ class Boxes:
             title=name or what or "",
             lines=(what,) if name and what else (),
             value=value,
-            gradient="no grad" if g is None else f"grad {summary_text(g)}",
+            gradient=self._without_gradient([entry]) if g is None else f"grad {summary_text(g)}",
             size=self.sizes[entry],
             alarm=alarm,
             is_output=entry in self._outputs,
         )
+
+    def _without_gradient(self, entries: list[int]) -> str:
+        """An array that was overwritten in place keeps no gradient, although one may pass through it."""
+        return "no grad" if all(map(self.listing.has_numbers, entries)) else "grad not kept"
 
     def _value_lines(self, entry: int) -> tuple[str, ...]:
         x = numbers(self.listing.data[entry])
@@ -141,7 +145,7 @@ class Boxes:
         if size is not None:
             gradient = f"grad {summary_text(self.gradients[exits[0]]) if len(exits) == 1 else _norm_text(size)}"
         elif any(self.listing.nodes[entry] is not None for entry in exits):
-            gradient = "no grad"
+            gradient = self._without_gradient(exits)
         return Box(
             shape="fold",
             title=title,

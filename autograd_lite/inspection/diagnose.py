@@ -18,7 +18,7 @@ from ..engine.value import Value
 from ..ops.op import Array, Sparse, shape_of
 from ..render.text import counted, visible
 from .findings import Finding, findings_html, findings_text
-from .gradients import cotangents_of, inspecting, norm, numbers
+from .gradients import cotangents_of, inspecting, norm, numbers, through_index
 from .listing import Listing, grouped, original_of
 from .symbols import Writer
 
@@ -86,7 +86,7 @@ class _Search:
         """Follow the output's bad elements upstream, to the ops that made them from finite numbers."""
         causes: list[_Cause] = []
         for node in self.listing.graph:
-            if node not in self._suspects or not _any(bad := self._bad_and_used(node) & self._suspects[node]):
+            if node not in self._suspects or not _any(bad := self._bad_and_used(node) & self._suspects.pop(node)):
                 continue
             if _is_op(node):
                 causes += self._examine_op(node, bad)
@@ -102,6 +102,9 @@ class _Search:
         for position, (arg, x) in enumerate(zip(node.args, inputs)):
             bad_in_arg = self._bad_and_used(arg) if type(arg) is Node else _not_finite(x)
             inherited = bad_in_arg & bad if node.op.elementwise else _any(bad_in_arg)
+            if node.op.indexes and inherited:  # only the elements that were moved into the bad places matter
+                bad_in_arg = bad_in_arg & (through_index(node, position, bad * np.ones(shape_of(node.data))) != 0)
+                inherited = _any(bad_in_arg)
             if node.op.name == "where" and position:  # a branch matters only where it was chosen
                 inherited = inherited & (np.asarray(inputs[0], bool) == (position == 1))
             if not _any(inherited):
@@ -109,7 +112,8 @@ class _Search:
             new = new & np.logical_not(inherited)
             if type(arg) is Node:
                 lines_up = np.shape(inherited) == np.shape(x) != ()
-                self._suspect(arg, inherited if lines_up else bad_in_arg, node, nan_first=not lines_up)
+                is_exact = lines_up or node.op.indexes
+                self._suspect(arg, inherited if lines_up else bad_in_arg, node, nan_first=not is_exact)
             else:
                 yield _Cause(node, bad_in_arg, constant=position)
         if _any(new) and not is_shape_only(node.data):
@@ -117,12 +121,11 @@ class _Search:
 
     def _suspect(self, arg: Node, elements: Array, user: Node, nan_first: bool) -> None:
         """With `nan_first`, it is not known which of the elements matter, and NaN is likelier to than inf."""
-        if is_shape_only(arg.data):
-            elements = True
-        elif nan_first and np.any(nans := elements & np.isnan(numbers(arg.data))):
+        if nan_first and not is_shape_only(arg.data) and np.any(nans := elements & np.isnan(numbers(arg.data))):
             elements = nans
         self._suspects[arg] = self._suspects.get(arg, False) | elements
-        if _holds_nan(user) and not _holds_nan(arg):
+        sources = operands_of(user) if user.op.writes else [arg.data]  # a write keeps the NaN that was there before
+        if _holds_nan(user.data) and not any(is_shape_only(x) or _holds_nan(x) for x in sources):
             self._turned_nan[arg] = user
         elif user in self._turned_nan:
             self._turned_nan[arg] = self._turned_nan[user]
@@ -269,8 +272,8 @@ def _any(flags: Array) -> bool:
     return flags if type(flags) is bool else bool(flags.any())
 
 
-def _holds_nan(node: Node) -> bool:
-    return not is_shape_only(node.data) and math.isnan(norm(node.data))
+def _holds_nan(x: Array) -> bool:
+    return not is_shape_only(x) and math.isnan(norm(x))
 
 
 def _kind(bad: Array) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..engine.graph import Node, data_of, operands_of
 from ..engine.value import Value
+from ..ops import indexing
 from ..ops.op import Array, shape_of
 from ..render import formula
 from ..render.diagram import Box
@@ -18,7 +20,7 @@ from .boxes import Boxes
 from .draw import choose_view
 from .folding.parts import Fold
 from .folding.view import View
-from .gradients import contributions, cotangents_of, inspecting, local_derivatives, norm, numbers
+from .gradients import contributions, cotangents_of, inspecting, local_derivatives, norm, numbers, through_index
 from .listing import Listing
 from .symbols import MOST_ARGUMENTS, SHOW_THEIR_NUMBERS, applied, placeholders, rule_formula, shown_params
 
@@ -52,6 +54,7 @@ class _Export:
         self.formulas: list[str] = []
         self.op_names: list[str] = []
         self._formula_places: dict[Hashable, int] = {}
+        self._not_kept: dict[int, Array] = {}  # the gradients of overwritten arrays, as far as they have been added up
         tensors = sum(1 for x in self.listing.data if shape_of(x))
         self._cells = min(max(_CELLS_IN_A_PAGE // (5 * tensors + 1), _FEWEST_CELLS), _MOST_CELLS)
 
@@ -99,14 +102,23 @@ class _Export:
     def _backward_steps(self, entry: int) -> list[list[Any]]:
         """One for each operand that the op hands a contribution to."""
         listing, node = self.listing, self.listing.nodes[entry]
-        if node is None or not node.args or (g := self.cotangents.get(node)) is None:
+        if node is None or not node.args or (g := self.cotangents.get(node, self._not_kept.pop(entry, None))) is None:
             return []
+        if node.op.indexes and (array := listing.operands[entry][0]) is not None and array in self._overwritten:
+            self._not_kept[array] = self._not_kept.get(array, 0.0) + through_index(node, 0, g)
         slopes = local_derivatives(node) if _has_slopes(node) else [None] * len(node.args)
         return [
             [entry, operand, self._formula(node, position), self._numbers(slopes[position]), self._numbers(given)]
             for position, (operand, given) in enumerate(zip(listing.operands[entry], contributions(node, g)))
             if given is not None
         ]
+
+    @cached_property
+    def _overwritten(self) -> set[int]:
+        """The arrays that were only read and written by index, and whose numbers a later write took over."""
+        listing = self.listing
+        dropped = (entry for entry in range(len(listing)) if not listing.has_numbers(entry))
+        return {entry for entry in dropped if all(listing.op_node(user).op.indexes for user in listing.users[entry])}
 
     def _formula(self, node: Node, position: int | None) -> int:
         """The place of the op's formula, or of its rule for one argument. Nodes that are alike share one."""
@@ -123,7 +135,10 @@ class _Export:
 
 
 def _is_special_case(node: Node) -> bool:
-    """A rule's formula leaves out its guards for ties and zeros, unless they apply."""
+    """A rule's formula leaves out its guards for ties, zeros and places that are written twice, unless they apply."""
+    if node.op is indexing.put:
+        array, _, *indices = operands_of(node)
+        return not np.all(indexing.is_last_write(*indices, shape=shape_of(array)[: len(indices)]))
     if not node.op.elementwise or len(node.args) != 2 or not (node.op.selects or node.op.name == "power"):
         return False
     x, y = map(numbers, operands_of(node))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from ..engine.backward import Cotangents, cotangents, input_cotangents, unbroadcast
-from ..engine.graph import RELEASED, Node
+from ..engine.graph import RELEASED, Node, data_of, operands_of
 from ..engine.internal.masked import mask, unmask
 from ..engine.internal.storage import as_data
 from ..engine.modes import changed_mode
@@ -91,3 +92,12 @@ def local_derivatives(node: Node) -> list[Array]:
     """The slope in each argument, of an op that works element by element or on scalars."""
     slopes = input_cotangents(node, ones_like(node.data))
     return [None if slope is None else 1.0 if type(slope) is Sparse else numbers(slope) for slope in slopes]
+
+
+def through_index(node: Node, position: int, g: Array) -> Array:
+    """What an op that reads or writes by index hands on of `g` to one argument, in that argument's whole shape."""
+    rule: Any = node.op.rules[position]
+    given = rule(numbers(g), node.data, *operands_of(node), **node.params or {})
+    if type(given) is Sparse:
+        given = given.total([given.part], shape_of(data_of(node.args[position])), None)
+    return numbers(given)

@@ -14,6 +14,7 @@ import numpy as np
 from ..engine.backward import unbroadcast
 from ..engine.dispatch import ArrayLike
 from ..engine.graph import Node, data_of, operands_of
+from ..ops.indexing import is_last_write
 from ..ops.op import FLOAT32, Array, Op, Params, Sparse, dtype_of, shape_of
 from ..render import formula
 from ..render.formula import Binding, Formula, bracketed, number
@@ -160,6 +161,8 @@ class Symbol(ArrayLike):
         if op.name in _SPELT_OUT:
             return op.forward(*args, **params)
         result = op(*[arg._array if type(arg) is Symbol else arg for arg in args], **params)
+        if op is is_last_write and np.all(result):  # no place is written twice, so the rule needs no guard for that
+            return result
         parts = [arg.formula if type(arg) is Symbol else constant(arg) for arg in args]
         if op.name == "where" and parts[0].text.startswith(("[", "([")) and not np.any(numbers(args[0])):
             return Symbol(result, parts[2])  # the rule's own guard for a special case, which this is not
