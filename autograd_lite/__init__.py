@@ -1,114 +1,66 @@
 """Automatic differentiation for NumPy that you can read, draw, check and compile."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import importlib
+import typing
 
-from .engine.internal.blocks import Block
-from .engine.internal.lifetime import release_earlier_graphs
-from .engine.internal.randomness import RandomStream
-from .engine.modes import debug, is_grad_enabled, no_grad, scope
-from .engine.value import Value
-from .functions import (
-    affine,
-    array,
-    as_indices,
-    asarray,
-    cross_entropy,
-    digamma,
-    erf,
-    erfc,
-    first_max,
-    gammaln,
-    gelu,
-    log_sigmoid,
-    log_softmax,
-    logsumexp,
-    ones,
-    relu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    solve_triangular,
-    windows,
-    zeros,
-)
-from .transforms.batching import vmap
-from .transforms.checkpoint import checkpoint
-from .transforms.flatten import flatten
-from .transforms.forward import jvp
-from .transforms.jacobians import hessian, hvp, jacobian
-from .transforms.primitive import primitive
-from .transforms.reverse import grad, value_and_grad, vjp
+# `import x as x` tells type checkers and editors that x is public here.
+from .engine.internal.blocks import Block as Block
+from .engine.internal.lifetime import release_earlier_graphs as release_earlier_graphs
+from .engine.internal.randomness import RandomStream as RandomStream
+from .engine.modes import debug as debug
+from .engine.modes import is_grad_enabled as is_grad_enabled
+from .engine.modes import no_grad as no_grad
+from .engine.modes import scope as scope
+from .engine.value import Value as Value
+from .functions import affine as affine
+from .functions import array as array
+from .functions import as_indices as as_indices
+from .functions import asarray as asarray
+from .functions import cross_entropy as cross_entropy
+from .functions import digamma as digamma
+from .functions import erf as erf
+from .functions import erfc as erfc
+from .functions import first_max as first_max
+from .functions import gammaln as gammaln
+from .functions import gelu as gelu
+from .functions import log_sigmoid as log_sigmoid
+from .functions import log_softmax as log_softmax
+from .functions import logsumexp as logsumexp
+from .functions import ones as ones
+from .functions import relu as relu
+from .functions import sigmoid as sigmoid
+from .functions import silu as silu
+from .functions import softmax as softmax
+from .functions import softplus as softplus
+from .functions import solve_triangular as solve_triangular
+from .functions import windows as windows
+from .functions import zeros as zeros
+from .transforms.batching import vmap as vmap
+from .transforms.checkpoint import checkpoint as checkpoint
+from .transforms.flatten import flatten as flatten
+from .transforms.forward import jvp as jvp
+from .transforms.jacobians import hessian as hessian
+from .transforms.jacobians import hvp as hvp
+from .transforms.jacobians import jacobian as jacobian
+from .transforms.primitive import primitive as primitive
+from .transforms.reverse import grad as grad
+from .transforms.reverse import value_and_grad as value_and_grad
+from .transforms.reverse import vjp as vjp
 
 __version__ = "0.2.0"
 
-if TYPE_CHECKING:
-    from . import exercises
-    from .check.gradcheck import gradcheck
-    from .compiler.jit import JitWarning, jit
-    from .inspection.diagnose import diagnose
-    from .inspection.draw import draw
-    from .inspection.explain import explain
-    from .inspection.explore import explore
-    from .inspection.gradient_flow import FlowRecorder, gradient_flow
-    from .render.plot import Plot
-
-__all__ = [
-    "Block",
-    "FlowRecorder",
-    "JitWarning",
-    "Plot",
-    "RandomStream",
-    "Value",
-    "affine",
-    "array",
-    "as_indices",
-    "asarray",
-    "checkpoint",
-    "cross_entropy",
-    "debug",
-    "diagnose",
-    "digamma",
-    "draw",
-    "erf",
-    "erfc",
-    "exercises",
-    "explain",
-    "explore",
-    "first_max",
-    "flatten",
-    "gammaln",
-    "gelu",
-    "grad",
-    "gradcheck",
-    "gradient_flow",
-    "hessian",
-    "hvp",
-    "is_grad_enabled",
-    "jacobian",
-    "jit",
-    "jvp",
-    "log_sigmoid",
-    "log_softmax",
-    "logsumexp",
-    "no_grad",
-    "ones",
-    "primitive",
-    "release_earlier_graphs",
-    "relu",
-    "scope",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "solve_triangular",
-    "value_and_grad",
-    "vjp",
-    "vmap",
-    "windows",
-    "zeros",
-]
+if typing.TYPE_CHECKING:  # these are loaded on first use, so that importing the package loads only NumPy
+    from . import exercises as exercises
+    from .check.gradcheck import gradcheck as gradcheck
+    from .compiler.jit import JitWarning as JitWarning
+    from .compiler.jit import jit as jit
+    from .inspection.diagnose import diagnose as diagnose
+    from .inspection.draw import draw as draw
+    from .inspection.explain import explain as explain
+    from .inspection.explore import explore as explore
+    from .inspection.gradient_flow import FlowRecorder as FlowRecorder
+    from .inspection.gradient_flow import gradient_flow as gradient_flow
+    from .render.plot import Plot as Plot
 
 _LOADED_ON_FIRST_USE = {
     "FlowRecorder": ".inspection.gradient_flow",
@@ -123,15 +75,18 @@ _LOADED_ON_FIRST_USE = {
     "jit": ".compiler.jit",
 }
 
+# The names above, without submodules such as `engine`. Type checkers cannot compute this list, and go by the imports.
+if not typing.TYPE_CHECKING:
+    __all__ = ["exercises", *_LOADED_ON_FIRST_USE, *(name for name, item in vars().items() if callable(item))]
 
-def __getattr__(name: str) -> Any:
+    def __dir__() -> list[str]:
+        return __all__
+
+
+def __getattr__(name: str) -> typing.Any:
     if name == "exercises":
-        return import_module(".exercises", __name__)
+        return importlib.import_module(".exercises", __name__)
     if name not in _LOADED_ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    found = globals()[name] = getattr(import_module(_LOADED_ON_FIRST_USE[name], __name__), name)
+    found = globals()[name] = getattr(importlib.import_module(_LOADED_ON_FIRST_USE[name], __name__), name)
     return found
-
-
-def __dir__() -> list[str]:
-    return __all__
