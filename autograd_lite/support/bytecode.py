@@ -23,7 +23,8 @@ def globals_in(code: CodeType) -> list[str]:
     """Those of the names that may be globals. `optimizer.step()` does not use a global called `step`."""
     if not _is_readable():
         return names_in(code)
-    return sorted({name for each in nested_code(code) for name in _operands(each, "GLOBAL", "_NAME")})
+    kinds = ("GLOBAL", "LOAD_NAME", "STORE_NAME", "DELETE_NAME")
+    return sorted({name for each in nested_code(code) for name in _operands(each, *kinds)})
 
 
 def line_mentioning(name: str, codes: Iterable[CodeType]) -> str | None:
