@@ -417,6 +417,17 @@ def test_a_write_that_a_view_among_the_arguments_would_miss(changed):
         same_as_plain(scenario)
 
 
+@pytest.mark.parametrize("ordering", [np.sort, np.median, partial(np.quantile, q=0.3)])
+@pytest.mark.parametrize("key", [0, (1, 2), [2, 0]])
+def test_sorting_a_view_that_was_written_to(ordering, key):
+    def f(x):
+        a = (x * 2).T
+        a[key] = 1
+        return ordering(a, axis=0), a + 1
+
+    same_as_plain(lambda wrap: map(wrap(f), np.random.default_rng(0).random((2, 3, 3))))
+
+
 def test_strides_decide_whether_a_write_reaches_a_reshaping():
     def f(x):
         y = x * 1

@@ -335,6 +335,10 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
     # NumPy itself says what is an error here, and of what type, dtype and memory order the result is.
     real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
     real = None if lowering.calls_back else lowering.numpy_function(*real_args, **real_kwargs)
+    operands = [x for x in tree_flatten((tuple(args), kwargs))[0] if type(x) is Tracer]
+    for operand in operands:
+        if base_of(operand) is not operand:
+            operand._current()  # a view keeps what it reads, so those steps must not be among the ones deleted below
     steps, before = recorder.program.steps, len(recorder.program.steps)
     try:
         with np.errstate(all="ignore"):
@@ -346,7 +350,7 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
         return None
     if real is not None and active_recorder() is None:
         return real
-    return _conformed(result, real, [x for x in tree_flatten((tuple(args), kwargs))[0] if type(x) is Tracer])
+    return _conformed(result, real, operands)
 
 
 def _conformed(result: Any, real: Any, operands: list[Tracer]) -> Any:
