@@ -428,6 +428,29 @@ def test_sorting_a_view_that_was_written_to(ordering, key):
     same_as_plain(lambda wrap: map(wrap(f), np.random.default_rng(0).random((2, 3, 3))))
 
 
+@pytest.mark.parametrize("gradient", ["none", "inside", "afterwards", "transform"])
+def test_assembling_a_system_and_solving_it(gradient):
+    def solution(x):
+        a = ag.zeros((3, 3))
+        a[:] = x
+        a[0, 0] += 1
+        return np.linalg.solve(a, x[0])
+
+    def with_backward(x):
+        (y := solution(x)).sum().backward()
+        return y
+
+    def scenario(wrap):
+        f = wrap({"inside": with_backward, "transform": ag.grad(lambda x: solution(x).sum())}.get(gradient, solution))
+        for x in np.random.default_rng(0).random((4, 3, 3)) + np.eye(3):
+            y = f(x := Value(x) if gradient in ("inside", "afterwards") else x)
+            if gradient == "afterwards":
+                y.sum().backward()
+            yield y, getattr(x, "grad", 0.0)
+
+    same_as_plain(scenario)
+
+
 def test_strides_decide_whether_a_write_reaches_a_reshaping():
     def f(x):
         y = x * 1

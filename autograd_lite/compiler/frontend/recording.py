@@ -178,7 +178,9 @@ class Trace(Recorder):
                 self.late_fallback_reason = "it changes a list or dict that it was given; return the new one"
                 _write_back(pairs)
             result = _settle(result, {id(copy): original for original, copy in pairs})
-            self._settle_values([*self._met.values(), *self._still_there()])
+            # Some NumPy functions give a Value of which no observer has heard, so the results are named too.
+            returned = [leaf for leaf in tree_flatten(result)[0] if isinstance(leaf, Value)]
+            self._settle_values([*self._met.values(), *self._still_there(), *returned])
         return result
 
     def _own_value(self, leaf: Any) -> Any:
