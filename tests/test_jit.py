@@ -451,6 +451,38 @@ def test_assembling_a_system_and_solving_it(gradient):
     same_as_plain(scenario)
 
 
+@pytest.mark.plain_calls(2)
+@pytest.mark.parametrize("tracked", ["view", "factor"])
+def test_a_recorded_write_to_a_view_among_the_arguments(tracked):
+    def scenario(wrap):
+        w, calls = Value(X), ag.zeros(())
+        h, factor = (w * 1, 2.0) if tracked == "view" else (ag.ones(3), w.sum())
+
+        @wrap
+        def f(part):
+            calls[...] += 1
+            part *= factor
+            return part.sum() + h.sum()
+
+        total = f(h[:2]) + f(h[1:])
+        total.backward()
+        yield total, h, h.grad, w.grad, calls
+
+    with pytest.warns(ag.JitWarning, match="an argument is a view"):
+        same_as_plain(scenario)
+
+
+@pytest.mark.plain_calls(0)
+def test_a_write_to_a_view_that_cannot_be_taken_back_raises_without_a_warning():
+    @ag.jit
+    def f(part):
+        part *= 2
+        return part.sum().item()
+
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeError, match="Pass the whole Value"):
+        f((Value(X) * 1)[:2])
+
+
 def test_strides_decide_whether_a_write_reaches_a_reshaping():
     def f(x):
         y = x * 1

@@ -178,7 +178,7 @@ class Compiled:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
         function, leaves = self.__wrapped__, tree_flatten((call.args, call.kwargs))[0]
         guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
-        trace = Trace(guards.on_call)
+        trace = Trace(guards.on_call, [copy for _, copy in call.views])
         try:
             with guards.watching():
                 result = trace.run(function, call.args, call.kwargs)
@@ -189,9 +189,9 @@ class Compiled:
 
         reason = self._why_not_replayable(trace, guards, leaves, leaked)
         if reason is not None or self._changed_outside:  # on a first call, it may only have been setting something up
+            call.check_views_agree()
             if reason is not None:
                 self._fall_back(reason)
-            call.check_views_agree()
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
@@ -199,7 +199,9 @@ class Compiled:
         del result
         replay = Replay(trace, guards)
         if not call.may_use(replay):
-            self._fall_back(f"it changes a Value of which an argument is a view; pass a copy ({guards.line_of('')})")
+            self._fall_back(
+                f"it changes a Value of which an argument is a view; pass the whole Value ({guards.line_of('')})"
+            )
             return MISS
         self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
         return self._replay(call, [replay])

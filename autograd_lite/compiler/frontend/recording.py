@@ -77,8 +77,9 @@ class Tracked(NamedTuple):
 class Trace(Recorder):
     """As the engine's Observer, it slips a Tracer into each Value just before the call uses it."""
 
-    def __init__(self, watch: object) -> None:
+    def __init__(self, watch: object, copies_of_views: Iterable[Value]) -> None:
         super().__init__()
+        self._copies_of_views = set(map(id, copies_of_views))
         self._watch = watch  # the guards' trace function
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
@@ -213,7 +214,9 @@ class Trace(Recorder):
 
     def _note_changes(self, state: State) -> None:
         node = grad_node_of(state.value)
-        if node is not state.grad_node or node.op is not state.op or hooks_of(node) is not state.hooks:
+        if node is not state.grad_node and id(state.value) in self._copies_of_views:
+            state.new_data = self.variable_of(contents_of(state.value))  # dropping the copy takes this back
+        elif node is not state.grad_node or node.op is not state.op or hooks_of(node) is not state.hooks:
             self.late_fallback_reason = "it changes what an outside Value is tracked through; do that outside"
         elif (contents := contents_of(state.value)) is not self._inputs[state.data]:
             state.new_data = self.variable_of(contents)
