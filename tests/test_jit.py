@@ -483,6 +483,21 @@ def test_a_write_to_a_view_that_cannot_be_taken_back_raises_without_a_warning():
         f((Value(X) * 1)[:2])
 
 
+def test_an_argument_that_is_returned_is_the_same_object():
+    @ag.jit
+    def step(u, others):
+        u[1:] += u[:-1]
+        return u, others["v"], [u.copy(), +u, u * 1, u.astype(float), np.copy(u), u.clip(), np.roll(u, 0)]
+
+    for v in (X.copy(), X[::-1]):
+        u = np.arange(3.0)
+        same_u, same_v, copies = step(u, {"v": v})
+        assert same_u is u
+        assert same_v is v
+        assert_array_equal([u, *copies], [[0, 1, 3]] * 8)
+        assert not any(np.shares_memory(u, each) for each in copies)
+
+
 def test_strides_decide_whether_a_write_reaches_a_reshaping():
     def f(x):
         y = x * 1

@@ -57,6 +57,12 @@ class GradOf(NamedTuple):
     state: State
 
 
+class Argument(NamedTuple):
+    """A result that is one of the array arguments itself."""
+
+    variable: Variable
+
+
 class Plain(NamedTuple):
     data: Variable
 
@@ -164,6 +170,7 @@ class Trace(Recorder):
         leaves, self.argument_structure = tree_flatten((args, kwargs))
         stand_ins = [self.new_input(leaf) if type(leaf) is float or is_real(leaf) else leaf for leaf in leaves]
         self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
+        self._array_arguments = {id(each) for each in stand_ins if self._is_mine(each)}
         copies = tree_unflatten(self.argument_structure, stand_ins)
         pairs = list(zip(_containers((args, kwargs)), _containers(copies)))
         result = None
@@ -232,6 +239,8 @@ class Trace(Recorder):
     def _describe(self, leaf: Any, earlier: dict[int, Any]) -> Any:
         if isinstance(leaf, Value):
             return self.states.get(grad_node_of(leaf)) or self._describe_value(leaf, earlier)
+        if id(leaf) in self._array_arguments:
+            return Argument(leaf.variable)
         if type(leaf) is Tracer or is_real(leaf):
             owners = (state for state in self.states.values() if state.grad_node.grad is leaf and state.grad_written)
             return GradOf(owner) if leaf.shape and (owner := next(owners, None)) else Plain(self.variable_of(leaf))

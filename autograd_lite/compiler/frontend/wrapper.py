@@ -23,7 +23,7 @@ from ..cpu.executable import Executable
 from ..ir import Variable
 from .captures import same_value
 from .guards import Guards
-from .recording import GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
+from .recording import Argument, GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 from .tracer import PYTHON_NUMBERS
 
 MISS, GUARD_FAILED = object(), object()
@@ -199,6 +199,8 @@ class Replay:
             return self._output(leaf)
         if type(leaf) is State:
             return self._name(leaf)
+        if type(leaf) is Argument:
+            return self._inputs[leaf.variable]
         if type(leaf) is GradOf:
             return f"{self._name(leaf.state)}.grad"
         if type(leaf) not in (Plain, Untracked, Spent, Tracked):
