@@ -30,9 +30,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 def _filled(tensor: Any, numbers: Any) -> Any:
     if hasattr(tensor, "is_leaf") and not tensor.is_leaf:
-        raise ValueError(
-            "This is a result, such as a slice, so filling it would change no parameter. Pass p.data[...]."
-        )
+        raise ValueError("This is computed from a parameter, and is none itself. To fill a part, pass p.data[...].")
     overwrite(tensor, np.broadcast_to(numbers, tensor.shape))
     return tensor
 

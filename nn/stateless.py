@@ -14,7 +14,7 @@ def functional_call(module: Module, parameters: Any, *args: Any, **kwargs: Any) 
     """`module(*args, **kwargs)`, with other arrays in the place of its parameters.
 
     `parameters` maps names to arrays, for some or all of them, or is a list in the order of `module.parameters()`.
-    The module has its own again afterwards. Until then, no other thread may use it.
+    The module has its own again afterwards. Calls from several threads take turns.
 
     >>> layer = nn.Linear(2, 1, bias=False)
     >>> ag.grad(lambda p: nn.functional_call(layer, p, np.array([3.0, 4.0])).sum())({"weight": np.ones((1, 2))})

@@ -289,7 +289,7 @@ X = np.ones((2, 3, 4))
             (f"nn.{name}(np.ones((3, 1)), np.ones(3))", r"\(3, 1\).*\(3,\)")
             for name in ("l1_loss", "huber_loss", "hinge_loss", "binary_cross_entropy_with_logits", "kl_div")
         ],
-        ("nn.init.zeros_(nn.Parameter(X)[0])", "would change no parameter"),
+        ("nn.init.zeros_(nn.Parameter(X)[0])", "is computed from a parameter"),
     ],
 )
 def test_errors_name_the_cause(source, message):

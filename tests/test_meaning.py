@@ -466,3 +466,101 @@ def test_a_transform_keeps_only_what_its_rules_read():
     tracemalloc.stop()
     assert_close(gradient, by_backward(wave, c)[1])
     assert peak < 1.8 * 50 * c.nbytes  # one Laplacian for each step, of the eleven arrays that a step makes
+
+
+def test_a_deep_copy_of_a_result_still_leads_to_its_leaves():
+    x, s = Value([1.0, 2.0]), Value(3.0)
+    state = {"h": x * s}
+    (copy.deepcopy(state)["h"] * state["h"]).sum().backward()
+    assert_close([*x.grad, s.grad], [18, 36, 30])
+
+
+@pytest.mark.parametrize("leaf_first", [False, True])
+def test_leaves_that_are_copied_along_get_the_gradient(leaf_first):
+    x, s = Value([1.0, 2.0]), Value(3.0)
+    y = (x * s * s).sum()
+    y_copy, s_copy = copy.deepcopy((s, y))[::-1] if leaf_first else copy.deepcopy((y, s))
+    y_copy.backward()
+    assert_close([*x.grad, s_copy.grad], [9, 9, 18])
+    assert not s.has_grad
+
+
+@pytest.fixture
+def restless_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("size", [40, 600])
+@pytest.mark.parametrize("line", ["a[i] = 2 * x[i]", "a[i] += x[i]", "a[i : i + 1] *= 2", "a[np.array([i])] *= 2"])
+def test_threads_may_write_their_own_elements(restless_threads, size, line):
+    x, code = Value(np.ones(size)), compile(line, "<line>", "exec")
+    a = x.copy()
+    list(restless_threads.map(lambda i: exec(code, {"a": a, "x": x, "i": i, "np": np}), range(size)))
+    a.sum().backward()
+    assert_array_equal([a.data, x.grad], 2)
+
+
+def test_functional_calls_from_several_threads_take_turns(restless_threads):
+    layer = nn.Linear(1, 1, bias=False)
+    own, x = layer.weight.data.copy(), np.ones(1)
+    results = restless_threads.map(lambda w: nn.functional_call(layer, [np.full((1, 1), w)], x).item(), range(300))
+    assert list(results) == list(range(300))
+    assert_array_equal(layer.weight.data, own)
+    with layer.weight.standing_for(own + 1), pytest.raises(RuntimeError, match="Another thread"):
+        restless_threads.submit(layer, x).result()
+
+
+def test_a_hook_on_a_view_is_never_skipped():
+    p, seen = Value([1.0, 2.0, 3.0]), []
+    part = p[:2]
+    handle = part.register_hook(seen.append)
+    for step in range(4):
+        if step == 3:
+            handle.remove()
+        (part * part).sum().backward()
+        p.data -= 1
+    assert_array_equal(seen, [[2, 4], [0, 2], [-2, 0]])
+
+    h = p * 2
+    part = h[:2]
+    part.register_hook(seen.append)
+    h[2] = 0
+    with pytest.raises(RuntimeError, match="after the last write"):
+        part.sum()
+
+
+def test_parents_keep_the_numbers_that_the_op_saw():
+    a = Value([1.0, 2.0, 3.0]) * 2
+    y, view = a.sum(), a[:2]
+    assert y.parents[0] is a
+    view *= 3
+    assert_array_equal(y.parents[0].data, [2, 4, 6])
+    assert y.parents[0] is y.parents[0]
+
+    def depth(value):
+        return 1 + max(map(depth, value.parents), default=0)
+
+    assert depth(a) == 5
+
+
+def test_setting_the_data_of_one_element_is_not_lost():
+    p = Value([1.0, 2.0])
+    with pytest.raises(RuntimeError, match=r"p\.data\[i\]"):
+        p[0].data += 1
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_gradcheck_takes_a_function_that_writes_into_its_argument(order):
+    def softmax(x):
+        x -= x.max()
+        np.exp(x, out=x)
+        x /= x.sum()
+        return x**2
+
+    x = np.array([0.1, 0.7, -0.4])
+    assert ag.gradcheck(softmax, x, order=order).verdict == "pass"
+    assert_array_equal(x, [0.1, 0.7, -0.4])

@@ -24,7 +24,7 @@ def backward_pass(nodes: Iterable[Node], cotangents: Accumulator) -> None:
     """Apply the chain rule from the outputs back to the leaves.
 
     Each of `nodes` comes before its arguments, so every use of a node has added its
-    contribution before that node hands the total on to its own inputs.
+    contribution before that node hands the total on to its own inputs. `cotangents.add` is the `+=`.
     """
     for node in nodes:
         if (g := cotangents.total(node)) is not None:
@@ -67,12 +67,12 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
     masking = masking_for(nodes, seeds)
     if not masking.at_once:
         found = Accumulator(seeds, keep_all)
-        observers = current_mode().observers
-        if observers:
+        remaining = unusual_nodes(nodes, found)  # a fast path runs the usual ones as they come, to the same effect
+        if observers := current_mode().observers:
             with observers[0].during_backward(nodes):
-                backward_pass(unusual_nodes(nodes, found), found)
+                backward_pass(remaining, found)
         else:
-            backward_pass(unusual_nodes(nodes, found), found)
+            backward_pass(remaining, found)
         if not (masking.after_nan and has_nan(found.at_leaves)):
             return found.totals
     masked = MaskedAccumulator(seeds, keep_all)

@@ -1,6 +1,13 @@
 """The NumPy front end: turns operators, indexing and NumPy's functions into calls of ops.
 
-Every kind of box inherits it, so each only has to say how it applies an op.
+A *box* stands in for an array and sees each op that is applied to it: a Value, or an array of `jvp`, `vmap` or `jit`.
+Every kind of box inherits this class, so each only has to say, in `_apply`, what it does with an op.
+
+    x + y        __add__              the op `add`
+    np.exp(x)    __array_ufunc__      NumPy calls this for its elementwise functions; the op `exp`
+    np.mean(x)   __array_function__   and this for the others; a *lowering* rewrites it in ops, here sum and divide
+
+Calling an op finds the operand of the highest level, the *top*, and calls its `_apply`.
 """
 
 from __future__ import annotations

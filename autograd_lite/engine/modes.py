@@ -15,7 +15,7 @@ running_levels: set[float] = set()
 
 
 class Observer:
-    """The one way in which the floors above hear of what the engine does. By default it ignores everything."""
+    """The one way in which code outside the engine hears of what it does. By default it ignores everything."""
 
     def made(self, value: Any) -> None:
         """A Value has been made, by the user or by an op."""
@@ -44,14 +44,14 @@ class Scope(NamedTuple):
 
 
 class Mode(NamedTuple):
-    lowest_tracked_level: int = 0
+    lowest_tracked_level: int = 0  # no_grad raises it above all levels so far; a transform called later still records
     scopes: tuple[Scope, ...] = ()
     debug: bool = False
     runs_hooks: bool = True
     observers: tuple[Observer, ...] = ()
     keeps_operands: bool = False  # even those that no rule reads
-    epoch: int | None = 0  # an array is overwritten only in the epoch that made it; never, if this is None
-    gradients_read: set[Any] | None = None  # under no_grad: the nodes whose `.grad` the block has read
+    epoch: int | None = 0  # a write may reuse the memory of an array made in the same epoch; of none, if this is None
+    gradients_read: set[Any] | None = None  # under no_grad, to notice `p += step * p.grad` on a scalar, which is lost
 
 
 DEFAULT = Mode()

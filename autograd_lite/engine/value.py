@@ -1,4 +1,15 @@
-"""Value: a number or an array that records what is computed from it. Its `.data` and `.grad` are in `handle.py`."""
+"""Value: a number or an array that records what is computed from it. Read `graph.py` first.
+
+`x * y` arrives at `_apply`, which computes the product and makes its Node. `backward` hands the nodes to `backward.py`.
+In the usual case a Value is just two slots: `_array`, its numbers, and `_node`, its place in the graph.
+
+The other slots serve special cases, and `internal/handle.py` deals with those, as it does with `.data` and `.grad`:
+    _grad_node   the node that has its gradient and label; not `_node` once its numbers have been changed
+    _lent        `.data` has handed out `_array`, so the user may write to it
+    _alias       it is a view, or has been written to; then `_live()` first brings the slots up to date
+    _level       0, or the number of the transform whose variable it is; then `_array` may be another Value
+`_observed()` is `_live()` that also tells the observers, and `innermost(x) is x` asks whether x is plain numbers.
+"""
 
 from __future__ import annotations
 
@@ -125,7 +136,7 @@ class Value(Handle):
         if not live._is_tracked:
             raise RuntimeError("No gradient reaches an untracked Value. Make it with requires_grad=True.")
         live._ensure_grad_node().annotate().hooks += (hook,)
-        return HookHandle(live._ensure_grad_node(), hook)
+        return HookHandle(live._ensure_grad_node(), None if live._alias is None else live, hook)
 
     # Its place in the graph
 
@@ -253,4 +264,5 @@ def writable_constant(array: Array) -> Array:
     return new_constant(array) if array.shape else new_constant(array)._as_array()
 
 
+# Wraps `_apply` and the operators in quicker forms of themselves. They give the same results, so you may skip them.
 fast_paths.switch(Value, on=True)

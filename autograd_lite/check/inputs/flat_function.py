@@ -20,7 +20,7 @@ from ...engine.backward import cotangents
 from ...engine.graph import Marker, Node, topological_order
 from ...engine.internal.access import grad_node_of, node_of, numbers_of, set_numbers
 from ...engine.internal.storage import as_data, snapshot
-from ...engine.modes import changed_mode, no_grad
+from ...engine.modes import Observer, changed_mode, no_grad, observing
 from ...engine.value import Value
 from ...ops.functions import as_operand
 from ...ops.joining import join
@@ -51,6 +51,13 @@ class Variable(NamedTuple):
 
 class RuleError(ValueError):
     """The backward pass itself refused a rule's result."""
+
+
+class _Writes(Observer):
+    seen = False
+
+    def writes(self) -> None:
+        self.seen = True
 
 
 def _dtype_kind(leaf: Any) -> str:
@@ -98,11 +105,13 @@ class FlatFunction:
         self.is_built_in = False  # every derivative in it is one of the engine's own
         self._takes_float64 = not (call.in_place and any(isinstance(leaf, ndarray) for leaf in self._leaves))
         self._needs_graph = False
+        self._writes = _Writes()
 
     def prepare(self) -> None:
         """Choose what to check, and call the function for the first time."""
         self._set_variables(self._candidates(integers=False) or self._candidates(integers=True))
-        self._first_call()
+        with observing(self._writes):
+            self._first_call()
 
     def _candidates(self, integers: bool) -> dict[str, Value]:
         """The Values that could be checked, by name. Integers are labels or sizes, as a rule."""
@@ -190,8 +199,10 @@ class FlatFunction:
                 leaves[index] = _as_lists(value) if is_checked and not plain else numbers_of(value).tolist()
             elif is_checked and self.call.in_place and isinstance(given, ndarray):
                 given[...] = numbers_of(value)
-            elif is_checked:
-                leaves[index] = _like(given, numbers_of(value)) if plain and not isinstance(given, Value) else value
+            elif is_checked and plain and not isinstance(given, Value):
+                leaves[index] = _like(given, numbers_of(value))
+            elif is_checked:  # a leaf cannot be written to, and an array can
+                leaves[index] = value.copy() if self._writes.seen and given is not value and value.shape else value
         return tree_unflatten(self._treedef, leaves)
 
     @property

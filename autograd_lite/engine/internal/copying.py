@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ops.op import FLOAT64
-from ..graph import Node, topological_order
+from ..graph import LEAF, Node, topological_order
 from ..modes import running_levels
 
 
@@ -36,12 +36,30 @@ def _restore(kind: Any, nodes: list[Node]) -> Any:
 def deep_copy(value: Any, memo: dict[int, Any]) -> Any:
     if is_in_transform(value) or not (value._alias is None or value.requires_grad):
         return value.copy("K")
-    restore, args, (attributes, slots) = reduced(value)
-    twin = memo[id(value)] = restore(type(value), [])  # before its graph, where a hook may lead back to it
-    _, attributes, slots = copy.deepcopy((args[1], attributes or {}, slots), memo)
-    for name, held in (attributes | slots).items():
+    restore, (kind, nodes), (attributes, slots) = reduced(value)
+    twin = memo[id(value)] = restore(kind, [])  # before its graph, where a hook may lead back to it
+    _copy_graph(nodes, memo)
+    for name, held in copy.deepcopy((attributes or {}) | slots, memo).items():
         setattr(twin, name, held)
     return twin
+
+
+def _copy_graph(nodes: list[Node], memo: dict[Any, Any]) -> None:
+    """The copy of a result leads to the same leaves, so no gradient is lost, unless they are copied along with it."""
+    shared = {id(node): node for node in nodes[:-1] if node.op is LEAF and id(node) not in memo}
+    memo.update(shared)
+    twins = [copy.deepcopy(node, memo) for node in nodes]
+    for key in shared:
+        del memo[key]
+    users = memo.setdefault("users of shared leaves", {})
+    for node, twin in zip(nodes, twins):
+        for position, arg in enumerate(twin.args):
+            if id(arg) in shared:
+                users.setdefault(arg, []).append((twin, position))
+        if node is not twin:
+            for user, position in users.pop(node, ()):
+                twin.order = node.order  # it must be older than its users
+                user.args = (*user.args[:position], twin, *user.args[position + 1 :])
 
 
 def described(value: Any) -> str:

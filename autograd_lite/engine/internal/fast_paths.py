@@ -204,21 +204,21 @@ def _sum(x: Any, *others: Any) -> Any:
 def _transpose(x: Any, axes: Any = None) -> Any:
     if axes is not None or (found := _layout_and_base(x)) is None:
         return None
-    whole, view, base = found
+    whole, view, base, version = found
     result = x._apply(shapes.transpose, (x,), {"axes": tuple(range(view.ndim - 1, -1, -1))})
     layout = _new_tuple(Layout, (whole, result._array if view is x._array else view.T, ()))
-    result._alias = View(base, layout, None, base._node)
+    result._alias = View(base, layout, None, version)
     return result
 
 
 def _reshape(x: Any, shape: Any, *others: Any) -> Any:
     if others or (found := _layout_and_base(x)) is None or found[1] is not x._array:
         return None
-    (whole, view, base), shape = found, shapes.resolved_shape(x._array.shape, shapes.as_shape(shape))
+    (whole, view, base, version), shape = found, shapes.resolved_shape(x._array.shape, shapes.as_shape(shape))
     result = x._apply(shapes.reshape, (x,), {"shape": shape})
     if not shape or np.may_share_memory(result._array, view):  # or else NumPy has copied
         result._alias = View(
-            base, _new_tuple(Layout, (whole, result._array if shape else view.reshape(()), ())), None, base._node
+            base, _new_tuple(Layout, (whole, result._array if shape else view.reshape(()), ())), None, version
         )
     return result
 
@@ -326,15 +326,17 @@ def _tracked(cls: Any, args: Sequence[Array]) -> tuple[bool, ...]:
     return tuple([isinstance(arg, cls) for arg in args])
 
 
-def _layout_and_base(value: Any) -> tuple[ndarray, ndarray, Any] | None:
-    """For a ready array: its base's stand-in, its own, and its base. Its numbers serve as the stand-in of a base."""
-    data, alias = value._array, value._alias
-    if current_mode() is not DEFAULT or type(data) is not ndarray or not (value._node or value._cached_node()):
+def _layout_and_base(value: Any) -> tuple[ndarray, ndarray, Any, Node] | None:
+    """For a ready array: its base's stand-in, its own, its base and that one's version. Numbers serve as a stand-in."""
+    if current_mode() is not DEFAULT or not (value._node or value._cached_node()):
+        return None
+    data, alias, node = value._array, value._alias, value._node
+    if type(data) is not ndarray or node is None:
         return None
     if alias is None:
-        return (data, data, value) if data.flags.carray else None
+        return (data, data, value, node) if data.flags.carray else None
     whole, view, shifts = alias.layout
-    return (whole, view, alias.base) if alias.version is alias.base._node and not shifts else None
+    return (whole, view, alias.base, alias.version) if alias.version is alias.base._node and not shifts else None
 
 
 def _getitem(cls: Any, general: Method) -> Method:
@@ -348,17 +350,22 @@ def _getitem(cls: Any, general: Method) -> Method:
                 if not (type(entry.start) in _BOUNDS and type(entry.stop) in _BOUNDS and type(entry.step) in _BOUNDS):
                     return general(self, key)
             elif kind is ndarray and entry is key and key.dtype.kind == "i" and self._alias is None and not self._lent:
-                return self._apply(indexing.gather, (self, key), {})
+                if (node := self._node or self._cached_node()) is None:
+                    return general(self, key)
+                result = self._apply(indexing.gather, (self, key), {})
+                return result if self._node is node else general(self, key)
             elif kind is not int and entry is not None and entry is not ...:
                 return general(self, key)
         if (found := _layout_and_base(self)) is None:
             return general(self, key)
-        whole, view, base = found
+        whole, view, base, version = found
         result = self._apply(indexing.subscript, (self,), {"key": entries})
+        if base._node is not version:  # another thread has written to it
+            return general(self, key)
         view = result._array if view is self._array and type(result._array) is ndarray else view[entries]
         if type(view) is ndarray:
             layout = _new_tuple(Layout, (whole, view, ()))
-            result._alias = View(base, layout, entries if base is self else None, base._node)
+            result._alias = View(base, layout, entries if base is self else None, version)
         return result
 
     return method
@@ -370,12 +377,12 @@ def _view(cls: Any, general: Method) -> Method:
     def method(self: Any, in_numpy: Method, compute: Method) -> Any:
         if (found := _layout_and_base(self)) is None:
             return general(self, in_numpy, compute)
-        whole, view, base = found
+        whole, view, base, version = found
         result = compute()
         if type(result) is not cls:
             return general(self, in_numpy, lambda: result)
         if result is not self and type(view := in_numpy(view)) is ndarray:
-            result._alias = View(base, _new_tuple(Layout, (whole, view, ())), None, base._node)
+            result._alias = View(base, _new_tuple(Layout, (whole, view, ())), None, version)
         return result
 
     return method

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,9 +26,10 @@ from ..modes import DEFAULT, current_mode, no_grad
 from . import storage
 from .accumulation import GRADIENT_LOCK
 from .storage import as_data, lend, plain_numbers, private_copy, same_bits, snapshot, taken_back
-from .views import View, Written, version_of
+from .views import Substituted, View, version_of
 
 _READS_OF_A_VIEW = (indexing.subscript, indexing.gather, shapes.transpose, shapes.reshape, VERSION)
+_SUBSTITUTING = RLock()
 
 
 class Handle(ArrayLike):
@@ -77,6 +79,8 @@ class Handle(ArrayLike):
     def standing_for(self, other: Any) -> Iterator[None]:
         """Inside the block, whoever uses this Value gets `other`, and gradients flow to that.
 
+        Such blocks in several threads take turns. Any other use from another thread raises.
+
         >>> w, x = Value(1.0), Value(3.0)
         >>> with w.standing_for(x):
         ...     (w * w).backward()
@@ -88,12 +92,13 @@ class Handle(ArrayLike):
             raise ValueError(f"A Value of shape {self.shape} cannot stand for an array of shape {shape_of(other)}.")
         if innermost(other) is other:
             other = self._new_constant(private_copy(other, storage.float_dtype(other)))
-        before = self._slots()
-        self._array, self._alias, self._node = storage.shape_only_like(other), Written(other), None
-        try:
-            yield
-        finally:
-            self._set_slots(before)
+        with _SUBSTITUTING:
+            before, shown, alias = self._slots(), storage.shape_only_like(other), Substituted(other)
+            self._array, self._alias, self._node = shown, alias, None
+            try:
+                yield
+            finally:
+                self._set_slots(before)
 
     # Versions
 
@@ -178,6 +183,7 @@ class Handle(ArrayLike):
         elif self._shows(contents):
             return self
         else:
+            self._pass_hooks_on(contents)
             self._hand_over(self, contents)
         self._array, self._lent = contents._array, contents._lent
         self._node, self._grad_node = contents._node, contents._grad_node
@@ -188,6 +194,17 @@ class Handle(ArrayLike):
         if not (self._is_tracked and fresh._is_tracked and type(self._array) is type(fresh._array) is ndarray):
             return False
         return _viewed(self._grad_node) is _viewed(fresh._grad_node) and same_bits(self._array, fresh._array)
+
+    def _pass_hooks_on(self, fresh: Handle) -> None:
+        """A hooked view has read again. After a write, only some of its gradient would pass the hook, or pass twice."""
+        metadata = self._grad_node and self._grad_node.metadata
+        if metadata and metadata.hooks and fresh._is_tracked:
+            if _viewed(self._grad_node) is not _viewed(fresh._grad_node):
+                raise RuntimeError(
+                    "This view has a hook, but its array has been written to since, so the gradient would miss it. "
+                    "Register the hook after the last write, or on a .copy() of the view."
+                )
+            fresh._ensure_grad_node().annotate().hooks = metadata.hooks
 
     def _hand_over(self, old: Array, new: Array) -> None:
         metadata = isinstance(old, Handle) and old._grad_node and old._grad_node.metadata
@@ -260,6 +277,8 @@ class Handle(ArrayLike):
         if type(new) is not float or type(live._array) is not float:
             new = self._as_own_numbers(as_operand(new))
         if self._alias is None:
+            if self._node and self._node.op is indexing.subscript and not self.shape:
+                raise RuntimeError("As in NumPy, p[i] is a copy of one element, so p would not change. Set p.data[i].")
             self._array, self._lent, self._node = new, False, None
         else:
             with no_grad():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,9 +85,10 @@ class HookHandle(NamedTuple):
     """What `register_hook` returns."""
 
     node: Node
+    view: Any  # if the hook is on a view, which takes it along each time that it reads again
     hook: Callable[[Array], Array]
 
     def remove(self) -> None:
         """Stop calling the hook."""
-        metadata = self.node.annotate()
-        metadata.hooks = tuple(hook for hook in metadata.hooks if hook is not self.hook)
+        for node in [self.node] if self.view is None else [self.node, self.view._ensure_grad_node()]:
+            node.annotate().hooks = tuple(hook for hook in node.annotate().hooks if hook is not self.hook)

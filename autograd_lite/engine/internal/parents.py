@@ -8,12 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...ops.op import dtype_of
 from ...support.cpython import live_instances
 from ..graph import VERSION, Node, topological_order
 from .handle import Handle
 from .storage import float_dtype, private_copy
-from .views import Written
 
 _MICROGRADS_SPELLING = {"add": "+", "subtract": "-", "negative": "-", "multiply": "*", "divide": "/", "relu": "ReLU"}
 
@@ -25,28 +23,35 @@ def _known_parents(node: Node) -> tuple[Any, ...] | None:
 def parents_of(value: Handle) -> tuple[Any, ...]:
     root = value._ensure_grad_node()
     if _known_parents(root) is None:
-        values = {each._grad_node: each for each in live_instances(Handle) if _stands_for_its_node(each)}
+        values = {each._grad_node: each for each in live_instances(Handle) if hasattr(each, "_lent")}
         for node in topological_order([root], stop_at=lambda node: _known_parents(node) is not None):
             if _known_parents(node) is None and (node.op is not VERSION or node is root):
-                positions = [position for position in range(len(node.args)) if node.op.has_rule(position)]
-                node.annotate().parents = tuple([_parent(value, node, position, values) for position in positions])
-    return _known_parents(root) or ()
+                node.annotate().parents = tuple([_parent(value, node, each, values) for each in _positions(node)])
+    parents = list(_known_parents(root) or ())
+    for place, (parent, position) in enumerate(zip(parents, _positions(root))):
+        arg = root.args[position]
+        if type(arg) is Node and parent._live()._grad_node is not _grad_node_of(arg):  # it has been written to since
+            parents[place] = _parent(value, root, position, {})
+            root.annotate().parents = tuple(parents)
+    return tuple(parents)
 
 
-def _stands_for_its_node(value: Handle) -> bool:
-    return hasattr(value, "_lent") and type(value._alias) is not Written  # one may still be under construction
+def _positions(node: Node) -> list[int]:
+    return [position for position in range(len(node.args)) if node.op.has_rule(position)]
+
+
+def _grad_node_of(node: Node) -> Any:
+    return node.args[0] if node.op is VERSION and node.args else node
 
 
 def _parent(child: Handle, node: Node, position: int, values: dict[Any, Any]) -> Any:
     arg = node.args[position]
     if type(arg) is not Node:
-        constant = child._wrap(
-            arg if dtype_of(arg).kind == "f" and type(arg) is float else private_copy(arg, float_dtype(arg))
-        )
+        constant = child._wrap(arg if type(arg) is float else private_copy(arg, float_dtype(arg)))
         constant.label = dict(node.annotate().constant_labels).get(position)
         return constant
-    grad_node = arg.args[0] if arg.op is VERSION and arg.args else arg
-    if grad_node not in values:
+    grad_node = _grad_node_of(arg)
+    if grad_node not in values or values[grad_node]._live()._grad_node is not grad_node:
         values[grad_node] = child._wrap(arg.data, arg, child._level)
         values[grad_node]._grad_node = grad_node
     return values[grad_node]

@@ -16,6 +16,7 @@ the whole of it, or a large part. While it is, writes go in place and reads take
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,9 @@ from ...ops.shapes import ndim_of, size_of
 from ..modes import changed_mode, current_mode, running_levels
 from .storage import may_overwrite, snapshot
 
+# As in NumPy, threads may each work on their own part of an array. Each write builds on the last, so they take turns.
+_TURNS = threading.RLock()
+
 
 class Written:
     """The alias of an array that has been written to. It is owned for as long as `epoch` is the current one."""
@@ -43,8 +47,11 @@ class Written:
         self.epoch = current_mode().epoch if owned else None
 
     def read(self, array: Array) -> Array:
-        self.epoch = None
-        return array._adopt(self.last_contents(array))
+        with _TURNS:
+            if array._alias is not self:  # another thread came first
+                return array._current()
+            self.epoch = None
+            return array._adopt(self.last_contents(array))
 
     def last_contents(self, array: Array) -> Array:
         """An outside array may outlive the transform that wrote into it. Then it keeps just the numbers."""
@@ -53,6 +60,27 @@ class Written:
             self.contents = inner._twin() if isinstance(inner, Box) and inner._level >= 0 else array._constant(inner)
             self.epoch = None
         return self.contents
+
+
+class Substituted(Written):
+    """The alias of a Value that stands for another array, which it does for one thread only."""
+
+    __slots__ = ("thread",)
+
+    def __init__(self, contents: Array) -> None:
+        super().__init__(contents)
+        self.thread = threading.get_ident()
+
+    def read(self, array: Array) -> Array:
+        return self.last_contents(array)._current()
+
+    def last_contents(self, array: Array) -> Array:
+        if self.thread != threading.get_ident():
+            raise RuntimeError(
+                "Another thread has put other numbers in the place of this Value, as nn.functional_call does. "
+                "Give each thread a copy.deepcopy of the model."
+            )
+        return super().last_contents(array)
 
 
 class View:
@@ -67,11 +95,12 @@ class View:
         self.contents: Array = None
 
     def read(self, view: Array) -> Array:
-        if self.is_stale(view):
-            with changed_mode(lowest_tracked_level=self.lowest_tracked_level):
-                fresh = with_memory_order(_read(self.base, self.place()), memory_order(self.layout.view))
-            fresh = view._adopt(fresh)
-            self.contents, self.version = None if fresh is view else fresh, version_of(self.base)
+        with _TURNS:
+            if self.is_stale(view):
+                with changed_mode(lowest_tracked_level=self.lowest_tracked_level):
+                    fresh = with_memory_order(_read(self.base, self.place()), memory_order(self.layout.view))
+                fresh = view._adopt(fresh)
+                self.contents, self.version = None if fresh is view else fresh, version_of(self.base)
         return view if self.contents is None else self.contents
 
     def is_stale(self, view: Array) -> bool:
@@ -157,6 +186,11 @@ def make_views(x: Array, in_numpy: Callable[[ndarray], Any], compute: Callable[[
     """`compute()`, which gives one array or several, each a view of `x` if NumPy's own `in_numpy` gives one."""
     if x._is_scalar:
         return unaliased(compute(), [x])
+    with _TURNS:
+        return _make_views(x, in_numpy, compute, key)
+
+
+def _make_views(x: Array, in_numpy: Callable[[ndarray], Any], compute: Callable[[], Any], key: Any) -> Any:
     layout, waits = layout_of(x), _reads_from_base(x)
     results = None if waits else compute()
     stand_ins = in_numpy(layout.view)
@@ -191,10 +225,11 @@ def getitem(x: Array, key: Any) -> Array:
     key = tuple(entries)
     if basic and not (len(key) == ndim_of(x) and all(type(entry) is int for entry in key)):
         return make_views(x, lambda array: array[key], lambda: indexing.subscript(x, key=key), key)
-    if _reads_from_base(x):
-        result = _read(*_locate(x, entries, basic))
-    else:
-        result = indexing.subscript(x, key=key) if basic else indexing.advanced_getitem(x, entries)
+    with _TURNS:
+        if _reads_from_base(x):
+            result = _read(*_locate(x, entries, basic))
+        else:
+            result = indexing.subscript(x, key=key) if basic else indexing.advanced_getitem(x, entries)
     if not basic and not x._is_scalar and all(map(_stands_for_basic, entries)) and _is_same_sort(x, result):
         layout = _shifted(layout_of(x), entries)
         return _view(x, result, layout) if type(layout.view) is ndarray else result
@@ -234,8 +269,11 @@ def _locate(x: Array, entries: list[Any], basic: bool) -> tuple[Array, Place]:
 
 def write(x: Array, key: Any, part: Any, adds: bool = False, is_new: bool = False) -> None:
     """`x[key] = part`, or `np.add.at(x, key, part)`. A part that `is_new` has no other name, and may be taken over."""
-    entries, basic = indexing.parse(key)
-    part = as_operand(part)
+    with _TURNS:
+        _write(x, *indexing.parse(key), as_operand(part), adds, is_new)
+
+
+def _write(x: Array, entries: list[Any], basic: bool, part: Array, adds: bool, is_new: bool) -> None:
     _check_writable(x)
     for observer in current_mode().observers:
         observer.writes()
@@ -257,8 +295,9 @@ def write(x: Array, key: Any, part: Any, adds: bool = False, is_new: bool = Fals
     else:
         takes_over = is_new and base is x and _can_take_over(old, part)
         new = part if takes_over else _written(base, place, part, adds)
+        alias = Written(new, owned=not takes_over and may_overwrite(new))
         base._hand_over(old, new)
-        base._alias = Written(new, owned=not takes_over and may_overwrite(new))
+        base._alias = alias
 
 
 def _written(base: Array, place: Place, part: Array, adds: bool) -> Array:
