@@ -1,6 +1,6 @@
 """The NumPy front end: turns operators, indexing and NumPy's functions into calls of ops.
 
-A *box* stands in for an array and sees each op that is applied to it: a Value, or an array of `jvp`, `vmap` or `jit`.
+A *box* stands in for an array and sees each op that is applied to it: a Value, or an array inside a transform.
 Every kind of box inherits this class, so each only has to say, in `_apply`, what it does with an op.
 
     x + y        __add__              the op `add`
