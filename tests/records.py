@@ -235,6 +235,20 @@ each("la.lstsq(x, y); la.lstsq(x, y[:, 0]); la.lstsq(x.T, y[:2])", (5, 2), (5, 3
 each("la.tensorinv(regular(x).reshape(2, 2, 4)); la.tensorsolve(regular(x).reshape(2, 2, 4), y)", (4, 4), (2, 2))
 for _keywords in ["", "lower=True", "trans='T'", "lower=True, unit_diagonal=True"]:
     record(f"ag.solve_triangular(regular(x), y, {_keywords})", SQUARES, (3, 2), oracle=f"scipy.linalg.solve_triangular(regular(x), y, {_keywords})")
+
+# Argument forms for which NumPy lays the result out in memory by another rule. Only that is checked.
+_checked_in_full = len(RECORDS)
+each("np.delete(x, 0, 0); np.delete(x, np.s_[::2], 2); np.delete(x, [0, 1], 2); np.delete(x, [True, False, False], 1)", T)
+each("np.insert(x, [0, 1], 2.0, 1); np.pad(x, 1); np.repeat(x, 1, 0); np.repeat(x, [1, 2, 1], 1); np.repeat(x[0, :1], 900, 0)", T)
+each("np.tile(x, 1); np.tile(x, (1, 1, 1, 1)); np.tile(x, (2, 1, 1, 1)); np.tile(x[0, 0], (900, 1)); np.block(x); np.meshgrid(*x[:, 0])", T)
+each("np.compress([1, 1], x, 1); np.choose((x > 0) * 1, [x, 2 * x]); np.polyval([1, 2], x); np.unwrap(x, axis=0); np.imag(x)", T)
+each("np.round(x, 1); np.nanquantile(x, 0.3, 1); np.nanpercentile(x, [30, 50], 1); np.dot(x, 2.0); np.dot(2.0, x[0]); np.cross(x, x * x, axis=1)", T)
+each("np.piecewise(x, [x > 0], [1.0, np.exp]); np.unique(x, axis=1)", T, fixed_shape=False)
+each("np.copy(np.broadcast_to(y, M)); np.zeros_like(np.broadcast_to(y, M)); np.broadcast_to(y, M) + x", M, (4,))
+each("la.slogdet(x); la.eigh(x); la.qr(x); la.svd(x); la.svd(x, hermitian=True); la.pinv(x, hermitian=True)", (2, *SQUARES))
+each("la.cholesky(regular(x)); la.multi_dot([x[0, 0], x[0, 1], x[1, 1]])", (2, *SQUARES))
+LAYOUT_RECORDS = RECORDS.copy()
+del RECORDS[_checked_in_full:]
 # fmt: on
 
 # It has no gradient; test_hard_cases.py checks its value and its error.

@@ -14,11 +14,11 @@ from autograd_lite.engine.internal import storage
 from autograd_lite.engine.internal.access import base_of
 from autograd_lite.engine.internal.masked import Masked
 from autograd_lite.ops.functions import FUNCTIONS
-from autograd_lite.ops.memory import memory_order, with_memory_order
-from autograd_lite.ops.op import OPS, UFUNCS, Sparse
+from autograd_lite.ops.memory import memory_order, strided
+from autograd_lite.ops.op import OPS, UFUNCS, Box, Sparse
 
 from .oracles import assert_close, leaves, numeric_gradients, plain, slopes, weighted_sum
-from .records import RECORDS, TESTED_ELSEWHERE
+from .records import LAYOUT_RECORDS, RECORDS, TESTED_ELSEWHERE
 
 every_record = pytest.mark.parametrize("record", RECORDS, ids=[record.name for record in RECORDS])
 
@@ -100,17 +100,36 @@ def test_forward_mode_and_second_order(record):
     assert_close(ag.vjp(gradient, *inputs)[1](tuple(directions)), expected, 1e-6, scale=1e-2)
 
 
-@every_record
-@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
-def test_a_result_is_a_view_and_lies_in_memory_as_in_numpy(record, layout):
-    """The second decides whether reshaping it gives a view."""
-    inputs = [layout(x) if x.ndim else x for x in record.inputs()]
-    values = list(map(ag.array, inputs))
-    for got, wanted in zip(leaves(record.function(*values)), leaves(record.oracle(*inputs))):
-        if isinstance(got, Value) and got.ndim and got.size and "detach" not in record.name:
-            assert [base_of(got) is value for value in values] == [np.shares_memory(wanted, x) for x in inputs]
-            if 0 not in wanted.strides:
-                assert with_memory_order(got, memory_order(wanted)) is got
+def as_view(x, axes, step):
+    """An array, and a function that takes `x` from it as a view, with this order in memory and this step."""
+    key = (slice(None, None, step), ...) if x.ndim else ()
+    base = x.transpose(axes)[key].repeat(abs(step), 0).copy() if x.ndim else x
+    return base, lambda array: array[key].transpose(np.argsort(axes).tolist())
+
+
+def layout(x):
+    """What decides whether a reshaping of a plain array is a view."""
+    return [axis for axis in memory_order(x) if x.shape[axis] > 1], x.flags.c_contiguous, x.flags.f_contiguous
+
+
+@pytest.mark.parametrize("record", LAYOUT_RECORDS, ids=[record.name for record in LAYOUT_RECORDS])
+def test_a_result_is_a_view_and_lies_in_memory_as_in_numpy(record):
+    """The second decides whether reshaping it gives a view. Inputs are transposed, permuted, reversed and strided."""
+
+    def check(*boxes):
+        results = record.function(*(view(box) for view, box in zip(views, boxes)))
+        for got, wanted in zip(leaves(results), leaves(expected)):
+            if isinstance(got, Box) and got.ndim and got.size and "detach" not in record.name:
+                assert [base_of(got) is box for box in boxes] == [np.shares_memory(wanted, x) for x in bases]
+                assert layout(strided(got)) == layout(wanted)
+        return boxes[0]
+
+    for arrange, step in itertools.product([np.array, np.flip, lambda axes: np.roll(axes, 1)], [1, -1, 2]):
+        bases, views = zip(*(as_view(x, arrange(range(x.ndim)), step) for x in record.inputs()))
+        expected = record.oracle(*(view(base) for view, base in zip(views, bases)))
+        check(*map(ag.array, bases))
+        if record.fixed_shape:
+            ag.vmap(check)(*(np.stack([base, base]) for base in bases))
 
 
 @every_record

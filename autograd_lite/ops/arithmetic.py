@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .functions import UnsupportedError, implements, require
+from .memory import reversed_if_operand_is, with_memory_order
 from .op import FLOAT32, FLOAT64, UFUNCS, Array, Op, define, dtype_of, is_differentiated, ufunc
 
 
@@ -153,7 +154,8 @@ exponent = define("exponent", lambda x: np.frexp(x)[1], elementwise=True)
 
 @implements(np.round, np.around)
 def _round(a: Array, decimals: int = 0) -> Array:
-    return rounded(a, decimals=decimals)
+    result = rounded(a, decimals=decimals)
+    return with_memory_order(result, reversed_if_operand_is(result, a)) if decimals and a.ndim > 1 else result
 
 
 @implements(np.fix)
@@ -171,7 +173,7 @@ def _angle(z: Array, deg: bool = False) -> Array:
     return np.arctan2(0, stop_gradient(z)) * (180 / math.pi if deg else 1)
 
 
-@implements(np.imag)
+@implements(np.imag, memory_order=reversed_if_operand_is)
 def _imag(val: Array) -> Array:
     return np.zeros_like(val)
 

@@ -10,7 +10,7 @@ import numpy as np
 from .arithmetic import cast
 from .functions import as_operand, implements, require
 from .memory import copy as copied
-from .memory import memory_order
+from .memory import order_to_keep
 from .op import Array, Box
 from .shapes import as_shape, broadcast_to
 
@@ -20,7 +20,7 @@ def _full_like(a: Array, fill_value: Array, dtype: Any = None, order: Any = "K",
     require("np.full_like and its kin", "order", order, "K", "C", "F")
     shape, dtype = a.shape if shape is None else as_shape(shape), a.dtype if dtype is None else dtype
     axes = tuple(range(len(shape)))
-    axes = memory_order(a) if order == "K" and len(shape) == a.ndim else axes[::-1] if order == "F" else axes
+    axes = order_to_keep(a) if order == "K" and len(shape) == a.ndim else axes[::-1] if order == "F" else axes
     if isinstance(fill_value, Box):
         return copied(broadcast_to(cast(fill_value, dtype), shape=shape), order=axes or "C")
     return a._constant(copied(np.broadcast_to(np.asarray(fill_value).astype(dtype), shape), order=axes or "C"))
@@ -86,4 +86,4 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
         np.reshape(as_operand(x), [-1 if each == axis else 1 for each in range(len(xi))]) for x, axis in zip(xi, axes)
     ]
     grids = lines if sparse else np.broadcast_arrays(*lines)
-    return tuple(map(np.copy, grids) if copy else grids)
+    return tuple([np.copy(grid, "C") for grid in grids] if copy else grids)

@@ -185,7 +185,7 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     return concatenate(first, inner, last, axis=axis)
 
 
-@implements(np.unwrap)
+@implements(np.unwrap, memory_order=like_operand)
 def _unwrap(p: Array, discont: float | None = None, axis: int = -1, *, period: Array = 2 * np.pi) -> Array:
     jumps = diff(p, axis=axis)
     turns = np.sign(jumps) * np.ceil(np.abs(jumps) / period - 0.5)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .arithmetic import where
 from .functions import implements, require
-from .memory import memory_order, row_by_row, with_memory_order
+from .memory import in_c_order, matrix_by_matrix, memory_order, with_memory_order
 from .op import Array, define, innermost, is_differentiated
 from .places import stand_in
 from .rearranging import diagonal_matrices, tril
@@ -131,7 +131,7 @@ def _full_singular_vectors(a: Array) -> Array:
     return u if a.shape[-2] > a.shape[-1] else vh.mT
 
 
-@implements(np.linalg.cholesky, memory_order=row_by_row)
+@implements(np.linalg.cholesky, memory_order=matrix_by_matrix)
 def _cholesky(a: Array, *, upper: bool = False) -> Array:
     return cholesky(matrices(a).mT).mT if upper else cholesky(matrices(a))
 
@@ -153,7 +153,7 @@ def _np_qr(a: Array, mode: str = "reduced") -> Any:
         q = np.concatenate([q, completion(a, remedy="mode='reduced'", basis=_full_q)], axis=-1)
         r = np.pad(r, [(0, 0)] * (r.ndim - 2) + [(0, rows - columns), (0, 0)])
     r = with_memory_order(r, memory_order(np.triu(stand_in(a.shape, memory_order(a)))))  # as NumPy makes it
-    return r if mode == "r" else QRResult(with_memory_order(q, row_by_row(q)), r)
+    return r if mode == "r" else QRResult(with_memory_order(q, matrix_by_matrix(q, a)), r)
 
 
 class EighResult(NamedTuple):
@@ -184,17 +184,18 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-@implements(np.linalg.svd, memory_order=row_by_row)
+@implements(np.linalg.svd)
 def _np_svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     rows, columns = matrices(a).shape[-2:]
-    a = tril(a) + tril(a, -1).mT if hermitian else a
+    a = in_c_order(tril(a) + tril(a, -1).mT) if hermitian else a
     if not compute_uv:
         return svdvals(a)
     u, s, v = _svd_parts(svd(a), rows)
     if full_matrices and rows != columns:
         rest = completion(a, remedy="full_matrices=False", basis=_full_singular_vectors)
         u, v = (np.concatenate([u, rest], axis=-1), v) if rows > columns else (u, np.concatenate([v, rest], axis=-1))
-    return SVDResult(u, s, v.mT)
+    u, s = (with_memory_order(part, matrix_by_matrix(part, a)) for part in (u, s))
+    return SVDResult(u, s, in_c_order(v).mT if hermitian else with_memory_order(v.mT, matrix_by_matrix(v, a)))
 
 
 @implements(np.linalg.svdvals)

@@ -107,10 +107,14 @@ class UnsupportedError(TypeError):
     """A NumPy function, or one of its keywords, that has no meaning on a Value."""
 
 
+def _same_kind(results: Any, parts: list[Any]) -> Any:
+    """`parts` as a list, a tuple or a named tuple, whichever `results` is."""
+    return type(results)(*parts) if hasattr(results, "_fields") else type(results)(parts)
+
+
 def _in_order(result: Any, order_of: Callable[[Array, Array], Shape], operand: Array) -> Any:
     if isinstance(result, tuple):
-        parts = [_in_order(part, order_of, operand) for part in result]
-        return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
+        return _same_kind(result, [_in_order(part, order_of, operand) for part in result])
     return with_memory_order(result, order_of(result, operand)) if len(shape_of(result)) > 1 else result
 
 
@@ -124,8 +128,8 @@ def require_axes(function: str, x: Array, *counts: int) -> None:
 
 def unaliased(result: Any, args: Sequence[Any]) -> Any:
     """A result that NumPy gives in new memory, although the lowering may have ended in a slice or a reshaping."""
-    if type(result) is tuple or type(result) is list:
-        return type(result)([unaliased(part, args) for part in result])
+    if isinstance(result, (tuple, list)):
+        return _same_kind(result, [unaliased(part, args) for part in result])
     if getattr(result, "_alias", None) is None or any(result is arg for arg in args):
         return result
     return result._current()._twin()

@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .arithmetic import cast
 from .functions import as_operand, implements
 from .indexing import ALL, subscript
+from .memory import in_c_order
 from .op import Array, define, shift_axis
 from .shapes import ndim_of, ravel
 
@@ -112,7 +113,7 @@ def _block(arrays: Any) -> Array:
         return np.reshape(item, (1,) * (ndim - np.ndim(item)) + np.shape(item))
 
     ndim = max(depth(arrays), rank(arrays))
-    return assemble(arrays, depth(arrays))
+    return assemble(arrays, depth(arrays)) if depth(arrays) else in_c_order(assemble(arrays, 0))
 
 
 @implements(np.array_split, view=True)

@@ -25,6 +25,16 @@ def memory_order(x: Array) -> Shape:
     return tuple(sorted(range(ndim), key=lambda axis: -abs(strides[axis])))
 
 
+def strided(x: Array) -> np.ndarray:
+    """A plain array that is laid out as `x` would be in NumPy, with the gaps and reversals of a view."""
+    return x._strided() if isinstance(x, Box) else np.asarray(x)
+
+
+def order_to_keep(x: Array) -> Shape:
+    """What `order="K"` means for `x`. A view goes by its strides in NumPy, as its contents may be a copy."""
+    return memory_order(x if getattr(x, "_alias", None) is None else x._strided())
+
+
 def _copy(x: Array, order: str | Shape) -> Array:
     if isinstance(order, str):
         return np.array(x, order=order)  # type: ignore[call-overload]
@@ -45,6 +55,10 @@ def with_memory_order(x: Array, order: Shape) -> Array:
     return copy(x, order=order)
 
 
+def in_c_order(x: Array) -> Array:
+    return with_memory_order(x, row_by_row(x)) if len(shape_of(x)) > 1 else x
+
+
 # NumPy's usual choices for a result, for `implements(memory_order=...)`.
 
 
@@ -53,9 +67,17 @@ def row_by_row(result: Array, operand: Array = None) -> Shape:
 
 
 def like_operand(result: Array, operand: Array) -> Shape:
-    return memory_order(operand) if len(shape_of(operand)) == result.ndim else row_by_row(result)
+    return order_to_keep(operand) if len(shape_of(operand)) == result.ndim else row_by_row(result)
 
 
 def reversed_if_operand_is(result: Array, operand: Array) -> Shape:
-    order = like_operand(result, operand)
-    return order if order == row_by_row(result)[::-1] else row_by_row(result)
+    """Column by column only if the operand is so without gaps or reversals, as `x.T` is and `x.T[::-1]` is not."""
+    return row_by_row(result)[::-1] if strided(operand).flags.fnc else row_by_row(result)
+
+
+def matrix_by_matrix(result: Array, operand: Array) -> Shape:
+    """For linear algebra on a stack: the stack lies as the operand's does, and each matrix in it row by row."""
+    stacked = operand.ndim - 2
+    if stacked < 2:
+        return row_by_row(result)
+    return (*(axis for axis in memory_order(operand) if axis < stacked), *range(stacked, result.ndim))

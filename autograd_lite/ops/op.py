@@ -71,6 +71,15 @@ class Box:
         """Its present contents, out of reach of later writes."""
         return (self if self._alias is None else self._current())._twin()
 
+    def _stand_in(self) -> ndarray:
+        """An array that is laid out as this one is, unless this one is a view."""
+        raise NotImplementedError
+
+    def _strided(self) -> ndarray:
+        """A plain array with the strides that NumPy would give this one. Its numbers mean nothing."""
+        layout = getattr(self._alias, "layout", None)
+        return self._stand_in() if layout is None else layout.view
+
     def _view(self, in_numpy: Callable[[ndarray], Any], compute: Callable[[], Any]) -> Any:
         """`compute()`, as a view of this array wherever `in_numpy` gives a view of a NumPy array."""
         raise NotImplementedError

@@ -11,7 +11,7 @@ from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .functions import as_operand, implements, require_axes
-from .memory import row_by_row
+from .memory import in_c_order, row_by_row
 from .op import UFUNCS, Array, Op, define, shape_of
 from .reductions import column_sums
 from .shapes import expand_dims, moveaxis, ndim_of, pad_rank, ravel, reshape, size_of, transpose
@@ -97,11 +97,12 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return reshape(matmul(a, b), shape=(*row_shape, *column_shape))
 
 
-@implements(np.dot, memory_order=row_by_row)
+@implements(np.dot)
 def _dot(a: Array, b: Array) -> Array:
     if not (ndim_of(a) and ndim_of(b)):
-        return np.multiply(a, b)
-    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+        product = np.multiply(a, b)
+        return product if product.ndim > 2 else in_c_order(product)  # NumPy hands up to two axes to BLAS
+    return in_c_order(matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2)))
 
 
 @implements(np.vdot)
@@ -149,7 +150,7 @@ UFUNCS[np.matvec] = lambda matrix, vector: matmul(_matrices(matrix), expand_dims
 UFUNCS[np.vecmat] = lambda vector, matrix: matmul(expand_dims(vector, -2), _matrices(matrix))[..., 0, :]
 
 
-@implements(np.linalg.multi_dot)
+@implements(np.linalg.multi_dot, memory_order=row_by_row)
 def _multi_dot(arrays: Sequence[Any]) -> Array:
     arrays = [as_operand(each) for each in arrays]
     last = len(arrays) - 1
@@ -175,11 +176,11 @@ def _cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1
         axisa = axisb = axisc = axis
     if a.shape[axisa] == b.shape[axisb] == 2:
         (a0, a1), (b0, b1) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
-        return a0 * b1 - a1 * b0
+        return in_c_order(a0 * b1 - a1 * b0)
     if a.shape[axisa] != 3 or b.shape[axisb] != 3:
         raise ValueError("np.cross on a Value needs two vectors of length 3, or two of length 2.")
     (a0, a1, a2), (b0, b1, b2) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
-    return moveaxis(np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], -1), -1, axisc)
+    return moveaxis(in_c_order(np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], -1)), -1, axisc)
 
 
 @implements(np.linalg.cross)

@@ -16,7 +16,15 @@ from .arithmetic import cast, where
 from .functions import as_operand, implements, require
 from .indexing import ALL, embed, gather, numbers, subscript
 from .joining import along, concatenate
-from .memory import memory_order, reversed_if_operand_is, with_memory_order
+from .memory import (
+    in_c_order,
+    memory_order,
+    order_to_keep,
+    reversed_if_operand_is,
+    row_by_row,
+    strided,
+    with_memory_order,
+)
 from .op import Array, Box, dtype_of, shape_of
 from .reductions import axes_of
 from .shapes import as_shape, broadcast_to, expand_dims, moveaxis, ndim_of, ravel, reshape, size_of, swapaxes
@@ -33,7 +41,12 @@ def _by_positions(function: Callable[..., Any]) -> Callable[..., Array]:
     @implements(function)
     def lowered(a: Array, *args: Any, **keywords: Any) -> Array:
         args = tuple(numbers(arg) if isinstance(arg, Box) else arg for arg in args)
-        return gather(ravel(a), function(_positions(a), *args, **keywords))
+        positions = function(_positions(a), *args, **keywords)
+        result = gather(ravel(a), positions)
+        if positions.ndim < 2:
+            return result
+        example = positions if strided(a).flags.c_contiguous else function(strided(a), *args, **keywords)
+        return with_memory_order(result, memory_order(example))
 
     return lowered
 
@@ -102,10 +115,10 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
         each = normalize_axis_index(each, a.ndim)
         cut = -int(distance) % max(a.shape[each], 1)
         a = concatenate(along(a, each, slice(cut, None)), along(a, each, slice(cut)), axis=each)
-    return a if a.ndim < 2 else with_memory_order(a, memory_order(given))
+    return a if a.ndim < 2 else with_memory_order(a, order_to_keep(given))
 
 
-@implements(np.repeat)
+@implements(np.repeat, memory_order=row_by_row)
 def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if np.ndim(repeats):
         return _repeat_unevenly(a, repeats, axis)
@@ -121,7 +134,8 @@ def _tile(A: Array, reps: Any) -> Array:
     pairs = list(zip((1,) * (len(shape) - len(reps)) + reps, (1,) * (len(reps) - len(shape)) + shape))
     spaced = reshape(A, shape=tuple([n for _, length in pairs for n in (1, length)]))
     copies = broadcast_to(spaced, shape=tuple(chain(*pairs)))
-    return reshape(copies, shape=tuple(map(math.prod, pairs)))
+    tiled = reshape(copies, shape=tuple(map(math.prod, pairs)))
+    return in_c_order(tiled) if math.prod(reps) != 1 else np.copy(np.reshape(A, tiled.shape))
 
 
 _PAD_KEYWORDS = {

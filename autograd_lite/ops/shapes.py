@@ -31,10 +31,11 @@ transpose: Op = define(
 )
 
 
-def _broadcast(x: Array, shape: Shape) -> Array:
+def _broadcast(x: Array, shape: Shape, view: bool = False) -> Array:
+    """With `view`, it has NumPy's strides of 0, which decide how whatever is computed from it lies in memory."""
     x = np.asarray(x)
     if x.ndim:
-        if x.ndim > len(shape) or math.prod(shape) > 2048 or not x.flags.c_contiguous:
+        if view or x.ndim > len(shape) or math.prod(shape) > 2048 or not x.flags.c_contiguous:
             return np.broadcast_to(x, shape)
         filled = np.empty(shape, x.dtype)  # for so few elements a copy is quicker than a view
         filled[...] = x
@@ -42,11 +43,11 @@ def _broadcast(x: Array, shape: Shape) -> Array:
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
-def _batch_broadcast(op: Op, mapped: Sequence[bool], x: Array, shape: Shape) -> Array:
-    return op(pad_rank(x, len(shape) + 1), shape=(x.shape[0], *shape))
+def _batch_broadcast(op: Op, mapped: Sequence[bool], x: Array, shape: Shape, **view: bool) -> Array:
+    return op(pad_rank(x, len(shape) + 1), shape=(x.shape[0], *shape), **view)
 
 
-broadcast_to = define("broadcast_to", _broadcast, lambda g, out, x, shape: g, linear=True, batch=_batch_broadcast)
+broadcast_to = define("broadcast_to", _broadcast, lambda g, out, x, shape, **_: g, linear=True, batch=_batch_broadcast)
 
 
 def pad_rank(x: Array, ndim: int) -> Array:
@@ -176,7 +177,7 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
 
 @implements(np.broadcast_to, view=True)
 def _broadcast_to(array: Array, shape: Any) -> Array:
-    return broadcast_to(array, shape=as_shape(shape))
+    return broadcast_to(array, shape=as_shape(shape), view=True)
 
 
 @implements(np.broadcast_arrays, makes_views=True)

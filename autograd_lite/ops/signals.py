@@ -12,6 +12,7 @@ from numpy import ndarray
 from .arithmetic import cast, where
 from .functions import implements, require, require_axes
 from .indexing import embed, gather
+from .memory import order_to_keep, with_memory_order
 from .op import Array, Op, define, dtype_of, shape_of
 from .shapes import ndim_of
 from .sorting import blend
@@ -82,7 +83,7 @@ def _interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = N
 
 @implements(np.polyval)
 def _polyval(p: Array, x: Array) -> Array:
-    total = np.zeros(shape_of(x), np.result_type(dtype_of(p), dtype_of(x)))
+    total = with_memory_order(np.zeros(shape_of(x), np.result_type(dtype_of(p), dtype_of(x))), order_to_keep(x))
     for degree, coefficient in enumerate(p):
         total = (total * x if degree else total) + coefficient
     return total

@@ -11,7 +11,7 @@ from numpy import ndarray
 from .arithmetic import values_of, where
 from .functions import implements
 from .indexing import subscript
-from .memory import memory_order, with_memory_order
+from .memory import in_c_order, matrix_by_matrix, memory_order, with_memory_order
 from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of
 from .rearranging import tril, triu
 from .reductions import is_ordinary
@@ -119,7 +119,7 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-@implements(np.linalg.slogdet)
+@implements(np.linalg.slogdet, memory_order=matrix_by_matrix)
 def _slogdet(a: Array) -> SlogdetResult:
     both = slogdet(matrices(a))
     return SlogdetResult(subscript(values_of(both), key=(..., 0)), subscript(both, key=(..., 1)))
@@ -129,7 +129,7 @@ def _slogdet(a: Array) -> SlogdetResult:
 def _pinv(a: Array, rcond: float | None = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Array:
     rounding = max(matrices(a).shape[-2:]) * float(np.finfo(np.result_type(dtype_of(a), 1.0)).eps)
     cutoff = rcond if rcond is not None else rounding if rtol is None else rtol
-    a = tril(a) + tril(a, -1).mT if hermitian else a
+    a = in_c_order(tril(a) + tril(a, -1).mT) if hermitian else a
     if cutoff > 100 * rounding and a.size:
         sizes = np.linalg.svdvals(innermost(a))
         if np.any((sizes <= cutoff * sizes[..., :1]) & (sizes > 100 * rounding * sizes[..., :1])):

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require, require_axes
 from .indexing import ALL, gather, getitem, numbers
-from .memory import like_operand, row_by_row
+from .memory import like_operand, row_by_row, with_memory_order
 from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
 from .places import setitem
 from .reductions import axes_of, merge_axes
@@ -99,7 +99,7 @@ def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "rais
     return getitem(a, (*(ALL,) * axis, np.asarray(indices) if type(indices) is int else indices))
 
 
-@implements(np.compress)
+@implements(np.compress, memory_order=row_by_row)
 def _compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     return take(a, np.flatnonzero(condition), axis)
 
@@ -109,7 +109,7 @@ def _extract(condition: Array, arr: Array) -> Array:
     return _compress(condition, arr)
 
 
-@implements(np.choose)
+@implements(np.choose, memory_order=row_by_row)
 def _choose(a: Array, choices: Sequence[Any], *, mode: str = "raise") -> Array:
     a, *options = np.broadcast_arrays(a, *map(as_operand, choices))
     a = _within("np.choose", a, len(options), mode)
@@ -123,7 +123,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Array =
     return default
 
 
-@implements(np.piecewise, calls_back=True)
+@implements(np.piecewise, calls_back=True, memory_order=like_operand)
 def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **keywords: Any) -> Array:
     conditions = [as_operand(each) for each in condlist] if isinstance(condlist, (list, tuple)) else [condlist]
     if len(funclist) == len(conditions) + 1:
@@ -147,7 +147,10 @@ def _unique(
 ) -> Any:
     _, *found = np.unique(numbers(ar), True, True, True, axis)
     extras = [each for each, wanted in zip(found, (return_index, return_inverse, return_counts)) if wanted]
-    return (take(ar, found[0], axis), *extras) if extras else take(ar, found[0], axis)
+    distinct = take(ar, found[0], axis)
+    if distinct.ndim > 1:  # that axis lies outermost
+        distinct = with_memory_order(distinct, tuple(dict.fromkeys([(axis or 0) % ar.ndim, *range(ar.ndim)])))
+    return (distinct, *extras) if extras else distinct
 
 
 def blend(low: Array, high: Array, share: Array) -> Array:
@@ -200,13 +203,15 @@ def _order_statistics(median: Any, quantile: Any, percentile: Any, skip_nan: boo
     def middle(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
         return _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan)
 
-    @implements(quantile, memory_order=None if skip_nan else row_by_row)
+    @implements(quantile)
     def by_fraction(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-        return _quantiles(a, q, axis, method, keepdims, skip_nan)
+        result = _quantiles(a, q, axis, method, keepdims, skip_nan)
+        axes, innermost_axes = row_by_row(result), ndim_of(q) if skip_nan else 0  # np.nanquantile lays q's axes last
+        return with_memory_order(result, axes[innermost_axes:] + axes[:innermost_axes])
 
-    @implements(percentile, memory_order=None if skip_nan else row_by_row)
+    @implements(percentile)
     def by_percent(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
-        return _quantiles(a, q / 100, axis, method, keepdims, skip_nan)
+        return by_fraction(a, q / 100, axis, method=method, keepdims=keepdims)
 
 
 _order_statistics(np.median, np.quantile, np.percentile, skip_nan=False)
