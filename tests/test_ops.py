@@ -1,6 +1,7 @@
 """Every check, on every record."""
 
 import itertools
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -103,7 +104,7 @@ def test_forward_mode_and_second_order(record):
 def as_view(x, axes, step):
     """An array, and a function that takes `x` from it as a view, with this order in memory and this step."""
     key = (slice(None, None, step), ...) if x.ndim else ()
-    base = x.transpose(axes)[key].repeat(abs(step), 0).copy() if x.ndim else x
+    base = x.transpose(axes).repeat(abs(step), 0)[:: np.sign(step)].copy() if x.ndim else x
     return base, lambda array: array[key].transpose(np.argsort(axes).tolist())
 
 
@@ -237,3 +238,32 @@ def test_an_op_that_leaves_elements_out_says_so(record):
             for share in input_cotangents(node, Masked(np.ones_like(node.data))):
                 assert type(share) is not Sparse
                 assert getattr(share, "kept", True) is True, node.op
+
+
+@pytest.mark.parametrize(
+    ("shape", "read"),
+    [
+        ((40_000,), lambda a, i: np.take(a, i)),
+        ((40_000,), lambda a, i: np.take_along_axis(a, np.array([i]), 0)),
+        ((40_000,), lambda a, i: np.compress(np.arange(50) == i, a)),
+        ((200, 200), lambda a, i: a.take([i, 3])),
+        ((200, 200), lambda a, i: np.take(a.T, i, 1)),
+        ((200, 200), lambda a, i: np.take_along_axis(a, np.array([i]), None)),
+        ((200, 200), lambda a, i: np.trace(a)),
+    ],
+)
+def test_reading_a_small_part_between_writes_copies_no_more_than_that(shape, read):
+    def f(x):
+        a = x * 1
+        for i in range(1, 50):
+            a[i] = read(a, i - 1).mean() * 0.5
+        return a.sum()
+
+    x = np.linspace(1, 2, 40_000).reshape(shape)
+    tracemalloc.start()
+    value, gradient = ag.value_and_grad(f)(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 15 * x.nbytes
+    assert_close([value, np.vdot(gradient, x)], [f(x), f(x)])  # it is linear
+    assert_close([ag.jit(f)(x), ag.vmap(f)(x[None])[0], ag.jvp(f, x, x)[1]], [f(x)] * 3)

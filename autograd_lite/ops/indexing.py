@@ -267,6 +267,16 @@ def getitem(x: Array, key: Any) -> Array:
     return subscript(x, key=tuple(entries)) if basic else advanced_getitem(x, entries)
 
 
+def may_be_written_in_place(x: Array) -> bool:
+    """If so, read a part of it as `x[key]`. An op would take hold of all of it, and the next write would copy it."""
+    return isinstance(x, Box) and (x._alias is not None or x._open_loan() is not None)
+
+
+def pick(x: Array, *indices: Array) -> Array:
+    """`gather`, for a part that may be small."""
+    return x[indices] if may_be_written_in_place(x) else gather(x, *indices)
+
+
 def advanced_getitem(x: Array, entries: list[Any]) -> Array:
     if all(hasattr(entry, "dtype") and entry.dtype.kind != "b" for entry in entries):
         return gather(x, *entries)

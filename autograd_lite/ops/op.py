@@ -88,6 +88,10 @@ class Box:
         """`self[key] = part`, or `np.add.at(self, key, part)`. A part that `is_new` has no other name."""
         raise NotImplementedError
 
+    def _open_loan(self) -> Array:
+        """If writes of plain numbers are going into a large array in place: that array, for reading a part of."""
+        raise NotImplementedError
+
     def _constant(self, array: Array) -> Array:
         """`array` in a form that boxes of this kind can be written into."""
         return array

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require
-from .indexing import ALL, embed, gather, numbers, subscript
+from .indexing import ALL, embed, gather, numbers, pick, subscript
 from .joining import along, concatenate
 from .memory import (
     in_c_order,
@@ -227,7 +227,7 @@ def _diagonal_key(rows: int, columns: int, offset: int) -> tuple[Any, slice]:
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     if (ndim_of(a), axis1, axis2) == (2, 0, 1):  # a gather's gradient is sparse in the matrix itself
         places = np.arange(max(0, min(a.shape[0] + min(offset, 0), a.shape[1] - max(offset, 0))))
-        return gather(a, places - min(offset, 0), places + max(offset, 0)) if offset else gather(a, places, places)
+        return pick(a, places - min(offset, 0), places + max(offset, 0)) if offset else pick(a, places, places)
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = a.shape
     result = subscript(reshape(a, shape=(*batch, rows * columns)), key=_diagonal_key(rows, columns, offset))

@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require, require_axes
-from .indexing import ALL, gather, getitem, numbers
+from .indexing import ALL, gather, getitem, may_be_written_in_place, numbers, pick
 from .memory import like_operand, row_by_row, with_memory_order
-from .op import Array, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
+from .op import Array, Box, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
 from .places import setitem
 from .reductions import axes_of, merge_axes
 from .shapes import ndim_of, ravel, reshape, size_of
@@ -69,9 +69,11 @@ def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
+    if axis is None and ndim_of(indices) == 1 and indices.dtype.kind in "iu":
+        return take(arr, indices)
     arr, axis = _flat_or_along(arr, axis)
     index = index_along(arr, indices, axis)
-    return gather(arr, *index) if indices.dtype.kind in "iu" else getitem(arr, index)
+    return pick(arr, *index) if indices.dtype.kind in "iu" else getitem(arr, index)
 
 
 def _record_holder(x: Array, axis: int) -> Array:
@@ -94,9 +96,13 @@ def _within(function: str, indices: Array, length: int, mode: str) -> Array:
 
 @implements(np.take, memory_order=row_by_row)
 def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
-    a, axis = _flat_or_along(a, axis)
+    is_written = may_be_written_in_place(a)
+    if is_written and axis is None and a.ndim > 1:
+        return a.flat[_within("np.take", indices, a.size, mode)]
+    a, axis = (a, 0) if axis is None and ndim_of(a) == 1 else _flat_or_along(a, axis)
     indices = _within("np.take", indices, a.shape[axis], mode)
-    return getitem(a, (*(ALL,) * axis, np.asarray(indices) if type(indices) is int else indices))
+    key = (*(ALL,) * axis, indices if isinstance(indices, Box) else np.asarray(indices))  # an int would give a view
+    return a[key] if is_written else getitem(a, key)
 
 
 @implements(np.compress, memory_order=row_by_row)
