@@ -26,6 +26,14 @@ def _real(x: Any) -> Array:
     return x if dtype_of(x).kind == "f" else x * 1.0
 
 
+def _float_dtype(function: str, dtype: Any) -> np.dtype[Any]:
+    if np.dtype(dtype).kind in "iub":
+        raise TypeError(
+            f"A Value cannot hold {np.dtype(dtype)}. Integers and booleans have no gradient, so use np.{function}."
+        )
+    return float_dtype(0.0, dtype)
+
+
 def array(data: Any, dtype: Any = None) -> Value:
     """A constant Value that can be assigned into. Gradients still flow to any Values inside `data`.
 
@@ -48,7 +56,7 @@ def zeros(shape: Any, dtype: Any = np.float64) -> Value:
     >>> x.grad
     6.0
     """
-    return new_constant(np.zeros(shape, float_dtype(0.0, dtype)))  # type: ignore[no-any-return]
+    return new_constant(np.zeros(shape, _float_dtype("zeros", dtype)))  # type: ignore[no-any-return]
 
 
 def ones(shape: Any, dtype: Any = np.float64) -> Value:
@@ -57,7 +65,7 @@ def ones(shape: Any, dtype: Any = np.float64) -> Value:
     >>> ag.ones(2)
     Value(data=[1., 1.], requires_grad=False)
     """
-    return new_constant(np.ones(shape, float_dtype(0.0, dtype)))  # type: ignore[no-any-return]
+    return new_constant(np.ones(shape, _float_dtype("ones", dtype)))  # type: ignore[no-any-return]
 
 
 def relu(x: Any) -> Any:

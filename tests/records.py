@@ -174,6 +174,7 @@ each("assigned(x, 1, y); assigned(x, (..., 0), y[0]); assigned(x, ROWS, y); assi
 each("assigned(x, ([0, 0], [1, 1]), y[:2]); assigned(np.zeros_like(x), np.s_[::2], y); assigned(x, MASK[0, :3], y[None])", M, (4,))
 each("written(np.put, x, [0, 13], y, 'wrap'); written(np.putmask, x, MASK, y); written(np.place, x, MASK, y)", M, (4,))
 each("written(np.copyto, x, y, where=MASK); written(np.fill_diagonal, x, y); written(np.add.at, x, ROWS, y)", M, (4,))
+each("written(np.nan_to_num, holes(x), False, y); np.nan_to_num(holes(x).T, copy=False, nan=2.0)", M, (4,))
 record("written(np.put_along_axis, x, ROWS[:, None], y, 1)", M, (3, 1))
 
 each("x.reshape(4, -1); np.reshape(x, (6, 4), order='F'); x.ravel(); x.flatten('F'); x.T; x.mT; x.transpose(1, 0, 2)", T)

@@ -19,7 +19,7 @@ from autograd_lite.ops.memory import memory_order, strided
 from autograd_lite.ops.op import OPS, UFUNCS, Box, Sparse
 
 from .oracles import assert_close, leaves, numeric_gradients, plain, slopes, weighted_sum
-from .records import LAYOUT_RECORDS, RECORDS, TESTED_ELSEWHERE
+from .records import LAYOUT_RECORDS, RECORDS, TESTED_ELSEWHERE, holes
 
 every_record = pytest.mark.parametrize("record", RECORDS, ids=[record.name for record in RECORDS])
 
@@ -267,3 +267,28 @@ def test_reading_a_small_part_between_writes_copies_no_more_than_that(shape, rea
     assert peak < 15 * x.nbytes
     assert_close([value, np.vdot(gradient, x)], [f(x), f(x)])  # it is linear
     assert_close([ag.jit(f)(x), ag.vmap(f)(x[None])[0], ag.jvp(f, x, x)[1]], [f(x)] * 3)
+
+
+def test_nan_to_num_without_a_copy_writes_through_a_view():
+    def f(x):
+        a = holes(x)
+        row = a[1]
+        assert np.nan_to_num(row, copy=False, nan=3.0) is row
+        return np.nansum(a * a)
+
+    x = np.arange(12.0).reshape(3, 4)
+    compiled = ag.jit(f)
+    assert_close([ag.value_and_grad(f)(x)[0], ag.vmap(f)(x[None])[0], compiled(x), compiled(x)], [f(x)] * 4)
+
+
+def test_nan_to_num_keeps_the_dtype():
+    for x in (np.arange(3), np.ones(3, np.float32)):
+        for transform in (ag.jit, ag.vmap):
+            assert transform(lambda x: np.nan_to_num(x, nan=np.float64(2)))(x).dtype == x.dtype
+
+
+@pytest.mark.parametrize("dtype", [int, bool, np.uint8])
+@pytest.mark.parametrize("name", ["zeros", "ones"])
+def test_zeros_and_ones_of_integers_point_to_numpy(name, dtype):
+    with pytest.raises(TypeError, match=f"use np.{name}"):
+        getattr(ag, name)(3, dtype=dtype)

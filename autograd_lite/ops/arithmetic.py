@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .functions import UnsupportedError, implements, require
+from .functions import UnsupportedError, implements, write_result
 from .memory import reversed_if_operand_is, with_memory_order
 from .op import FLOAT32, FLOAT64, UFUNCS, Array, Op, define, dtype_of, is_differentiated, ufunc
 
@@ -178,12 +178,15 @@ def _imag(val: Array) -> Array:
     return np.zeros_like(val)
 
 
-@implements(np.nan_to_num)
+@implements(np.nan_to_num, writes=True)
 def _nan_to_num(x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
-    require("np.nan_to_num", "copy", copy, True)
-    largest = float(np.finfo(np.result_type(dtype_of(x), 1.0)).max)
+    if not copy and not x._is_scalar:
+        return write_result("np.nan_to_num", _nan_to_num(x, True, nan, posinf, neginf), x)
+    if x.dtype.kind != "f":
+        return x.copy("K")
+    largest = float(np.finfo(x.dtype).max)
     result = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
-    return where(x == -np.inf, -largest if neginf is None else neginf, result)
+    return cast(where(x == -np.inf, -largest if neginf is None else neginf, result), x.dtype, copy=False)
 
 
 UFUNCS.update(
