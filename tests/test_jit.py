@@ -955,3 +955,9 @@ def test_memory_stays_flat():
 def test_a_long_float32_product_keeps_its_digits():
     a, b = np.full((2, 2, 300_001), 0.1, np.float32), np.ones((300_001, 2), np.float32)
     assert_allclose(ag.jit(lambda a, b: [a @ b, a @ b[None]])(a, b), 30_000.1, 1e-4)
+
+
+def test_a_shape_that_only_numpy_takes_is_left_to_numpy():
+    compiled = ag.jit(lambda a: np.poly(a * 2))
+    for a in (np.diag([1.0, 2.0]), np.diag([3.0, 5.0])):
+        assert_close(compiled(a), np.poly(a * 2))

@@ -564,3 +564,17 @@ def test_gradcheck_takes_a_function_that_writes_into_its_argument(order):
     x = np.array([0.1, 0.7, -0.4])
     assert ag.gradcheck(softmax, x, order=order).verdict == "pass"
     assert_array_equal(x, [0.1, 0.7, -0.4])
+
+
+@every_way
+def test_a_broadcast_that_reads_again_lies_as_before(way):
+    def f(x):
+        v = x.copy()
+        rows = np.broadcast_to(v, (3, 3))
+        v[0] = 1
+        a = rows + 1
+        a.ravel()[1] = 100
+        return a.sum()
+
+    x = np.array([0.0, 1.0, 2.0])
+    assert_close(way(f, x), [f(x), np.array([0, 2, 3])])

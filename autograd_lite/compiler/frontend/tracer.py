@@ -343,7 +343,9 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
     try:
         with np.errstate(all="ignore"):
             result = lowering(args, kwargs)
-    except UnsupportedError:
+    except (UnsupportedError, ValueError) as error:  # a lowering may take fewer shapes than NumPy has just taken
+        if lowering.calls_back and isinstance(error, ValueError):
+            raise
         return None
     if is_real(real) and any(step.op is _ARGSORT for step in steps[before:]):
         del steps[before:]  # only a gradient needs the order; NumPy sorts the numbers much faster

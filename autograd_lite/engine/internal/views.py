@@ -29,7 +29,7 @@ from ...ops.functions import as_operand, unaliased
 from ...ops.memory import memory_order, with_memory_order
 from ...ops.op import Array, Box, innermost, is_differentiated, layers, shape_of
 from ...ops.places import Layout, Place, Region, Shift, fitted, place_in_array, place_in_view, place_of_view, stand_in
-from ...ops.shapes import ndim_of, size_of
+from ...ops.shapes import broadcast_to, ndim_of, size_of
 from ..modes import changed_mode, current_mode, running_levels
 from .storage import may_overwrite, snapshot
 
@@ -98,10 +98,19 @@ class View:
         with _TURNS:
             if self.is_stale(view):
                 with changed_mode(lowest_tracked_level=self.lowest_tracked_level):
-                    fresh = with_memory_order(_read(self.base, self.place()), memory_order(self.layout.view))
+                    fresh = self._read_again()
                 fresh = view._adopt(fresh)
                 self.contents, self.version = None if fresh is view else fresh, version_of(self.base)
         return view if self.contents is None else self.contents
+
+    def _read_again(self) -> Array:
+        """It must lie as NumPy's view does, since that decides how the results computed from it lie."""
+        like = self.layout.view
+        if not like.size or all(stride or length == 1 for length, stride in zip(like.shape, like.strides)):
+            return with_memory_order(_read(self.base, self.place()), memory_order(like))
+        distinct = like[tuple([slice(None) if stride else slice(1) for stride in like.strides])]  # it is a broadcast
+        part = _read(self.base, place_of_view(self.layout._replace(view=distinct)))
+        return broadcast_to(with_memory_order(part, memory_order(distinct)), shape=like.shape, view=True)
 
     def is_stale(self, view: Array) -> bool:
         for observer in current_mode().observers:
