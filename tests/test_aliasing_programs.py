@@ -1,8 +1,6 @@
 """Plain NumPy is the oracle for what a program means, and its finite differences are that for the gradient."""
 
-import copy
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -70,10 +68,8 @@ def test_second_order(case):
     assert_close(ag.grad(lambda *xs: ag.jvp(f, xs, directions)[1], (0, 1))(*inputs()), expected, scale=1)
 
 
-def test_the_users_own_graph(case, monkeypatch):
+def test_the_users_own_graph(case):
     f, inputs = case
-    # Outside a transform, a deep copy has a graph and leaves of its own.
-    monkeypatch.setitem(f.__globals__, "copy", SimpleNamespace(copy=copy.copy, deepcopy=copy.copy))
     f = in_c_order(f)
     leaves = [Value(x) for x in inputs()]
     total = f(*leaves)

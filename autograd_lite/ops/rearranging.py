@@ -17,6 +17,7 @@ from .functions import as_operand, implements, require
 from .indexing import ALL, embed, gather, numbers, pick, subscript
 from .joining import along, concatenate
 from .memory import (
+    copy,
     in_c_order,
     memory_order,
     order_to_keep,
@@ -132,6 +133,8 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
 def _tile(A: Array, reps: Any) -> Array:
     reps, shape = as_shape(reps), shape_of(A)
     pairs = list(zip((1,) * (len(shape) - len(reps)) + reps, (1,) * (len(reps) - len(shape)) + shape))
+    if math.prod(reps) == 1 and len(reps) <= len(shape):
+        return copy(A, order=order_to_keep(A)) if shape else np.copy(A)
     spaced = reshape(A, shape=tuple([n for _, length in pairs for n in (1, length)]))
     copies = broadcast_to(spaced, shape=tuple(chain(*pairs)))
     tiled = reshape(copies, shape=tuple(map(math.prod, pairs)))
