@@ -119,10 +119,11 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-@implements(np.linalg.slogdet, memory_order=matrix_by_matrix)
+@implements(np.linalg.slogdet, makes_views=True)
 def _slogdet(a: Array) -> SlogdetResult:
     both = slogdet(matrices(a))
-    return SlogdetResult(subscript(values_of(both), key=(..., 0)), subscript(both, key=(..., 1)))
+    parts: Any = subscript(values_of(both), key=(..., 0)), subscript(both, key=(..., 1))
+    return SlogdetResult(*(parts if a.ndim < 4 else [with_memory_order(x, matrix_by_matrix(x, a)) for x in parts]))
 
 
 @implements(np.linalg.pinv)

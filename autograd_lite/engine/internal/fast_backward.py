@@ -28,40 +28,37 @@ def _run_usual_nodes(nodes: Iterable[Node], cotangents: Accumulator) -> Iterator
     for node in nodes:
         if sparse and node in sparse:
             cotangents.add_sparse(node)
-        g, args, out = totals.get(node), node.args, node.data
-        if g is None:
-            continue
-        op = node.op
+        g, op, out = totals.get(node), node.op, node.data
         rules = op.rules
         try:
-            if type(g) is float and op.scalar is not None and type(out) is float:  # one or two scalars to a float
-                if len(args) == 1:
-                    left, right = args[0], None
-                    x = y = left.data
-                    to_left = float(rules[0](g, out, x))
+            if type(g) is float is type(out) and op.scalar:  # from one or two scalars, which must be floats too
+                if len(rules) == 1:
+                    (left,), right = node.args, None
+                    to_left = rules[0](g, out, x := left.data)
                 else:
-                    left, right = args
+                    left, right = node.args
                     if type(right) is float:
-                        x = y = left.data
-                        to_left, right = float(rules[0](g, out, x, right)), None
+                        to_left, right = rules[0](g, out, x := left.data, right), None
                     elif type(left) is float:
-                        x = y = right.data
-                        to_left, left, right = float(rules[1](g, out, left, y)), right, None
+                        to_left, left, right = rules[1](g, out, left, x := right.data), right, None
+                    elif type(y := right.data) is float:
+                        to_left, to_right = rules[0](g, out, x := left.data, y), float(rules[1](g, out, x, y))
                     else:
-                        x, y = left.data, right.data
-                        to_left, to_right = float(rules[0](g, out, x, y)), float(rules[1](g, out, x, y))
-                if type(x) is type(y) is float:
-                    totals[left] = totals[left] + to_left if left in totals else to_left
+                        x = None
+                if type(x) is float:
+                    totals[left] = totals[left] + float(to_left) if left in totals else float(to_left)
                     if right is not None:
                         totals[right] = totals[right] + to_right if right in totals else to_right
                     if not keep_all:
                         del totals[node]
                     continue
                 contributions: Any = None
+            elif g is None:
+                continue
             elif op is LEAF or op is INPUT:
                 cotangents.at_leaves.append(g)
                 continue
-            elif op is VERSION and args[0] not in totals and not args[0].args:
+            elif (args := node.args) and op is VERSION and args[0] not in totals and not args[0].args:
                 totals[args[0]] = totals.pop(node)
                 continue
             elif op.writes or op is VERSION or not args:
@@ -79,12 +76,7 @@ def _run_usual_nodes(nodes: Iterable[Node], cotangents: Accumulator) -> Iterator
                     contributions = (rules[0](g, out, x, y),)
             else:
                 contributions = _contributions(node, g)
-        except (
-            ArithmeticError,
-            ValueError,
-            TypeError,
-            AttributeError,
-        ):  # the general way avoids it, or raises it again
+        except (ArithmeticError, ValueError, TypeError, AttributeError):  # the general way avoids or repeats it
             contributions = None
         if contributions is None:
             yield node
