@@ -10,6 +10,8 @@ import autograd_lite as ag
 import nn
 from autograd_lite import Value
 
+from .oracles import assert_close
+
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's own, about the forward pass
 
 NAN_ROW, FIRST = np.array([[1, 2], [nan, nan]]), np.array([True, False])
@@ -231,3 +233,26 @@ def test_columns_that_complete_a_basis_have_no_gradient():
     for mode in ("forward", "reverse"):
         with pytest.raises(ValueError, match="full_matrices=False"):
             ag.jacobian(lambda a: la.svd(a).U, mode=mode)(a)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+@pytest.mark.parametrize(
+    ("shape", "bias"), [((3_000_000, 2), (2,)), ((1_000, 2, 3_000), (2, 1)), ((2, 3_000_000), (2, 1))]
+)
+def test_a_long_float32_sum_keeps_its_digits(wrap, shape, bias):
+    gradient = wrap(ag.grad(lambda b, x: (x + b).mean()))(np.zeros(bias, np.float32), np.ones(shape, np.float32))
+    assert gradient.dtype == np.float32
+    assert_close(gradient.ravel(), np.full(2, 0.5), 1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+@pytest.mark.parametrize("tracked", [False, True])
+def test_batch_norm_centres_a_long_float32_batch(wrap, tracked):
+    x = (100 + np.random.default_rng(0).random((300_000, 3))).astype(np.float32)
+    y = wrap(nn.BatchNorm1d(3, dtype=np.float32))(Value(x) if tracked else x).data.astype(float)
+    assert_close([y.mean(0), y.std(0)], [np.zeros(3), np.ones(3)], 1e-4, scale=1)
+
+
+@pytest.mark.parametrize("x", [[0.0, 0.0, 0.0], [0.0, 2.0, 3.0]])
+def test_a_norm_of_negative_order_has_slope_zero_at_a_zero(x):
+    assert_close(ag.value_and_grad(lambda v: np.linalg.norm(v, -1))(np.array(x)), (0.0, np.zeros(3)))

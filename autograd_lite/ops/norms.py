@@ -68,7 +68,11 @@ def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any
     if ord in (np.inf, -np.inf):
         return sizes.max(axes, keepdims=keepdims, initial=0) if ord > 0 else sizes.min(axes, keepdims=keepdims)
     unit = _unit(sizes, axes, np.max if ord > 0 else np.min)
-    powers = total((sizes / unit) ** ord, axis=axes, keepdims=True)
+    if ord < 0:  # one zero makes the norm 0, at a kink
+        has_zero = np.any(sizes == 0, axes, keepdims=True)
+        powers = where(has_zero, 0.0, total((where(has_zero, 1.0, sizes) / unit) ** ord, axis=axes, keepdims=True))
+    else:
+        powers = total((sizes / unit) ** ord, axis=axes, keepdims=True)
     result = where(powers == 0, 0.0, where(powers == 0, 1.0, powers) ** (1 / ord) * unit)
     return result if keepdims else np.squeeze(result, axes)
 

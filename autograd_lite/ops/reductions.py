@@ -14,10 +14,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from . import arithmetic
 from .arithmetic import astype, cast
 from .functions import implements
-from .op import Array, Op, Rule, Shape, define, dtype_of, innermost, shape_of, shift_axis
+from .op import FLOAT32, Array, Op, Rule, Shape, define, dtype_of, innermost, shape_of, shift_axis
 from .shapes import broadcast_to, broadcasts_to, ndim_of, ravel, reshape, transpose
 
 _SMALL = 1 << 13
+_MOST_FLOAT32_TERMS = 1 << 12
 
 
 def axes_of(x: Array, axis: Any) -> Shape:
@@ -97,8 +98,25 @@ def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -
     return unreduce(g, x, axis) / ties * winners
 
 
-total = reduction(
-    "sum", np.add, lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)), linear=True
+def is_long_sum(x: Any, axis: Shape) -> bool:
+    """Whether float32 would lose digits on the way: a total of millions no longer notices its next term."""
+    return bool(x.dtype == FLOAT32 and count_of(x, axis) > _MOST_FLOAT32_TERMS)
+
+
+def _total(x: Array, axis: Shape, keepdims: Any) -> Array:
+    if type(x) is ndarray and x.size > _MOST_FLOAT32_TERMS and is_long_sum(x, axis):
+        is_pairwise = x.flags.c_contiguous and axis[0] == x.ndim - len(axis)  # as NumPy adds along memory
+        if not is_pairwise:
+            return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(FLOAT32)
+    return np.add.reduce(x, axis, None, None, keepdims)  # type: ignore[call-overload]
+
+
+total = define(
+    "sum",
+    _total,
+    lambda g, out, x, axis, keepdims: broadcast_to(unreduce(g, x, axis), shape=shape_of(x)),
+    linear=True,
+    batch=shift_axis,
 )
 
 

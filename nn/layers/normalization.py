@@ -16,9 +16,14 @@ from ..parameter import Parameter
 
 Shape = tuple[int, ...]
 
+_LONG_SUM = 4096  # terms, beyond which NumPy's float32 total loses digits
+
 
 def _mean(x: Any, axes: Shape) -> Any:
-    return x.sum(axes, keepdims=True) * (1 / max(math.prod(x.shape[axis] for axis in axes), 1))
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count > _LONG_SUM and isinstance(x, np.ndarray):  # a Value does this by itself
+        return x.mean(axes, np.float64, keepdims=True).astype(x.dtype)
+    return x.sum(axes, keepdims=True) * (1 / max(count, 1))
 
 
 def _moments(x: Any, axes: Shape) -> tuple[Any, Any, Any]:

@@ -156,7 +156,9 @@ class _Lowering(Rewriter):
     def _reduction(self, op: Op, step: Variable, x: Variable) -> Variable:
         if not x.size:
             return self.constant(np.full(step.shape, op is reductions.all_true, step.dtype))
-        return self.reshape(self.reduction(op, self.cast(x, step.dtype), step.params["axis"]), step.shape)
+        axis = step.params["axis"]
+        dtype = np.dtype(np.float64) if op is reductions.total and reductions.is_long_sum(x, axis) else step.dtype
+        return self.reshape(self.cast(self.reduction(op, self.cast(x, dtype), axis), step.dtype), step.shape)
 
     def _matmul(self, step: Variable, args: list[Variable]) -> Variable:
         a, b = (self.cast(arg, step.dtype) for arg in args)
