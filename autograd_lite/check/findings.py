@@ -109,7 +109,11 @@ def _remarks(comparison: Comparison, verdict: Verdict) -> Iterator[str]:
         where = entry_name(comparison, kinks[0][0]) + (f" and {others:,} more" if others else "")
         yield (
             f"There is a kink at {where}: the slope is {left:.6g} on the left and {right:.6g} on the right. "
-            "Any value between them is accepted."
+            + (
+                "Each gradient must lie between them."
+                if comparison.broken_tie
+                else "Any value between them is accepted."
+            )
         )
     if verdict == "pass" and (faint := int(comparison.too_small_to_measure.any(axis=1).sum())):
         yield f"At {faint:,} of the entries, a slope is too small to measure. It is only known to be that small."

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from .diagnose import diagnosis
+from .diagnose.mistakes import Mistake
 from .diagnose.rules import wrong_rules
 from .diagnose.steps import intermediate_checks
 from .diagnose.tracing import Trace, traces_of
 from .findings import curve_of, report_on
 from .inputs.by_hand import HandWritten
 from .inputs.calls import Call, as_call
-from .inputs.flat_function import FlatFunction, RuleError, gradient_function
+from .inputs.flat_function import FlatFunction, RuleError, first_few, gradient_function
+from .numeric.blind_spots import cancels_in_sum, difference_on_plain_arrays
 from .numeric.comparison import Comparison
 from .report import Report, Row
 
@@ -97,10 +99,29 @@ def _check(function: FlatFunction, same_draws: bool) -> Report:
         return Report("inconclusive", remarks=[_UNREPEATABLE])
     report.curve = curve_of(comparison)
     if isinstance(function, HandWritten):
+        if report and function.is_summed:
+            _doubt_constant_sum(report, comparison)
         _diagnose_by_hand(report, function, comparison)
-    elif report.verdict == "fail":
+        return report
+    if report.verdict == "fail":
         _diagnose_graph(report, comparison)
+    if difference := difference_on_plain_arrays(comparison):
+        text = (
+            f"it computes other numbers on Values than on plain arrays: {difference}. So the gradient is that of "
+            "another function. Look for a test of type, such as isinstance(x, np.ndarray), or a caught exception."
+        )
+        report.verdict, report.mistakes = "fail", [Mistake("other", text, ("f",)), *report.mistakes]
     return report
+
+
+def _doubt_constant_sum(report: Report, comparison: Comparison) -> None:
+    if names := [each.name for each in comparison.function.variables if cancels_in_sum(comparison, each)]:
+        report.rows = [row._replace(undecided=row.checked) if row.name in names else row for row in report.rows]
+        _leave_undecided(
+            report,
+            f"The outputs move with {first_few(names)}, but their sum does not, so its gradient of zero shows nothing. "
+            "Let grad= take the gradient of the output as one more argument, or return the Jacobian.",
+        )
 
 
 def _varies(function: FlatFunction, calls: int, rewind: bool = True) -> bool:

@@ -13,7 +13,7 @@ from ...engine.internal.access import grad_node_of
 from ...engine.value import Value
 from ...ops.op import Array, shape_of
 from ..findings import entry_name
-from ..inputs.flat_function import FlatFunction
+from ..inputs.flat_function import FlatFunction, first_few
 from ..inputs.state import reachable
 from ..numeric.comparison import Comparison
 from ..numeric.differences import largest
@@ -60,6 +60,14 @@ def mistakes_in(
     comparison: Comparison, trace: Trace | None, sizes: dict[int, str], node: Node | None = None
 ) -> list[Mistake]:
     """The mistakes, likeliest first. If the gradient is that of an intermediate, `node` is its node in the trace."""
+    if tie := comparison.broken_tie:
+        names = first_few([entry_name(comparison, row) for row in np.searchsorted(comparison.entries, tie.entries)])
+        text = (
+            f"a tie is not shared out: the gradients of {names} do not add up to the slope as they move together. "
+            "For max, the shares of the tied entries must sum to 1."
+        )
+        where = dict.fromkeys(comparison.function.variable_at(entry).name for entry in tie.entries)
+        return [Mistake("kink", text, tuple(where))]
     evidence = [Evidence(comparison, variable) for variable in comparison.function.variables]
     evidence = sorted(evidence, key=lambda each: not each.has_failed)[:_MOST_DIAGNOSED]
     nodes = {each: node or grad_node_of(each.variable.value) for each in evidence}

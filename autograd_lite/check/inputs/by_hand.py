@@ -25,6 +25,7 @@ class HandWritten(FlatFunction):
         super().__init__(call, grad, intermediates)
         self._grad, self._given_intermediates = grad, intermediates
         self._upstream = upstream_position(grad, list(call.inputs)) if callable(grad) else None
+        self.is_summed = False  # there are several outputs, and `grad` is the gradient of their sum
         self._is_jacobian, self.has_one_point = False, not (callable(grad) or grad is True)
 
     def prepare(self) -> None:
@@ -66,6 +67,7 @@ class HandWritten(FlatFunction):
         if not self._is_jacobian:
             self.weights, self.checks_each_output = np.ones((1, count)), count == 1
             if count > 1:
+                self.is_summed = True
                 reason = f"f returns {count:,} numbers, and grad= is no Jacobian"
                 self.remarks.append(f"{reason}, so it was taken as the gradient of their sum.")
 

@@ -25,7 +25,7 @@ from ...engine.value import Value
 from ...ops.functions import as_operand
 from ...ops.joining import join
 from ...ops.op import FLOAT32, FLOAT64, Array, Shape
-from ...support.trees import paths, tree_flatten, tree_unflatten
+from ...support.trees import paths, tree_flatten, tree_map, tree_unflatten
 from ...transforms.reverse import grad
 from .calls import NOTHING_TO_CHECK, Call, Listed, is_module, named_parameters
 from .state import State
@@ -167,8 +167,12 @@ class FlatFunction:
 
     def elsewhere(self) -> FlatFunction:
         """The same function, at a point nearby."""
-        other, fractions = copy.copy(self), np.random.default_rng(0).uniform(0.03, 0.1, self.point.shape)
-        other._set_point(np.where(self.point, self.point * (1 - fractions), fractions))
+        fractions = np.random.default_rng(0).uniform(0.03, 0.1, self.point.shape)
+        return self.moved_to(np.where(self.point, self.point * (1 - fractions), fractions))
+
+    def moved_to(self, point: ndarray) -> FlatFunction:
+        other = copy.copy(self)
+        other._set_point(point)
         other.outputs = self.nearby(0, other.point)
         return other
 
@@ -233,6 +237,20 @@ class FlatFunction:
         with changed_mode(lowest_tracked_level=0):
             return self.call.f(*self._arguments(plain=False))
 
+    @property
+    def has_plain_form(self) -> bool:
+        """Whether some checked input can be passed as a plain array, as a module's parameter cannot."""
+        return not self.call.in_place and not self._checked.isdisjoint(self._values.values())
+
+    def on_plain_arrays(self) -> ndarray | None:
+        """The outputs as one vector, with plain arrays for the inputs, or None if `f` needs Values."""
+        self._load()
+        arguments = tree_map(_as_plain, self._arguments(plain=True))
+        with suppress(Exception), no_grad():  # a missing method, or any refusal of the function's own
+            outputs = [numbers(leaf) for leaf in outputs_in(self.call.f(*arguments))]
+            return np.concatenate(outputs, axis=None, dtype=FLOAT64)
+        return None
+
     def evaluate(self, start: int = 0, moved: ndarray | None = None, rewind: bool = True) -> ndarray:
         """The outputs as one vector. They are computed in float64 if the function allows, whatever the inputs are."""
         self._load(True, start, moved, rewind)
@@ -273,6 +291,11 @@ class FlatFunction:
 
 def _as_lists(x: Value) -> Any:
     return [_as_lists(part) for part in x] if x.ndim else x
+
+
+def _as_plain(x: Any) -> Any:
+    """A Value as an array. A Python float gets NumPy's type, or it would take on the precision of a float32 array."""
+    return numbers(x)[()] if isinstance(x, Value) or type(x) is float else x
 
 
 def _like(given: Any, data: Array) -> Array:

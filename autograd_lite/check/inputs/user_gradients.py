@@ -11,6 +11,7 @@ import numpy as np
 
 from ...engine.internal.access import numbers_of
 from ...engine.value import Value
+from ...support.trees import tree_flatten
 from .calls import Function, is_module, named_parameters, positional_names
 
 _SEQUENCES = (list, tuple)
@@ -93,6 +94,16 @@ def _fits(tree: Any, gradient: Any) -> bool:
     return False
 
 
+def _has_gradient(tree: Any) -> bool:
+    """Whether an input holds anything but labels and settings, such as integers and strings."""
+    return any(
+        leaf.requires_grad
+        if isinstance(leaf, Value)
+        else is_module(leaf) or (isinstance(leaf, (float, np.generic, np.ndarray)) and np.result_type(leaf).kind == "f")
+        for leaf in tree_flatten(tree)[0]
+    )
+
+
 def match_with_inputs(result: Any, inputs: dict[str, Any]) -> UserGradients:
     """Say which input or intermediate each part of `grad`'s result is the gradient of.
 
@@ -109,6 +120,11 @@ def match_with_inputs(result: Any, inputs: dict[str, Any]) -> UserGradients:
         second_input_is_dict = bool(rest) and isinstance(rest[0][1], Mapping)
         if len(result) == 2 and isinstance(result[1], Mapping) and not second_input_is_dict:
             return UserGradients(match_with_inputs(result[0], inputs).of_inputs, of_intermediates=dict(result[1]))
+        if missing := [name for name in list(inputs)[len(result) :] if _has_gradient(inputs[name])]:
+            raise ValueError(
+                f"grad= returned gradients for {len(result)} of f's {len(inputs)} inputs, and none for "
+                f"{', '.join(missing)}. Return one for each input, with None for any that is not to be checked."
+            )
         if len(result) <= len(inputs):
             pairs = [pair for (name, tree), part in zip(inputs.items(), result) for pair in _pairs(name, tree, part)]
             return UserGradients(dict(pairs), {})

@@ -16,6 +16,7 @@ from ...ops.op import Array
 from ..inputs.flat_function import FlatFunction, Variable
 from .differences import SAFETY, finite_sizes, largest, rounding_noise, stack
 from .sampling import Sampler
+from .ties import BrokenTie, broken_tie
 
 _ROUGH = 0.02  # an error beyond this fraction of a slope leaves it unknown
 _ZERO = 1e-10  # a result that moves by less, over an ordinary distance, is taken to stand still
@@ -39,6 +40,15 @@ class Comparison:
         self.sampler = Sampler(function, self._flat_gradient, most_entries, assume_float32)
         self._judge()
         self._try_directions()
+        self.broken_tie: BrokenTie | None = None
+        if not (self.wrong.any() or self.failed_directions):
+            self._try_ties()
+
+    def _try_ties(self) -> None:
+        self.broken_tie = tie = broken_tie(self.function, self.sampler, self._flat_gradient)
+        if tie is not None:
+            cells = np.searchsorted(self.entries, tie.entries), tie.column
+            self.wrong[cells], self.undecided[cells], self.gap[cells] = True, False, tie.gap / len(tie.entries)
 
     def _try_directions(self) -> None:
         """Directions cover what a sample leaves out. In float32, they may also be far sharper than single entries."""

@@ -65,6 +65,7 @@ class Sampler:
         self.slopes: dict[int, Slope] = {}
         per_group = math.ceil(len(variables) / _MOST_GROUPS)
         self.groups = [self._group(variables[i : i + per_group]) for i in range(0, len(variables), per_group)]
+        self.noise = np.max([group.noise for group in self.groups], axis=0)  # of each output, as any entries move
         self.precision = _FLOAT32 if function.uses_float32 else _FLOAT64
         overall = 1e-3 * largest(gradient, axis=0)
         self._negligible = [  # for each variable, an error that will do for a slope of zero

@@ -1,0 +1,98 @@
+"""Wrong gradients that agree with the differences of each single entry, and right ones that resemble them."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import autograd_lite as ag
+
+X, TIED = np.array([0.3, -1.2, 2.0]), np.array([1.0, 1.0, 0.0])
+
+
+@pytest.mark.parametrize("x", [X, X.astype(np.float32), np.zeros(3), np.linspace(-1, 1, 3000)])
+@pytest.mark.parametrize("f", [special.softmax, lambda x: x - x.mean()])
+def test_zeros_do_not_pass_for_outputs_with_a_constant_sum(f, x):
+    assert not ag.gradcheck(f, x, grad=np.zeros_like)
+
+
+def test_a_constant_sum_is_explained_for_the_input_that_it_hides():
+    report = ag.gradcheck(lambda x, b: special.softmax(x) + b, X, 1.0, grad=(np.zeros(3), 3.0))
+    assert [row.verdict for row in report.rows] == ["inconclusive", "pass"]
+    assert "their sum does not" in report.remarks[0]
+    s = special.softmax(X)
+    assert ag.gradcheck(special.softmax, X, grad=np.diag(s) - np.outer(s, s))
+    assert ag.gradcheck(special.softmax, X, grad=lambda x, g: s * (g - g @ s))
+
+
+def test_a_sum_may_have_slopes_of_zero():
+    assert ag.gradcheck(np.cos, np.zeros(3), grad=np.zeros(3))
+    assert ag.gradcheck(lambda x: np.maximum(x, 0), -np.abs(X), grad=np.zeros(3))
+    assert ag.gradcheck(np.diff, X, grad=[-1, 0, 1])
+
+
+ROWS = np.array([[1.0, 1, 0], [2, 3, 3]])
+LARGE = np.r_[np.linspace(0, 1, 2998), 2, 2]
+TIES = {  # the function, the point, right gradients and wrong ones
+    "max": (np.max, TIED, [[1, 0, 0], [0.5, 0.5, 0], [0.2, 0.8, 0]], [[1, 1, 0], [0, 0, 0], [0.5, 0.501, 0]]),
+    "float32": (np.max, np.ones(3, np.float32), [np.full(3, 1 / 3, np.float32)], [[1, 1, 1]]),
+    "min": (np.min, np.zeros(3), [[0, 0, 1]], [[1, 1, 1], [0, 0, 0]]),
+    "tiny": (np.max, 1e-9 * TIED, [[0, 1, 0]], [[1, 1, 0]]),
+    "curved": (lambda x: np.max(x) ** 3, TIED, [[1, 2, 0]], [[3, 3, 0]]),
+    "rows": (lambda x: x.max(axis=1).sum(), ROWS, [[[1, 0, 0], [0, 0, 1]]], [[[1, 1, 0], [0, 0, 0]]]),
+    "sort": (np.sort, TIED, [np.eye(3)[::-1]], [[[0, 0, 1], [1, 1, 0], [1, 1, 0]]]),
+    "distance": (lambda x: abs(x[0] - x[1]), TIED, [[0, 0, 0], [1, -1, 0]], [[1, 1, 0]]),
+    "magnitudes": (lambda x: np.abs(x).max(), np.array([2.0, -2]), [[0.5, -0.5]], [[1, -1]]),
+    "shifted": (lambda x: max(x[0] + 1, x[1]), np.array([1.0, 2]), [[1, 0]], [[1, 1]]),
+    "with relu": (lambda x: np.maximum(x, 0).max(), np.zeros(2), [[0, 0], [1, 0]], [[1, 1]]),
+    "norm": (np.linalg.norm, np.zeros(2), [[0, 0], [0.6, 0.8]], [[1, 1]]),
+    "sampled": (np.max, LARGE, [(LARGE == 2) / 2], [1.0 * (LARGE == 2)]),
+    "no tie": (lambda x: max(x[0], 0) - max(-x[1], 0), np.zeros(2), [[0, 0], [1, 1], [1, 0]], []),
+}
+
+
+@pytest.mark.parametrize("name", TIES)
+def test_tied_entries_must_share_the_slope(name):
+    f, x, right, wrong = TIES[name]
+    for gradient in right:
+        assert ag.gradcheck(f, x, grad=np.array(gradient))
+    for gradient in wrong:
+        report = ag.gradcheck(f, x, grad=np.array(gradient))
+        assert (report.verdict, report.mistakes[0].kind) == ("fail", "kink")
+
+
+def test_a_tie_between_inputs_or_in_a_rule():
+    assert ag.gradcheck(max, 1.0, 1.0, grad=(1, 1)).verdict == "fail"
+    assert ag.gradcheck(np.max, TIED)
+    report = ag.gradcheck(ag.primitive(lambda x: np.max(x), lambda g, out, x: g * (x == out), name="top"), TIED)
+    assert report.verdict == "fail"
+    assert "the rule of top" in str(report)
+
+
+@pytest.mark.parametrize("sequence", [tuple, list])
+def test_too_few_gradients_are_an_error(sequence):
+    for b in (X**2, ag.Value(X**2), [1.0, 2.0, 3.0]):
+        with pytest.raises(ValueError, match="none for b"):
+            ag.gradcheck(lambda a, b: a @ b, X, b, grad=lambda a, b: sequence([b]))
+    assert ag.gradcheck(lambda a, b: a @ b, X, X**2, grad=lambda a, b: sequence([b, None]))
+    assert ag.gradcheck(lambda a, b, n: (a * b) ** n, 2.0, 3.0, 1, grad=sequence([3, 2]))
+
+
+TWO_FACED = {
+    "a factor": lambda x: np.sum(x**2) * (1 if isinstance(x, np.ndarray) else 2),
+    "equal at the point": lambda x: np.sum(x**2 if isinstance(x, np.ndarray) else x**3),
+    "a shape": lambda x: x if isinstance(x, np.ndarray) else x.sum(),
+}
+
+
+@pytest.mark.parametrize("name", TWO_FACED)
+@pytest.mark.parametrize("x", [TIED, TIED.astype(np.float32), ag.Value(TIED)])
+def test_other_numbers_on_values_fail(name, x):
+    report = ag.gradcheck(TWO_FACED[name], x)
+    assert report.verdict == "fail"
+    assert "other numbers on Values than on plain arrays" in str(report)
+
+
+def test_a_function_may_need_values_or_round_otherwise_on_them():
+    assert ag.gradcheck(lambda x: x.relu().sum(), X)
+    single = X.astype(np.float32)
+    assert ag.gradcheck(lambda w: np.sum((w * single - 1.1001 * single) ** 2), 1.1)
