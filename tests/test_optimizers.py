@@ -132,3 +132,87 @@ def test_clipping_a_gradient_whose_square_overflows(wrap):
 def test_errors_name_the_cause(source, message):
     with pytest.raises((TypeError, ValueError), match=message):
         eval(source, globals(), {"w": nn.Parameter(1.0)})
+
+
+def scheduled(source, optimizer, last_epoch=-1):
+    return eval(f"nn.{source[:-1]}, last_epoch={last_epoch})", {"nn": nn, "o": optimizer})
+
+
+def two_groups(lr=1.0):
+    return nn.SGD([{"params": nn.Parameter(0.0)}, {"params": nn.Parameter(0.0), "lr": 0.03}], lr, momentum=0.5)
+
+
+def course(schedule, steps):
+    """The rates and momenta before each of so many steps."""
+    groups, seen = schedule.optimizer.param_groups, []
+    for _ in range(steps):
+        seen += [group[name] for group in groups for name in ("lr", "momentum")]
+        schedule.step()
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("source", "rate"),
+    [("ExponentialLR(o, 0.5)", 0.0625), ("CosineAnnealingLR(o, 10)", 0.6545085), ("LinearLR(o, 0.1, 1, 8)", 0.55)],
+)
+def test_the_rate_after_four_steps_and_a_restart(source, rate):
+    first, by_number, by_state = scheduled(source, two_groups()), two_groups(), two_groups()
+    course(first, 4)
+    for optimizer in (by_number, by_state):
+        optimizer.load_state_dict(first.optimizer.state_dict())
+    scheduled(source, by_number, last_epoch=3)
+    scheduled(source, by_state).load_state_dict(first.state_dict())
+    assert [by_number.lr, by_state.lr] == pytest.approx([rate, rate])
+
+
+@pytest.mark.parametrize("steps", [1, 3, 4, 5, 7, 10])
+@pytest.mark.parametrize("source", SCHEDULES)
+def test_each_way_to_resume_gives_the_unbroken_run(source, steps):
+    first = scheduled(source, two_groups())
+    course(first, steps - 1)
+    a_step_behind = first.optimizer.state_dict()
+    first.step()
+    saved, state, expected = first.optimizer.state_dict(), first.state_dict(), course(first, 8)
+
+    def loaded(saved):
+        optimizer = two_groups(7.0)
+        optimizer.load_state_dict(saved)
+        return optimizer
+
+    for optimizer in (loaded(saved), loaded(a_step_behind), two_groups()):
+        assert course(scheduled(source, optimizer, steps - 1), 8) == pytest.approx(expected)
+    made_late = scheduled(source, loaded(saved))
+    made_late.load_state_dict(state)
+    made_early = scheduled(source, two_groups(7.0))
+    made_early.optimizer.load_state_dict(saved)
+    made_early.load_state_dict(state)
+    assert course(made_late, 8) == course(made_early, 8) == expected
+
+
+@pytest.mark.parametrize("by_state", [False, True])
+def test_resuming_keeps_edits_and_the_work_of_other_schedules(by_state):
+    sources, old, new = ["LinearLR(o, 0.1, 1, 8)", "ConstantLR(o, 0.5, 9)"], two_groups(), two_groups()
+    schedules = [scheduled(source, old) for source in sources]
+    for schedule in schedules * 4:
+        schedule.step()
+    old.lr *= 0.3
+    new.load_state_dict(old.state_dict())
+    resumed = [scheduled(source, new, -1 if by_state else 3) for source in sources]
+    for ours, theirs in zip(resumed, schedules if by_state else ()):
+        ours.load_state_dict(theirs.state_dict())
+    assert new.lr == old.lr
+
+
+def test_loading_a_schedule_and_its_optimizer_records_nothing_anew():
+    _, optimizer, schedule, step = trainer("SGD(p, 0.1)", ag.jit, "LinearLR(o)")
+    for _ in range(3):
+        step(), step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        schedule.load_state_dict(schedule.state_dict())
+    assert step.report().count("recording") == 1
+
+
+@pytest.mark.parametrize("given", [set, frozenset, lambda both: [{"params": set(both)}]])
+def test_a_set_of_parameters_is_refused(given):
+    with pytest.raises(TypeError, match=r"in a set.*Pass a list"):
+        nn.SGD(given([nn.Parameter(1.0), nn.Parameter(2.0)]))

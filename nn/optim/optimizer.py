@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,15 @@ from ..state import converted, numbers_of
 from .groups import Bundle, Options, ParameterState, ParamGroup, check_option, joined
 
 
+def _in_order(params: Iterable[Any]) -> list[Any]:
+    if isinstance(params, (set, frozenset)):
+        raise TypeError(
+            "The parameters are in a set, whose order changes from run to run, so a saved state would be loaded "
+            "into the wrong ones. Pass a list."
+        )
+    return list(params)
+
+
 def _checked(parameter: Any) -> ag.Value:
     if type(parameter) is tuple and len(parameter) == 2 and isinstance(parameter[0], str):  # from named_parameters
         parameter = parameter[1]
@@ -22,6 +31,13 @@ def _checked(parameter: Any) -> ag.Value:
     if not parameter.is_leaf:
         raise ValueError("An optimizer cannot train the result of an op. Wrap it in nn.Parameter.")
     return parameter
+
+
+class ScheduleStart(NamedTuple):
+    """What making schedules did to an optimizer's groups. It is undone if they turn out to resume an earlier run."""
+
+    options_before: list[Options] | None  # None if the optimizer had never had a schedule
+    rates_after: list[Any]
 
 
 class Optimizer:
@@ -39,10 +55,12 @@ class Optimizer:
     2.5
     """
 
+    _schedule_start: ScheduleStart | None = None
+
     def __init__(self, params: Iterable[Any], defaults: Options) -> None:
         if isinstance(params, (ag.Value, ag.Block, Mapping)) or not np.iterable(params):
             raise TypeError("An optimizer needs a list of parameters. Pass model.parameters(), or [w].")
-        given = list(params)
+        given = _in_order(params)
         if not given:
             raise ValueError("The optimizer got no parameters. Keep a model's weights in nn.Parameter attributes.")
         self.defaults = defaults
@@ -57,7 +75,7 @@ class Optimizer:
             raise TypeError('Each group must be a dict, as in {"params": layer.parameters(), "lr": 0.1}.')
         options = {**self.defaults, **param_group}
         given = options.pop("params")
-        parameters = tuple(dict.fromkeys(map(_checked, [given] if isinstance(given, ag.Value) else given)))
+        parameters = tuple(dict.fromkeys(map(_checked, [given] if isinstance(given, ag.Value) else _in_order(given))))
         if not set(self.params).isdisjoint(parameters):
             raise ValueError("A parameter is in two groups, and would be updated twice. Keep it in one.")
         self._check_together(options)
@@ -160,6 +178,7 @@ class Optimizer:
             for group, (options, states) in zip(self.param_groups, plans):
                 group.update(options)
                 group.load(states)
+            self._schedule_start = None
 
         return load
 

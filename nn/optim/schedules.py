@@ -11,7 +11,10 @@ import numpy as np
 import autograd_lite as ag
 
 from ..arguments import check_choice, check_counts, check_range
-from .optimizer import Optimizer
+from .groups import Options
+from .optimizer import Optimizer, ScheduleStart
+
+_SCHEDULED_OPTIONS = ("lr", "momentum", "betas")
 
 
 def _per_group(name: str, given: Any, optimizer: Optimizer) -> tuple[Any, ...]:
@@ -45,14 +48,41 @@ class LRScheduler:
     """Whether `nn.fit` steps it after each batch, and not each epoch."""
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer, last_epoch)
-        self.step()
+        found = self._attach(optimizer, last_epoch)
+        if last_epoch < 0:
+            self.step()
+        else:
+            self._resume()
+        optimizer._schedule_start = ScheduleStart(found, self.get_last_lr())
 
-    def _attach(self, optimizer: Optimizer, last_epoch: int) -> None:
+    def _attach(self, optimizer: Optimizer, last_epoch: int) -> list[Options] | None:
+        """Returns the options that an earlier run's schedule left in the groups, if there was one."""
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"A schedule needs an optimizer as its first argument, not a {type(optimizer).__name__}.")
         self.optimizer, self._epoch = optimizer, ag.array(last_epoch)
-        self.base_lrs = tuple(group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups)
+        groups, start = optimizer.param_groups, self._latest_start()
+        found = [group.options() for group in groups] if "initial_lr" in groups[0] else None
+        self.base_lrs = tuple(group.setdefault("initial_lr", group["lr"]) for group in groups)
+        return start.options_before if start else found
+
+    def _latest_start(self) -> ScheduleStart | None:
+        """What making schedules did to the optimizer, unless its rates have been loaded or changed since."""
+        start = self.optimizer._schedule_start
+        return start if start and start.rates_after == self.get_last_lr() else None
+
+    def _undo_start(self) -> bool:
+        """Making a schedule sets its first rate. Put back the earlier run's rates, and say whether there were any."""
+        start = self._latest_start()
+        if start is None or start.options_before is None:
+            return False
+        for group, options in zip(self.optimizer.param_groups, start.options_before):
+            group.update({name: options[name] for name in _SCHEDULED_OPTIONS if name in options})
+        self.optimizer._schedule_start = None
+        return True
+
+    def _resume(self) -> None:
+        """The first step of a schedule that was given `last_epoch`."""
+        self.step()
 
     @property
     def last_epoch(self) -> Any:
@@ -77,10 +107,6 @@ class LRScheduler:
         for group, option in zip(self.optimizer.param_groups, options):
             group[name] = option
 
-    def _scaled(self, factor: Any) -> list[Any]:
-        """Scaling the present rates, as PyTorch does, lets schedules combine with each other and with edits."""
-        return [rate * factor for rate in self.get_last_lr()]
-
     def _counters(self) -> dict[str, ag.Value]:
         found = {name: item for name, item in vars(self).items() if isinstance(item, ag.Value)}
         return {"last_epoch" if name == "_epoch" else name.lstrip("_"): item for name, item in found.items()}
@@ -102,6 +128,8 @@ class LRScheduler:
         base_lrs = _per_group("base_lrs", [float(rate) for rate in state_dict["base_lrs"]], self.optimizer)
 
         def load() -> None:
+            if self.last_epoch == 0:  # it may have been made after the optimizer was loaded
+                self._undo_start()
             for name, number in numbers.items():
                 counters[name].data = number
             self.base_lrs = self.base_lrs if self.base_lrs == base_lrs else base_lrs
@@ -124,7 +152,26 @@ class LambdaLR(LRScheduler):
         return [rate * factor(self.last_epoch) for rate, factor in zip(self.base_lrs, self.lr_lambdas)]
 
 
-class StepLR(LRScheduler):
+class _Scaling(LRScheduler):
+    """A schedule that scales the present rates, as PyTorch's do, so that it combines with others and with edits."""
+
+    def _scaled(self, factor: Any) -> list[Any]:
+        return [rate * factor for rate in self.get_last_lr()]
+
+    def _rate_at(self, epoch: int, first: float) -> Any:
+        """Where this schedule alone takes a starting rate."""
+        raise NotImplementedError
+
+    def _resume(self) -> None:
+        """A loaded rate already includes this step, and stays. One still at the start, or a step behind, catches up."""
+        self._epoch.data += 1
+        epoch = self.last_epoch
+        for group, first in zip(self.optimizer.param_groups, self.base_lrs):
+            if group["lr"] == first or math.isclose(group["lr"], self._rate_at(max(epoch - 1, 0), first)):
+                group["lr"] = self._rate_at(epoch, first)
+
+
+class StepLR(_Scaling):
     """Multiplies the rate by `gamma` every `step_size` steps.
 
     >>> schedule = nn.StepLR(nn.SGD([nn.Parameter(0.0)], lr=1.0), step_size=2)
@@ -142,6 +189,9 @@ class StepLR(LRScheduler):
         epoch = self.last_epoch
         return self._scaled(np.where((epoch > 0) & (np.fmod(epoch, self.step_size) == 0), self.gamma, 1.0))
 
+    def _rate_at(self, epoch: int, first: float) -> Any:
+        return first * self.gamma ** (epoch // self.step_size)
+
 
 class ExponentialLR(StepLR):
     """Multiplies the rate by `gamma` at each step.
@@ -155,7 +205,7 @@ class ExponentialLR(StepLR):
         super().__init__(optimizer, 1, gamma, last_epoch)
 
 
-class MultiStepLR(LRScheduler):
+class MultiStepLR(_Scaling):
     """Multiplies the rate by `gamma` at each of the milestones.
 
     >>> schedule = nn.MultiStepLR(nn.SGD([nn.Parameter(0.0)], lr=1.0), [1, 3], gamma=0.5)
@@ -173,8 +223,11 @@ class MultiStepLR(LRScheduler):
     def get_lr(self) -> Sequence[Any]:
         return self._scaled(math.prod(np.where(self.last_epoch == each, self.gamma, 1.0) for each in self.milestones))
 
+    def _rate_at(self, epoch: int, first: float) -> Any:
+        return first * self.gamma ** sum(each <= epoch for each in self.milestones)
 
-class _Ramp(LRScheduler):
+
+class _Ramp(_Scaling):
     """A factor on the rate that changes for `total_iters` steps."""
 
     total_iters: int
@@ -187,6 +240,9 @@ class _Ramp(LRScheduler):
         now, before = (self._factor(np.clip(1.0 * each, 0, self.total_iters)) for each in (epoch, epoch - 1))
         over = epoch > self.total_iters
         return self._scaled(np.where(over, 1.0, now) / np.where(over | (epoch == 0), 1.0, before))
+
+    def _rate_at(self, epoch: int, first: float) -> Any:
+        return first * self._factor(min(epoch, self.total_iters))
 
 
 def _check_first_factor(name: str, factor: float) -> None:
@@ -254,7 +310,7 @@ class PolynomialLR(_Ramp):
         return (1 - epoch / self.total_iters) ** self.power
 
 
-class CosineAnnealingLR(LRScheduler):
+class CosineAnnealingLR(_Scaling):
     """Half a cosine, from the starting rate down to `eta_min` in `T_max` steps (Loshchilov and Hutter, 2017).
 
     >>> schedule = nn.CosineAnnealingLR(nn.SGD([nn.Parameter(0.0)], lr=1.0), T_max=2)
@@ -275,6 +331,9 @@ class CosineAnnealingLR(LRScheduler):
             floor + (np.where(before > 0, rate, first) - floor) * ratio
             for rate, first in zip(self.get_last_lr(), self.base_lrs)
         ]
+
+    def _rate_at(self, epoch: int, first: float) -> Any:
+        return self.eta_min + (first - self.eta_min) * _falling_cosine(epoch / self.T_max)
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
@@ -354,9 +413,9 @@ class OneCycleLR(LRScheduler):
         highs = _per_group("max_momentum", max_momentum, optimizer)
         self._rates = tuple(heights(top / div_factor, top, top / div_factor / final_div_factor) for top in tops)
         self._momenta = tuple(heights(high, low, high) for low, high in zip(lows, highs))
-        for group, rates in zip(optimizer.param_groups, self._rates):
-            group["initial_lr"] = rates[0]
         super().__init__(optimizer, last_epoch)
+        self.base_lrs = tuple(rates[0] for rates in self._rates)
+        self._set("initial_lr", self.base_lrs)
 
     def _between(self, heights: Sequence[Any]) -> Any:
         epoch, result = np.minimum(1.0 * self.last_epoch, self._corners[-1]), heights[0]
@@ -399,13 +458,33 @@ class SequentialLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def step(self) -> None:
+        self._advance().step()
+
+    def _resume(self) -> None:
+        if not self._undo_start():  # making the parts has changed the rates
+            self._set("lr", self.base_lrs)
+        self._advance()._resume()
+
+    def _advance(self) -> LRScheduler:
+        """Count a step, and return the schedule that is to take it."""
         self._epoch.data += 1
         epoch = self._epoch.data
         start, schedule = next(pair for pair in zip(self.starts[::-1], self.schedulers[::-1]) if epoch >= pair[0])
         if epoch == start:
             self._set("lr", schedule.base_lrs)
         schedule._epoch.data = epoch - start - 1
-        schedule.step()
+        return schedule
+
+    def prepare_to_load(self, state_dict: Mapping[str, Any]) -> Callable[[], None]:
+        load_own = super().prepare_to_load(state_dict)
+
+        def load() -> None:
+            sharing = [each for each in self.schedulers if each.base_lrs == self.base_lrs]
+            load_own()
+            for each in sharing:  # they start from these at their milestones
+                each.base_lrs = each.base_lrs if each.base_lrs == self.base_lrs else self.base_lrs
+
+        return load
 
 
 class ReduceLROnPlateau(LRScheduler):
