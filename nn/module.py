@@ -20,6 +20,8 @@ from .summary import Summary
 
 _CONTAINERS = (list, tuple, dict, deque, Mapping)
 _PLAIN = frozenset({bool, int, float, str, type(None), np.ndarray})
+# Training calls these, so data may not take their names. It may take others, as in `self.modules = [...]`.
+_NEEDED_METHODS = frozenset({"parameters", "named_parameters", "named_modules", "named_buffers", "train"})
 
 
 class _Registered(NamedTuple):
@@ -59,6 +61,10 @@ class Module(ag.Block):
 
     def __setattr__(self, name: str, item: Any) -> None:
         before = vars(self).get(name)
+        if name in _NEEDED_METHODS and (isinstance(item, Module) or not callable(item)):
+            raise TypeError(
+                f"An attribute named {name} would hide the method {name}(), which training needs. Rename it."
+            )
         if isinstance(item, Buffer):
             self.register_buffer(name, *item)
         elif name in self._buffers and not isinstance(item, (Parameter, Module)):
@@ -158,8 +164,23 @@ class Module(ag.Block):
         return self._named(lambda module, parts: module._own_parameters(parts), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> list[Parameter]:
-        """Each parameter once."""
-        return [parameter for _, parameter in self.named_parameters(recurse=recurse)]
+        """Each parameter once. Raises if something inside asks for a gradient, but would be left out."""
+        if type(self).parameters is not Module.parameters or type(self).named_parameters is not Module.named_parameters:
+            return [parameter for _, parameter in self.named_parameters(recurse=recurse)]  # a subclass makes the list
+        found: dict[int, Parameter] = {}
+        left_out: list[tuple[str, Any]] = []
+        for start, module, parts in self._walk("", False, set()):
+            own = module._own_parameters(parts)
+            for _, parameter in own:
+                found[id(parameter)] = parameter
+            if len(own) < len(parts):
+                left_out += [(start + name, part) for name, part in parts if not isinstance(part, (Parameter, Module))]
+            if not recurse:
+                break
+        for path, part in left_out:
+            if id(part) not in found:
+                _refuse_if_trainable(path, part, has_parameters=bool(found))
+        return list(found.values())
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -225,7 +246,7 @@ class Module(ag.Block):
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and persistent buffers, as NumPy arrays under PyTorch's keys."""
         entries = self._persistent()
-        if not {id(entry.held) for entry in entries.values()}.issuperset(map(id, self.parameters())):
+        if not {id(entry.held) for entry in entries.values()}.issuperset(map(id, parameters_of(self))):
             raise ValueError(
                 f"{type(self).__name__}.parameters() gives Values that have no name to be saved under. "
                 "Keep them as nn.Parameter in attributes, or in lists, tuples or dicts there."
@@ -257,11 +278,11 @@ class Module(ag.Block):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients of all parameters, or set them to zero."""
-        clear_gradients(self.parameters(), set_to_none)
+        clear_gradients(parameters_of(self), set_to_none)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or thaw all parameters."""
-        for parameter in self.parameters():
+        for parameter in parameters_of(self):
             parameter.requires_grad = requires_grad
         return self
 
@@ -269,12 +290,12 @@ class Module(ag.Block):
         """Set `training` on this module and all inside it."""
         if not isinstance(mode, (bool, np.bool_)):
             raise TypeError(f"train() takes True or False, not {type(mode).__name__}. To train on data, use nn.fit.")
-        inside = self.modules()
+        inside = Module.modules(self)
         for module in inside:
             module.training = bool(mode)
         # A subclass may override `train` to keep a part frozen. One that leads back here is a parent.
         for module in reversed(inside[1:]):
-            if type(module).train is not Module.train and self not in module.modules():
+            if type(module).train is not Module.train and self not in Module.modules(module):
                 module.train(mode)
         return self
 
@@ -291,8 +312,10 @@ class Module(ag.Block):
     def to(self, dtype: Any) -> Self:
         """Convert the parameters and float buffers to float32 or float64. Do it before making the optimizer."""
         dtype = ag.zeros((), dtype).dtype
-        counters = {id(each.held) for module in self.modules() for each in module._buffers.values() if each.counts}
-        for value in (*self.parameters(), *self.buffers()):
+        counters = {
+            id(each.held) for module in Module.modules(self) for each in module._buffers.values() if each.counts
+        }
+        for value in (*parameters_of(self), *Module.buffers(self)):
             if isinstance(value, ag.Value) and value.dtype != dtype and id(value) not in counters:
                 trained = value.requires_grad and value.is_leaf
                 # The object stays, since it may be shared.
@@ -336,6 +359,13 @@ class Module(ag.Block):
         return f"{type(self).__name__}(\n{inside}\n)"
 
 
+def parameters_of(module: Module) -> list[Parameter]:
+    """`module.parameters()`, but with no error for what it leaves out: for uses that do not choose what to train."""
+    if type(module).parameters is not Module.parameters:
+        return module.parameters()
+    return [parameter for _, parameter in module.named_parameters()]
+
+
 def clear_gradients(parameters: Iterable[ag.Value], set_to_none: bool) -> None:
     for parameter in parameters:
         parameter.grad = None if set_to_none or not parameter.has_grad else 0.0
@@ -351,6 +381,26 @@ def _collect(path: str, item: Any, found: list[tuple[str, Any]], above: tuple[in
                     _collect(f"{path}.{key}", entry, found, (*above, id(item)))
     elif isinstance(inner := getattr(item, "__wrapped__", None), Module):  # as in ag.jit(module)
         found.append((path, inner))
+    elif hasattr(item, "requires_grad_"):  # a tensor or a layer of PyTorch's
+        found.append((path, item))
+
+
+def _refuse_if_trainable(path: str, part: Any, has_parameters: bool) -> None:
+    """Raise if a part that is not a parameter looks as if it were meant to be trained."""
+    if isinstance(part, ag.Value):
+        # An optimizer is made before any backward pass, so one with a gradient is rather an input that was kept.
+        if part.requires_grad and part.is_leaf and not (has_parameters and part.has_grad):
+            raise TypeError(
+                f"{path} is a tracked Value but not a Parameter, so it would never be trained or saved. "
+                "Make it an nn.Parameter; or, if it is not to be trained, an nn.Buffer or a plain array."
+            )
+    elif hasattr(part, "requires_grad_"):
+        tensors = part.parameters() if hasattr(part, "parameters") else [part]
+        if any(each.requires_grad for each in tensors):
+            raise TypeError(
+                f"{path} is a PyTorch {type(part).__name__}, which nn cannot train. Use nn's own layers and "
+                "Parameters; or, if it is not to be trained, freeze it with requires_grad_(False)."
+            )
 
 
 def _children_first(named: list[tuple[str, Module]]) -> Iterator[Module]:

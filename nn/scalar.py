@@ -33,7 +33,7 @@ class Module(module.Module):
     """An `nn.Module` that takes one example at a time, and whose parameters are all the leaf Values that it holds."""
 
     def _own_parameters(self, parts: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-        others = [id(buffer) for buffer in self.buffers(recurse=False)] if self._buffers else ()
+        others = [id(buffer) for buffer in Module.buffers(self, recurse=False)] if self._buffers else ()
         return [
             (name, part)
             for name, part in parts

@@ -287,3 +287,49 @@ def test_a_subclass_in_micrograds_style():
     assert [p.grad for p in model.parameters()] == [0] * 4
     with pytest.raises(ValueError, match="takes 2 inputs, but got 3"):
         model([1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize(
+    ("hold", "path"), [(lambda x: x, "0.gain"), (lambda x: [x], "0.gain.0"), (lambda x: {"a": (x,)}, "0.gain.a.0")]
+)
+def test_a_tracked_value_that_would_never_train_is_named(hold, path):
+    model, gain = network(), ag.Value(2.0)
+    model[0].gain = hold(gain)
+    for train in (lambda: nn.SGD(model.parameters()), lambda: nn.fit(model, X, Y, progress=False)):
+        with pytest.raises(TypeError, match=rf"{path} is a tracked Value.*nn\.Parameter"):
+            train()
+    gain.requires_grad = False
+    assert len(model.parameters()) == 6
+
+
+def test_a_module_may_keep_its_input_and_its_output():
+    class Keeping(nn.Linear):
+        def forward(self, x):
+            self.input, self.output = x, super().forward(x)
+            return self.output
+
+    model = Keeping(3, 1)
+    loss = model(ag.Value(X)).sum()
+    model.zero_grad()
+    assert list(model.state_dict()) == ["weight", "bias"]
+    loss.backward()
+    assert len(model.parameters()) == 2
+    model(ag.Value(X))
+    assert nn.predict(model, X).shape == (6, 1)
+
+
+def test_a_pytorch_part_that_would_never_train_is_named():
+    torch = pytest.importorskip("torch")
+    for part in (torch.nn.Linear(2, 2), torch.nn.Parameter(torch.ones(2))):
+        model = network()
+        model[0].extra = [part]
+        with pytest.raises(TypeError, match=r"0\.extra\.0 is a PyTorch"):
+            model.parameters()
+        part.requires_grad_(False)
+        assert len(model.parameters()) == 6
+
+
+@pytest.mark.parametrize(("name", "item"), [("parameters", [nn.Parameter(1.0)]), ("train", True), ("train", nn.ReLU())])
+def test_an_attribute_may_not_hide_a_method_that_training_needs(name, item):
+    with pytest.raises(TypeError, match=f"hide the method {name}"):
+        setattr(nn.Module(), name, item)
