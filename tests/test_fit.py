@@ -364,3 +364,54 @@ def test_divergence_does_not_lose_the_best_weights():
     with pytest.raises(FloatingPointError, match="weights of epoch 2 were put back"):
         fit(model, X, HEIGHTS, scheduler=schedule, patience=9, callback=lambda _: seen.append(state(model)))
     assert_close(state(model), seen[1], 0)
+
+
+def f1(output, target):
+    guesses = output.argmax(1)
+    return 2 * np.sum(guesses * target) / (guesses.sum() + target.sum())
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("batch_size", [3, 16, None])
+def test_a_metric_is_that_of_the_whole_set(batch_size, compile):
+    model = nn.Linear(3, 2, rng=0)
+    options = {"optimizer": nn.SGD(model.parameters(), 0.0), "batch_size": batch_size, "compile": compile}
+    history = fit(model, X, LABELS, epochs=2, validation=(X[:25], LABELS[:25]), metrics=[f1, nn.accuracy], **options)
+    output = nn.predict(model, X)
+    assert list(history)[:3] == ["loss", "f1", "accuracy"]
+    for name, metric in {"f1": f1, "accuracy": nn.accuracy}.items():
+        assert history[name] == pytest.approx([metric(output, LABELS)] * 2)
+        assert history[f"val_{name}"] == pytest.approx([metric(output[:25], LABELS[:25])] * 2)
+
+
+@pytest.mark.parametrize(("extra", "sizes"), [(np.mean, [40]), (lambda x: x, [40]), (np.transpose, [16, 16, 8])])
+def test_a_metric_of_an_output_with_several_parts(extra, sizes):
+    layer, seen = nn.Linear(3, 2, rng=0), []
+
+    def mean_input(output, target):
+        seen.append(len(target))
+        return np.mean(output[1])
+
+    def loss(output, target):
+        return nn.cross_entropy(output[0], target)
+
+    optimizer = nn.SGD(layer.parameters())
+    history = fit(
+        lambda x: (layer(x), extra(x)), X, LABELS, loss, optimizer, epochs=1, batch_size=16, metrics=mean_input
+    )
+    assert (seen, history["mean_input"]) == (sizes, pytest.approx([X.mean()]))
+
+
+@pytest.mark.parametrize("name", ["modules", "children", "buffers"])
+def test_layers_may_be_kept_under_the_name_of_a_method(name):
+    class Model(nn.Module):
+        def __init__(self):
+            setattr(self, name, [nn.Linear(3, 1, rng=0)])
+
+        def forward(self, x):
+            return getattr(self, name)[0](x)
+
+    model = Model().float().eval().train()
+    assert "Linear" in str(model.summary(X))
+    assert fit(model, X, HEIGHTS, epochs=3, batch_size=None).best_epoch == 3
+    assert list(model.state_dict()) == [f"{name}.0.weight", f"{name}.0.bias"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def _takes_columns(model: scalar.Module) -> bool:
     """Whether a scalar network is sure to work on a whole batch of each input at once, which is far quicker."""
     return all(
         type(each) in (scalar.MLP, scalar.Layer) or (type(each) is scalar.Neuron and each.activation in _ON_ARRAYS)
-        for each in model.modules()
+        for each in scalar.Module.modules(model)
     )
 
 
@@ -74,12 +74,12 @@ class Objective:
         if target is None:
             loss = output if self.loss is None else self.loss(output)
         else:
-            target = self._aligned(output, target)
+            target = self.aligned(output, target)
             loss = self._default_loss(output, target) if self.loss is None else self.loss(output, target)
         if np.size(loss) != 1:
             advice = "Pass the targets, y." if target is None else "Take its mean."
             raise ValueError(f"The loss must be one number, but has shape {np.shape(loss)}. {advice}")
-        needed = self._metrics_for(output, target) or self.may_broadcast(output, target)
+        needed = self.metrics_for(output, target) or self.may_broadcast(output, target)
         return loss, plain_numbers(output) if needed else None
 
     def may_broadcast(self, output: Any, target: Any) -> bool:
@@ -117,7 +117,7 @@ class Objective:
             )
         return losses.mse_loss(output, target)
 
-    def _aligned(self, output: Any, target: Any) -> Any:
+    def aligned(self, output: Any, target: Any) -> Any:
         """Adds or drops the axis of a single column. A user's own loss gets the targets as they were given."""
         if self.is_users_loss or not hasattr(output, "shape"):
             return target
@@ -126,7 +126,7 @@ class Objective:
         is_column = target.ndim == 2 and target.shape[1] == 1
         return target[:, 0] if is_column and output.ndim <= 2 and output.shape != target.shape else target
 
-    def _metrics_for(self, output: Any, target: Any) -> dict[str, Function]:
+    def metrics_for(self, output: Any, target: Any) -> dict[str, Function]:
         if self.metrics is not None or target is None:
             return self.metrics or {}
         if self.loss is None:
@@ -137,13 +137,49 @@ class Objective:
             classifies = self.takes_classes and getattr(self.loss, "ignore_index", None) is None
         return {"accuracy": accuracy} if classifies else {}
 
-    def figures(self, loss: Any, output: Any, target: Any) -> dict[str, float]:
+
+class Tally:
+    """The loss and metrics of one pass over a set of examples.
+
+    The loss and accuracy are means, so they are summed batch by batch. Any other metric, such as F1, may not be one,
+    so the outputs are kept, and it is computed on all of them at the end.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.metrics: dict[str, Function] = {}
+        self.totals: dict[str, float] = {}
+        self.sizes: list[int] = []
+        self.kept: list[tuple[Any, ...]] = []  # for each batch, the arguments of a metric
+
+    def add(self, loss: Any, output: Any, target: Any, size: int) -> dict[str, float]:
+        """Count a batch, and return those of its figures that are means."""
         figures = {"loss": ag.asarray(loss).item()}
         if output is not None:
-            target = None if target is None else self._aligned(output, target)
-            for name, metric in self._metrics_for(output, target).items():
-                figures[name] = float(metric(output) if target is None else metric(output, target))
+            arguments = (output,) if target is None else (output, self.objective.aligned(output, target))
+            self.metrics = self.objective.metrics_for(output, None if target is None else arguments[-1])
+            figures |= {name: accuracy(*arguments) for name, metric in self.metrics.items() if metric is accuracy}
+            if self.metrics.keys() - figures.keys():
+                self.kept.append(arguments)
+        self.sizes.append(size)
+        for name, figure in figures.items():
+            self.totals[name] = self.totals.get(name, 0.0) + figure * size
         return figures
+
+    def figures(self) -> dict[str, float]:
+        """The loss and each metric for the whole set."""
+        found = {name: total / sum(self.sizes) for name, total in self.totals.items()}
+        for name, metric in self.metrics.items():
+            if name not in found:
+                found[name] = self._on_all(metric)
+        return {name: found[name] for name in ("loss", *self.metrics)}
+
+    def _on_all(self, metric: Function) -> float:
+        try:
+            whole = self.kept[0] if len(self.kept) == 1 else joined(self.kept, self.sizes, average_scalars=True)
+        except ValueError:  # the output has no row for each example
+            return float(np.average([float(metric(*each)) for each in self.kept], weights=self.sizes))
+        return float(metric(*whole))
 
 
 def plain_numbers(output: Any) -> Any:
@@ -152,3 +188,25 @@ def plain_numbers(output: Any) -> Any:
     if isinstance(output, Mapping):
         return {name: plain_numbers(part) for name, part in output.items()}
     return output.detach().data if isinstance(output, ag.Value) else output
+
+
+def joined(outputs: Sequence[Any], sizes: list[int], average_scalars: bool = False) -> Any:
+    """The outputs of batches of these sizes, as the output for all their examples."""
+    first = outputs[0]
+    if first is None:
+        return None
+    if isinstance(first, Mapping):
+        return {name: joined([each[name] for each in outputs], sizes, average_scalars) for name in first}
+    if isinstance(first, tuple):
+        return tuple(joined(parts, sizes, average_scalars) for parts in zip(*outputs))
+    if len(outputs) == 1:
+        return np.array(first)
+    if average_scalars and isinstance(first, (float, np.floating, np.ndarray)) and not np.ndim(first):
+        return np.average(outputs, weights=sizes)
+    for output, size in zip(outputs, sizes):
+        if np.shape(output)[:1] != (size,):
+            raise ValueError(
+                f"For {size} examples the model gave shape {np.shape(output)}, so the batches cannot be joined. "
+                f"Return only what has a row for each example, or pass batch_size={sum(sizes)}."
+            )
+    return np.concatenate(outputs)

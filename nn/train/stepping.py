@@ -99,8 +99,8 @@ class Stepper:
     def report(self) -> str:
         return self.compilation if self._step is self._plain else str(self._step.report())
 
-    def train_on(self, batch: Batch) -> dict[str, float]:
-        """Take one step. If that raises, it is undone."""
+    def train_on(self, batch: Batch) -> tuple[Any, Any]:
+        """Take one step, and return the loss and the output. If that raises, it is undone."""
         before, (_, _, target) = self.state.snapshot(), batch
         try:
             if self._last_good:
@@ -112,7 +112,7 @@ class Stepper:
             self.state.restore(before)
             raise
         self._last_good = before, batch
-        return self.objective.figures(loss, output, target)
+        return loss, output
 
     def _first_step(self, batch: Batch, before: Snapshot) -> Any:
         try:
@@ -132,13 +132,12 @@ class Stepper:
             self.objective.refuse_broadcast(output, target)
             self.state.restore(after)
 
-    def evaluate(self, batch: Batch) -> dict[str, float]:
-        _, _, target = batch
+    def evaluate(self, batch: Batch) -> tuple[Any, Any]:
         with ag.no_grad():
-            figures = self.objective.figures(*self.objective(batch), target)
-        if not math.isfinite(figures["loss"]):
+            loss, output = self.objective(batch)
+        if not math.isfinite(ag.asarray(loss).item()):
             raise NotFinite("validation loss")
-        return figures
+        return loss, output
 
     def explain(self, what: str, where: str, examples: Examples, rows: np.ndarray) -> FloatingPointError:
         """The error for a batch that was not finite. Leaves the latest weights that are not to blame."""

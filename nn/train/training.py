@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,14 +17,14 @@ from ..arguments import check_choice, check_counts, check_range
 from ..interrupts import deferred_interrupt
 from ..layers.basic import MLP, Linear
 from ..layers.containers import Sequential
-from ..module import Module
+from ..module import Module, parameters_of
 from ..optim.optimizer import Optimizer
 from ..optim.optimizers import Adam
 from ..optim.schedules import LRScheduler, ReduceLROnPlateau
 from ..parameter import Parameter
 from .batches import Examples
 from .history import History
-from .objective import Function, Objective, named_metrics, plain_numbers, run
+from .objective import Function, Objective, Tally, joined, named_metrics, plain_numbers, run
 from .stepping import NotFinite, Snapshot, Stepper
 
 
@@ -162,37 +162,37 @@ class _Loop:
     def _epoch(self, epoch: int) -> dict[str, float]:
         rate, batches = self.stepper.optimizer.lr, self.training.batches(self.batch_size, self.order)
         self.stepper.model.train()
-        figures = self._mean_over(self.training, batches, self._train_on, epoch)
+        figures = self._pass_over(self.training, batches, epoch, train=True)
         if not self.stepper.state.is_finite():
             raise self.stepper.explain("last update", f"in epoch {epoch}", self.training, batches[-1])
         self.stepper.model.eval()
         if self.held_out is not None:
             batches = self.held_out.batches(self.batch_size)
-            held_out = self._mean_over(self.held_out, batches, self.stepper.evaluate, epoch)
+            held_out = self._pass_over(self.held_out, batches, epoch, train=False)
             figures |= {f"val_{name}": figure for name, figure in held_out.items()}
         self.bar.set_postfix(figures, refresh=False)
         return figures | {"lr": rate}
 
-    def _train_on(self, batch: Any) -> dict[str, float]:
-        figures = self.stepper.train_on(batch)
+    def _pass_over(self, examples: Examples, batches: list[np.ndarray], epoch: int, train: bool) -> dict[str, float]:
+        tally = Tally(self.stepper.objective)
+        for number, rows in enumerate(batches, 1):
+            if self.pressed:
+                raise KeyboardInterrupt
+            _, _, target = batch = examples.take(rows)
+            try:
+                loss, output = self.stepper.train_on(batch) if train else self.stepper.evaluate(batch)
+            except NotFinite as error:
+                raise self.stepper.explain(str(error), f"in epoch {epoch}, batch {number}", examples, rows) from None
+            figures = tally.add(loss, output, target, len(rows))
+            if train:
+                self._after_step(figures)
+        return tally.figures()
+
+    def _after_step(self, figures: dict[str, float]) -> None:
         if self.by_batch and self.scheduler is not None:
             self.scheduler.step()
         if self.bar.update():  # it has just been redrawn
             self.bar.set_postfix(figures, refresh=False)
-        return figures
-
-    def _mean_over(self, examples: Examples, batches: list[np.ndarray], measure: Any, epoch: int) -> dict[str, float]:
-        totals: dict[str, float] = {}
-        for number, rows in enumerate(batches, 1):
-            if self.pressed:
-                raise KeyboardInterrupt
-            try:
-                figures = measure(examples.take(rows))
-            except NotFinite as error:
-                raise self.stepper.explain(str(error), f"in epoch {epoch}, batch {number}", examples, rows) from None
-            for name, figure in figures.items():
-                totals[name] = totals.get(name, 0.0) + figure * len(rows)
-        return {name: total / len(examples) for name, total in totals.items()}
 
 
 class _Parts(Module):
@@ -244,7 +244,7 @@ def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
     """
     check_counts(batch_size=batch_size)
     parts = _Parts(model)
-    examples = Examples.of(x, None, _precision(parts.parameters()))
+    examples = Examples.of(x, None, _precision(each for part in parts.children() for each in parameters_of(part)))
     examples = examples.as_column() if _takes_one_feature(model) else examples
     modes = [(module, module.training) for module in parts.modules()]
     parts.eval()
@@ -252,26 +252,7 @@ def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
         with ag.no_grad():
             batches = examples.batches(batch_size)
             outputs = [plain_numbers(run(model, *examples.take(rows)[:2])) for rows in batches]
-            return _joined(outputs, list(map(len, batches)))
+            return joined(outputs, list(map(len, batches)))
     finally:
         for module, training in modes:
             module.training = training
-
-
-def _joined(outputs: Sequence[Any], sizes: list[int]) -> Any:
-    first = outputs[0]
-    if first is None:
-        return None
-    if isinstance(first, Mapping):
-        return {name: _joined([each[name] for each in outputs], sizes) for name in first}
-    if isinstance(first, tuple):
-        return tuple(_joined(parts, sizes) for parts in zip(*outputs))
-    if len(outputs) == 1:
-        return np.array(first)
-    for output, size in zip(outputs, sizes):
-        if np.shape(output)[:1] != (size,):
-            raise ValueError(
-                f"For {size} examples the model gave shape {np.shape(output)}, so the batches cannot be joined. "
-                f"Return only what has a row for each example, or pass batch_size={sum(sizes)}."
-            )
-    return np.concatenate(outputs)
