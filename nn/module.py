@@ -130,7 +130,11 @@ class Module(ag.Block):
         """The Values and modules in this module's own attributes, with their paths."""
         found: list[tuple[str, Any]] = []
         for name, item in self._attributes():
-            if type(item) not in _PLAIN and item is not self._buffers:
+            if type(item) in _PLAIN or item is self._buffers:
+                continue
+            if isinstance(item, _USUAL_PARTS):
+                found.append((name, item))
+            else:
                 _collect(name, item, found, ())
         return found
 
@@ -174,7 +178,7 @@ class Module(ag.Block):
             for _, parameter in own:
                 found[id(parameter)] = parameter
             if len(own) < len(parts):
-                left_out += [(start + name, part) for name, part in parts if not isinstance(part, (Parameter, Module))]
+                left_out += [(start + name, part) for name, part in parts if not isinstance(part, Module)]
             if not recurse:
                 break
         for path, part in left_out:
@@ -357,6 +361,9 @@ class Module(ag.Block):
             return f"{type(self).__name__}({settings})"
         inside = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
         return f"{type(self).__name__}(\n{inside}\n)"
+
+
+_USUAL_PARTS = (ag.Value, Module)
 
 
 def parameters_of(module: Module) -> list[Parameter]:
