@@ -132,13 +132,13 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
 @implements(np.tile)
 def _tile(A: Array, reps: Any) -> Array:
     reps, shape = as_shape(reps), shape_of(A)
+    if math.prod(reps) == 1:  # NumPy then copies, and keeps the order in memory
+        A = A if len(reps) <= len(shape) else np.reshape(A, (1,) * (len(reps) - len(shape)) + shape)
+        return copy(A, order=order_to_keep(A)) if shape_of(A) else np.copy(A)
     pairs = list(zip((1,) * (len(shape) - len(reps)) + reps, (1,) * (len(reps) - len(shape)) + shape))
-    if math.prod(reps) == 1 and len(reps) <= len(shape):
-        return copy(A, order=order_to_keep(A)) if shape else np.copy(A)
     spaced = reshape(A, shape=tuple([n for _, length in pairs for n in (1, length)]))
     copies = broadcast_to(spaced, shape=tuple(chain(*pairs)))
-    tiled = reshape(copies, shape=tuple(map(math.prod, pairs)))
-    return in_c_order(tiled) if math.prod(reps) != 1 else np.copy(np.reshape(A, tiled.shape))
+    return in_c_order(reshape(copies, shape=tuple(map(math.prod, pairs))))
 
 
 _PAD_KEYWORDS = {

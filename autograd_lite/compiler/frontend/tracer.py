@@ -343,8 +343,10 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
     try:
         with np.errstate(all="ignore"):
             result = lowering(args, kwargs)
-    except (UnsupportedError, ValueError) as error:  # a lowering may take fewer shapes than NumPy has just taken
-        if lowering.calls_back and isinstance(error, ValueError):
+    except UnsupportedError:
+        return None
+    except ValueError:  # a lowering may take fewer shapes than NumPy has just taken
+        if lowering.calls_back:  # then NumPy has not tried
             raise
         return None
     if is_real(real) and any(step.op is _ARGSORT for step in steps[before:]):
