@@ -578,3 +578,23 @@ def test_a_broadcast_that_reads_again_lies_as_before(way):
 
     x = np.array([0.0, 1.0, 2.0])
     assert_close(way(f, x), [f(x), np.array([0, 2, 3])])
+
+
+@every_way
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: np.where(True, x[0], 0.0),
+        lambda x: np.select([True], [x[0]]),
+        lambda x: np.tile(x[0], ()),
+        lambda x: np.tensordot(x, np.array([1.0, 0.0]), 1),
+    ],
+)
+def test_an_array_with_no_axes_is_written_in_place(way, make):
+    def f(x):
+        total = other_name = make(x)
+        total += x[1]
+        return other_name * 1
+
+    x = np.array([2.0, 3.0])
+    assert_close(way(f, x), [f(x), np.ones(2)])

@@ -135,7 +135,7 @@ def cast(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     return x.copy("K") if hasattr(x, "dtype") and x.dtype == dtype else astype(x, dtype=dtype)
 
 
-@implements(np.where)
+@implements(np.where, never_scalar=True)
 def _where(condition: Array, x: Array = None, y: Array = None) -> Array:
     condition = condition if dtype_of(condition).kind == "b" else condition != 0
     return np.nonzero(condition) if x is None and y is None else where(condition, x, y)

@@ -37,6 +37,8 @@ class Lowering:
     """`function` itself decides which results are views. Without either trait, none is."""
     memory_order: Callable[[Array, Array], Shape] | None = None
     """Gives NumPy's order for a result, from that and the first argument, where ours may come out in another."""
+    never_scalar: bool = False
+    """Where the result has no axes, NumPy still gives an array, which `+=` writes into."""
     writes: bool = False
     """It changes its first argument."""
     calls_back: bool = False
@@ -68,6 +70,8 @@ class Lowering:
             raise
         if self.memory_order is not None:
             result = _in_order(result, self.memory_order, args[0])
+        if self.never_scalar and isinstance(result, Box) and not result.shape:
+            return result._current()._twin()._as_array()
         return result if getattr(result, "_alias", result) is None or self.makes_views else unaliased(result, args)
 
     def _as_view(self, args: Sequence[Any], kwargs: Params) -> Any:

@@ -82,7 +82,7 @@ affine = define(
 )
 
 
-@implements(np.tensordot, np.linalg.tensordot)
+@implements(np.tensordot, np.linalg.tensordot, never_scalar=True)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     summed = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = (normalize_axis_tuple(each, ndim_of(x)) for each, x in zip(summed, (a, b), strict=True))

@@ -129,7 +129,7 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     return reshape(copies, shape=(*before, length * repeats, *after))
 
 
-@implements(np.tile)
+@implements(np.tile, never_scalar=True)
 def _tile(A: Array, reps: Any) -> Array:
     reps, shape = as_shape(reps), shape_of(A)
     if math.prod(reps) == 1:  # NumPy then copies, and keeps the order in memory

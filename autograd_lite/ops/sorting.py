@@ -122,7 +122,7 @@ def _choose(a: Array, choices: Sequence[Any], *, mode: str = "raise") -> Array:
     return take_along_axis(np.stack(options), where(a < 0, len(options), a)[None], 0)[0]
 
 
-@implements(np.select, memory_order=row_by_row)
+@implements(np.select, memory_order=row_by_row, never_scalar=True)
 def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Array = 0) -> Array:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = np.where(condition, choice, default)
