@@ -587,6 +587,8 @@ def test_a_broadcast_that_reads_again_lies_as_before(way):
         lambda x: np.where(True, x[0], 0.0),
         lambda x: np.select([True], [x[0]]),
         lambda x: np.tile(x[0], ()),
+        lambda x: np.roll(x[0], 1),
+        lambda x: np.apply_along_axis(lambda v: v[0], 0, x),
         lambda x: np.tensordot(x, np.array([1.0, 0.0]), 1),
     ],
 )

@@ -157,7 +157,7 @@ def _unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(along(x, axis, place) for place in range(x.shape[axis]))
 
 
-@implements(np.apply_along_axis, calls_back=True)
+@implements(np.apply_along_axis, calls_back=True, never_scalar=True)
 def _apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **keywords: Any) -> Array:
     axis, rows = normalize_axis_index(axis, ndim_of(arr)), np.moveaxis(arr, axis, -1)
     results = _np_stack(

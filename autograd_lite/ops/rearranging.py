@@ -105,7 +105,7 @@ def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     return moveaxis(a, axis, start - (start > axis))
 
 
-@implements(np.roll)
+@implements(np.roll, never_scalar=True)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         rolled = _roll(ravel(a), shift, 0)
@@ -151,7 +151,7 @@ _PAD_KEYWORDS = {
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 
 
-@implements(np.pad, memory_order=reversed_if_operand_is)
+@implements(np.pad, memory_order=reversed_if_operand_is, never_scalar=True)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", **keywords: Any) -> Array:
     require("np.pad", "mode", mode, *_PAD_KEYWORDS)
     for keyword in keywords:

@@ -129,7 +129,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Array =
     return default
 
 
-@implements(np.piecewise, calls_back=True, memory_order=like_operand)
+@implements(np.piecewise, calls_back=True, memory_order=like_operand, never_scalar=True)
 def _piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **keywords: Any) -> Array:
     conditions = [as_operand(each) for each in condlist] if isinstance(condlist, (list, tuple)) else [condlist]
     if len(funclist) == len(conditions) + 1:

@@ -77,7 +77,7 @@ def gated(x: Array, logit: Array) -> Array:
     return where(np.isinf(x), np.maximum(x, 0.0), where(np.isinf(x), 0.0, x) * sigmoid(logit))
 
 
-@implements(np.i0)
+@implements(np.i0, never_scalar=True)
 def _i0(x: Array) -> Array:
     return bessel_i(x, order=0)
 

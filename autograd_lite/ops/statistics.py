@@ -140,7 +140,7 @@ def _variables_in_rows(m: Array, y: Array, rowvar: bool, dtype: Any) -> Array:
     return cast(np.concatenate(parts), dtype or np.float64, copy=False)
 
 
-@implements(np.cov)
+@implements(np.cov, never_scalar=True)
 def _cov(
     m: Array,
     y: Array = None,
