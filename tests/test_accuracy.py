@@ -84,7 +84,7 @@ WITHOUT_CURVATURE = {
     *("remainder", "fmod", "floor_divide", "maximum", "minimum", "fmax", "fmin"),
     *("sign", "floor", "ceil", "trunc", "rint", "round", "spacing"),
 }
-HELPERS = {"gaussian", "polygamma", "bessel_i", "sech_squared"}
+HELPERS = {"gaussian", "polygamma", "bessel_i", "sech_squared", "kink_tangent"}
 
 
 def derivative(f, x):

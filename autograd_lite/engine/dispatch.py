@@ -124,7 +124,7 @@ class ArrayLike(ArrayMethods):
     __le__,     __ge__      = _at_least_or_most(np.less_equal),  _at_least_or_most(np.greater_equal)
     __eq__,     __ne__      = _operator(np.equal),               _operator(np.not_equal)
     __neg__,    __pos__     = _unary("negative"),                _unary("positive")
-    __abs__,    __invert__  = _unary("absolute"),                _unary("invert")
+    __abs__,    __invert__  = UFUNCS[np.absolute],               _unary("invert")
     __hash__ = object.__hash__
 
     exp,  log,     tanh = _unary("exp"),  _unary("log"),     _unary("tanh")

@@ -22,6 +22,7 @@ from . import (
     sorting,
     special,
     statistics,
+    tips,
     transcendental,
     windows,
     writing,

@@ -13,6 +13,7 @@ from .functions import implements
 from .op import PLAIN, Array, Shape, define, dtype_of, shift_axis
 from .reductions import axes_of, is_ordinary, total, unreduce
 from .shapes import ndim_of
+from .tips import cone
 
 
 def _unit(sizes: Array, axis: Shape, extreme: Any = np.max) -> Array:
@@ -59,14 +60,17 @@ length = define("norm", _length, _length_rule, composite=True, batch=shift_axis)
 def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x, axes = x if dtype_of(x).kind == "f" else cast(x, np.float64), axes_of(x, axis)
     if ord == 2:
-        return length(x, axis=axes, keepdims=keepdims)
+        return cone(length(x, axis=axes, keepdims=keepdims), x, axis=axes)
     if isinstance(ord, str):
         raise ValueError(f"The norm {ord!r} is for matrices. For vectors, ord is a number.")
     sizes = np.abs(x)
-    if ord in (0, 1):
-        return total(sizes if ord else np.sign(sizes), axis=axes, keepdims=keepdims)
-    if ord in (np.inf, -np.inf):
-        return sizes.max(axes, keepdims=keepdims, initial=0) if ord > 0 else sizes.min(axes, keepdims=keepdims)
+    if ord == 0:
+        return total(np.sign(sizes), axis=axes, keepdims=keepdims)
+    if ord == -np.inf:
+        return sizes.min(axes, keepdims=keepdims)
+    if ord in (1, np.inf):
+        result = sizes.sum(axes, keepdims=keepdims) if ord == 1 else sizes.max(axes, keepdims=keepdims, initial=0)
+        return cone(result, x, axis=axes, smooth=False, piecewise_linear=True)
     unit = _unit(sizes, axes, np.max if ord > 0 else np.min)
     if ord < 0:  # one zero makes the norm 0, at a kink
         has_zero = np.any(sizes == 0, axes, keepdims=True)
@@ -74,7 +78,8 @@ def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any
     else:
         powers = total((sizes / unit) ** ord, axis=axes, keepdims=True)
     result = where(powers == 0, 0.0, where(powers == 0, 1.0, powers) ** (1 / ord) * unit)
-    return result if keepdims else np.squeeze(result, axes)
+    result = result if keepdims else np.squeeze(result, axes)
+    return result if ord < 0 else cone(result, x, axis=axes, smooth=False)
 
 
 @implements(np.linalg.matrix_norm)
@@ -85,7 +90,8 @@ def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array
 @implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if ord is None and x.dtype.kind == "f":
-        return length(x, axis=axes_of(x, axis), keepdims=keepdims)
+        axes = axes_of(x, axis)
+        return cone(length(x, axis=axes, keepdims=keepdims), x, axis=axes)
     axes = tuple(range(ndim_of(x))) if axis is None else normalize_axis_tuple(axis, ndim_of(x))
     if ord is None or len(axes) == 1 or (len(axes) == 2 and ord in ("fro", "f")):
         return _vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None or len(axes) == 2 else ord)
@@ -94,4 +100,6 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     matrices = np.moveaxis(x, axes, (-2, -1))
     sizes = np.linalg.svdvals(matrices) if ord in (2, -2, "nuc") else np.abs(matrices).sum(-2 if ord in (1, -1) else -1)
     result = sizes.sum(-1) if ord == "nuc" else sizes.max(-1, initial=0) if ord > 0 else sizes.min(-1)
+    if ord == "nuc" or ord > 0:
+        result = cone(result, x, axis=axes_of(x, axes), smooth=False, piecewise_linear=ord in (1, np.inf))
     return np.expand_dims(result, axes) if keepdims else result

@@ -71,6 +71,10 @@ class Box:
         """Its present contents, out of reach of later writes."""
         return (self if self._alias is None else self._current())._twin()
 
+    def _settled(self) -> Array:
+        """This snapshot, in the form in which it passes into or out of a transform."""
+        return self
+
     def _stand_in(self) -> ndarray:
         """An array that is laid out as this one is, unless this one is a view."""
         raise NotImplementedError

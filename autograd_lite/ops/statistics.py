@@ -16,6 +16,7 @@ from .norms import length, sum_of_squares
 from .op import Array, Box, Shape, define, dtype_of, shape_of, shift_axis
 from .reductions import axes_of, count_of, count_where, has_infinity, mean, total
 from .shapes import ndim_of
+from .tips import cone
 
 
 def _centred(x: Array, axis: Shape) -> Array:
@@ -68,7 +69,7 @@ def _spread(function: Callable[..., Any]) -> None:
             squares = sum_of_squares(deviations, axis=axes, keepdims=keepdims)
             if not has_infinity(squares):
                 return squares / freedom
-        spread = length(deviations, axis=axes, keepdims=keepdims) / freedom**0.5
+        spread = cone(length(deviations, axis=axes, keepdims=keepdims), deviations, axis=axes) / freedom**0.5
         return arithmetic.where(np.isinf(squares), np.square(spread), squares / freedom) if is_variance else spread
 
 

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from ..engine.internal.storage import as_data, float_dtype, private_copy, snapshot
 from ..ops.functions import as_operand
-from ..ops.op import FLOAT64, Array, Box, dtype_of, shape_of
+from ..ops.op import FLOAT64, PLAIN, Array, Box, dtype_of, shape_of
 from ..support.cpython import has_one_holder
 
 Function = Callable[..., Any]
@@ -23,7 +23,9 @@ def settled(x: Any) -> Array:
     if type(x) is float or (type(x) is ndarray and x.dtype is FLOAT64):
         return x
     x = x if isinstance(x, Box) else as_operand(x)
-    return x._snapshot() if isinstance(x, Box) and x._level >= 0 else x
+    if isinstance(x, Box) and x._level >= 0 and type(x := x._snapshot()) not in PLAIN and isinstance(x, Box):
+        return x._settled()
+    return x
 
 
 def as_primal(x: Any) -> Array:

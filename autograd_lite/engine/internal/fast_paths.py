@@ -177,6 +177,8 @@ def _ufunc(cls: Any, general: Method) -> Method:
                     break
             else:
                 return self._apply(op, inputs, {})
+        elif op and method == "__call__" and not kwargs and type(inputs[0]) is type(inputs[-1]) is cls:
+            return op(*inputs)
         return general(self, ufunc, method, *inputs, **kwargs)
 
     return method

@@ -55,7 +55,7 @@ class Written:
 
     def last_contents(self, array: Array) -> Array:
         """An outside array may outlive the transform that wrote into it. Then it keeps just the numbers."""
-        while array._level < self.contents._level < math.inf and self.contents._level not in running_levels:
+        while array._level < self.contents._level < math.inf and int(self.contents._level) not in running_levels:
             inner = self.contents._after_transform()
             self.contents = inner._twin() if isinstance(inner, Box) and inner._level >= 0 else array._constant(inner)
             self.epoch = None

@@ -1,0 +1,152 @@
+"""Higher derivatives of a function of `abs`, `hypot` or a norm r, where r is 0.
+
+The chain rule cannot give them, since r has no derivative there. But Taylor's series in r can:
+
+    f(r) = f(0) + f'(0) r + f''(0) r**2 / 2 + ...
+
+The even powers of r are smooth, as r**2 is a sum of squares. The odd ones are kinks. So r is put in a box that finds
+the coefficients by forward mode, through all elementwise ops. When another op, such as a sum, takes the numbers out,
+the terms are added to them. Each is 0, so only the derivatives change.
+
+The box is made only if r may have a zero, and is differentiated at least twice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine.internal.storage import as_data
+from ..engine.modes import current_mode
+from ..ops import indexing, joining, norms, shapes, tips, windows
+from ..ops.arithmetic import astype, values_of, where
+from ..ops.memory import memory_order, with_memory_order
+from ..ops.op import Array, Op, Params, dtype_of, is_differentiated
+from ..ops.tips import Tip
+from .boundary import settled, zeros_like
+from .forward import Dual
+from .stand_in import StandIn
+
+# The levels of the Duals in a series, above those of all transforms. _R - k takes one more derivative by r for each k.
+_R = 2.0**50
+_OTHERS = _R + 1  # the derivative by all else that varies, which shows the kink in x[0] * norm(x)
+
+# Ops that only move elements, and so keep a Cone one.
+_MOVES = {shapes.reshape, shapes.transpose, shapes.broadcast_to, joining.stack, joining.concatenate}
+_MOVES |= {indexing.subscript, indexing.gather, indexing.replace, indexing.put, windows.windows}
+
+
+class Cone(StandIn):
+    """A function of r. `series` is `_array` inside the Duals that differentiate it by r."""
+
+    __slots__ = ("series", "tip")
+    _node = None  # a view of it may be a Value, which asks its base for this
+
+    def __init__(self, series: Array, tip: Tip, level: float) -> None:
+        self.series, self.tip, self._level, self._alias = series, tip, level, None
+        self._array = _derivative(series, 0)
+
+    def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
+        if not op.differentiable or self._level < current_mode().lowest_tracked_level:
+            return op(*[arg._array if type(arg) is Cone else arg for arg in args], **params)
+        cones = [arg for arg in args if type(arg) is Cone]
+        if not (op.elementwise or op in _MOVES):
+            squares = op in (norms.length, norms.sum_of_squares) or (op.bilinear and len(cones) == 2)
+            return op(*[arg._with_terms(squares) if type(arg) is Cone else arg for arg in args], **params)
+
+        tip = self.tip
+        if any(each.tip is not tip for each in cones):
+            order = max(max(each.tip.kinks) for each in cones)
+            args = [arg._restarted(order) if type(arg) is Cone else arg for arg in args]
+            cones = [arg for arg in args if type(arg) is Cone]
+            tip = cones[0].tip
+            if op.elementwise:
+                tip = tip._replace(kinks={k: sum(each.tip.kinks[k] for each in cones) for k in tip.kinks})
+        if op in _MOVES:
+            params = {**params, "in_place": False} if "in_place" in params else params
+            square = None if tip.square is None else _moved(op, args, params, [each.tip.square for each in cones])
+            kinks = {k: _moved(op, args, params, [each.tip.kinks[k] for each in cones]) for k in tip.kinks}
+            tip = tip._replace(square=square, kinks=kinks)
+        elif not tip.is_piecewise_linear:
+            args = [_varying(arg) for arg in args]
+        return Cone(op(*[arg.series if type(arg) is Cone else arg for arg in args], **params), tip, self._level)
+
+    def _with_terms(self, will_be_squared: bool = False) -> Array:
+        """`_array`, with the derivatives that the terms of the series give it."""
+        result, (square, kinks, is_piecewise_linear) = self._array, self.tip
+        has_kink = False
+        if will_be_squared or not is_piecewise_linear:
+            has_kink = (_derivative(self.series, 1) != 0) | (_derivative(self.series, 1, by_others=True) != 0)
+        for k, kink in kinks.items():
+            coefficient = _derivative(self.series, k)
+            if k % 2 == 0 and square is not None:
+                is_finite = np.isfinite(coefficient)
+                coefficient = where(is_finite, coefficient if k + 1 in kinks else values_of(coefficient), 0.0)
+                result = result + coefficient / math.factorial(k) * square ** (k // 2)
+                has_kink = has_kink | ~is_finite
+            elif k % 2 == 0 or not is_piecewise_linear:
+                has_kink = has_kink | (coefficient != 0)
+            result = result + where(has_kink, kink, 0.0)
+        return with_memory_order(astype(result, dtype=self.dtype), memory_order(self._array))
+
+    def _restarted(self, order: int) -> Cone:
+        """Before it meets another cone. It keeps only its slope, so that a later product of the two shows as a kink."""
+        slope = values_of(_derivative(self.series, 1))
+        kinks = {k: self.tip.kinks.get(k, 0.0) for k in range(2, order + 1)}
+        return Cone(_series(self._with_terms(), slope, order), Tip(None, kinks, True), self._level)
+
+    def _twin(self) -> Array:
+        return Cone(self.series, self.tip, self._level)
+
+    def _settled(self) -> Array:
+        return settled(self._with_terms())
+
+    def __getattr__(self, name: str) -> Any:
+        """A Value's other public names. `layers` must not count this box as a derivative."""
+        if name.startswith("_") or name == "requires_grad":
+            raise AttributeError(name)
+        return getattr(settled(self), name)
+
+
+def _series(x: Array, slope: Array, order: int) -> Array:
+    for k in reversed(range(order)):
+        x = Dual(x, as_data(slope), _R - k)
+    return x
+
+
+def _varying(x: Array) -> Array:
+    return x if type(x) is Cone or not is_differentiated(x) else Dual(settled(x), zeros_like(x) + 1, _OTHERS)
+
+
+def _derivative(series: Array, order: int, by_others: bool = False) -> Array:
+    """The derivative of this order by r."""
+    wanted = {_R - k for k in range(order)} | ({_OTHERS} if by_others else set())
+    while type(series) is Dual and series._level > _R / 2:
+        level = series._level
+        series = series.tangent if level in wanted else series._array
+        wanted.discard(level)
+    return zeros_like(series) if wanted else settled(series)
+
+
+def _moved(op: Op, args: Sequence[Array], params: Params, parts: list[Array]) -> Array:
+    """A part of each Cone's tip, with its elements moved as the op moves those of the Cones."""
+    operands, remaining = list(args), iter(parts)
+    for position, arg in enumerate(args):
+        if type(arg) is Cone:
+            operands[position] = shapes.broadcast_to(next(remaining), shape=arg.shape)
+        elif op.has_rule(position):
+            operands[position] = zeros_like(arg)
+    return op(*operands, **params)
+
+
+def _follow(r: Array, at_tip: Array, tip: Tip) -> Array:
+    if r._level > _R / 2:  # it is part of a rule that is running on a series, or on a Masked array
+        return r
+    level = int(r._level) + 0.5  # just above r's transform, with which it ends
+    return Cone(_series(settled(r), astype(at_tip, dtype=dtype_of(r)), max(tip.kinks)), tip, level)
+
+
+tips.follow = _follow
