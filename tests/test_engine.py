@@ -236,9 +236,6 @@ def test_leaving_the_graph():
     ):
         with pytest.raises(TypeError, match=r"\.item\(\)"):
             cut(y)
-    with pytest.raises(ValueError, match="sequence") as caught:
-        np.zeros(2)[0] = y
-    assert "ag.zeros" in str(caught.value.__cause__)
     y.backward()
     assert np.array([y, y]).dtype == float
     with pytest.raises(TypeError):

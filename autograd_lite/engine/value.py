@@ -15,7 +15,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from ..ops.arithmetic import stop_gradient
 from ..ops.functions import as_operand
@@ -29,7 +31,7 @@ from .internal.lifetime import remember_pass
 from .internal.masked_pass import HookHandle
 from .internal.saving import save_for_backward, sparing_constants
 from .internal.storage import as_data, evaluate, float_dtype, private_copy, shape_only_like, snapshot
-from .internal.views import Written, latest
+from .internal.views import Forgotten, Written, latest
 from .modes import DEFAULT, Mode, current_mode
 
 _allocate = object.__new__
@@ -211,6 +213,12 @@ class Value(Handle):
         value._alias = None
         return value
 
+    @staticmethod
+    def _without_numbers(data: Array, level: float) -> Value:
+        value = Value._wrap(data, None, level)
+        value.__class__, value._alias = _ShapeOnly, Forgotten(None)
+        return value
+
     def _constant(self, array: Array) -> Array:
         return writable_constant(array)
 
@@ -220,6 +228,23 @@ class Value(Handle):
     __deepcopy__ = copying.deep_copy
     __reduce__ = copying.reduced
     __repr__ = copying.described
+
+
+class _ShapeOnly(Value):
+    """What `.parents` gives for an array whose numbers the graph has not kept. Computing with it raises."""
+
+    __slots__ = ()
+    data = grad = property(lambda self: np.ma.masked_all(self.shape, self.dtype))  # type: ignore[no-untyped-call]
+    requires_grad = property(lambda self: self._is_tracked)
+
+    def _live(self) -> Self:
+        return self
+
+    def _numbers(self) -> Array:
+        return self._current()
+
+    def __repr__(self) -> str:
+        return f"Value(data=<not kept>, shape={self.shape})"
 
 
 def _open(op: Op, args: Sequence[Array], level: float, mode: Mode) -> tuple[list[Array], list[Node | Array]]:

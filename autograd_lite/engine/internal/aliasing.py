@@ -58,6 +58,9 @@ class Aliasing(Box):
     def _laid_out(self, stand_in: ndarray) -> None:
         """It has become a view, whose layout is that of `stand_in`."""
 
+    def _picked_out(self) -> None:
+        """It is a copy of one element of an array, so changing its numbers would not reach that array."""
+
     def _example(self) -> int:
         """As an integer index: a number that it may stand for."""
         return 0

@@ -351,7 +351,14 @@ def _getitem(cls: Any, general: Method) -> Method:
             if kind is slice:
                 if not (type(entry.start) in _BOUNDS and type(entry.stop) in _BOUNDS and type(entry.step) in _BOUNDS):
                     return general(self, key)
-            elif kind is ndarray and entry is key and key.dtype.kind == "i" and self._alias is None and not self._lent:
+            elif (
+                kind is ndarray
+                and entry is key
+                and key.ndim
+                and key.dtype.kind == "i"
+                and self._alias is None
+                and not self._lent
+            ):
                 if (node := self._node or self._cached_node()) is None:
                     return general(self, key)
                 result = self._apply(indexing.gather, (self, key), {})

@@ -19,6 +19,7 @@ from ...ops.arithmetic import add, stop_gradient
 from ...ops.functions import as_operand
 from ...ops.op import Array, Box, Op, innermost, layers, shape_of
 from ...ops.places import Place
+from ...support import call_sites
 from ...support.cpython import has_one_holder
 from ..dispatch import ArrayLike
 from ..graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Unreached
@@ -28,8 +29,10 @@ from .accumulation import GRADIENT_LOCK
 from .storage import as_data, lend, plain_numbers, private_copy, same_bits, snapshot, taken_back
 from .views import Substituted, View, version_of
 
-_READS_OF_A_VIEW = (indexing.subscript, indexing.gather, shapes.transpose, shapes.reshape, VERSION)
+_PICKS = (indexing.subscript, indexing.gather)
+_READS_OF_A_VIEW = (*_PICKS, shapes.transpose, shapes.reshape, VERSION)
 _SUBSTITUTING = RLock()
+_ELEMENT = {"is_element": True}  # the params of the node of an untracked `p[i]`
 
 
 class Handle(ArrayLike):
@@ -46,6 +49,11 @@ class Handle(ArrayLike):
     @staticmethod
     def _wrap(data: Array, node: Node | None = None, level: float = 0) -> Any:
         """A new Value."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _without_numbers(data: Array, level: float) -> Any:
+        """A new Value, for a node that has only a shape."""
         raise NotImplementedError
 
     @classmethod
@@ -212,6 +220,10 @@ class Handle(ArrayLike):
             new._ensure_grad_node().annotate().label = metadata.label
         self._node = self._grad_node = None
 
+    def _picked_out(self) -> None:
+        if self._grad_node is None:
+            self._ensure_grad_node().params = _ELEMENT
+
     def _open_loan(self) -> Array:
         if (
             not self._lent
@@ -264,25 +276,42 @@ class Handle(ArrayLike):
         if type(data) is float or (live._lent and live._alias is None):
             return data
         if type(self._alias) is View or innermost(data) is not data:  # a write would not reach what this stands for
-            return storage.read_only(plain_numbers(live._frozen()))
+            numbers, assignment = plain_numbers(live._frozen()), call_sites.assignment_through_attribute()
+            if assignment == "item":
+                raise ValueError(
+                    "The .data of a view, or of a transform's array, is read-only. Write `v[i] = x`, inside "
+                    "`with ag.no_grad():` if only its numbers are to change."
+                )
+            # In `v.data -= x`, the copy goes on to the setter, which writes it through.
+            return private_copy(numbers, self.dtype) if assignment else storage.read_only(numbers)
         if data.shape:
             live._array, live._lent, live._node = lend(data), True, None
         return live._array
 
     @data.setter
     def data(self, new: Any) -> None:
+        node = self._grad_node
+        is_leaf = node is not None and node.op is LEAF
+        if not is_leaf and self._alias is None and (self._is_element or call_sites.is_temporary(self)):
+            raise RuntimeError(
+                "This would change only a copy: as in NumPy, p[i] of one element, p[mask] and p[indices] are copies, "
+                "and p would stay as it is. Set p.data[i]."
+            )
         live = self if self._alias is None and current_mode() is DEFAULT else self._observed()
         if new is live._array:
             return
         if type(new) is not float or type(live._array) is not float:
             new = self._as_own_numbers(as_operand(new))
         if self._alias is None:
-            if self._node and self._node.op is indexing.subscript and not self.shape:
-                raise RuntimeError("As in NumPy, p[i] is a copy of one element, so p would not change. Set p.data[i].")
             self._array, self._lent, self._node = new, False, None
         else:
             with no_grad():
                 self[...] = new
+
+    @property
+    def _is_element(self) -> bool:
+        node = self._grad_node
+        return node is not None and not self.shape and (node.op in _PICKS or node.params is _ELEMENT)
 
     def _as_own_numbers(self, new: Array) -> Array:
         if self._is_tracked and any(box._level > self._level and hasattr(box, "requires_grad") for box in layers(new)):

@@ -12,7 +12,8 @@ from numpy import ndarray
 from ...ops.arithmetic import stop_gradient
 from ...ops.memory import copy
 from ...ops.op import Array, dtype_of, innermost
-from ...support import numpy_callers
+from ...support import call_sites, numpy_callers
+from . import refusals
 from .aliasing import Aliasing
 from .flat import Flat
 
@@ -146,7 +147,7 @@ class ArrayMethods(Aliasing):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("A scalar has no length.")
+            raise refusals.no_length()
         return self.shape[0]
 
     # Plain numbers
@@ -176,15 +177,17 @@ class ArrayMethods(Aliasing):
 
     def _leave(self) -> Array:
         if not self._may_leave():
-            raise TypeError(
-                "Turning a tracked Value into plain numbers would cut its gradient. To keep the gradient, use "
-                "NumPy's functions on it (np.exp, not math.exp), join Values with np.stack or ag.array, and "
-                "assign into ag.zeros. To drop it, use .item(), .data or .detach()."
-            )
+            raise refusals.would_cut_gradient()
         return self._current()._array
 
     def __float__(self) -> float:
-        return float(self._leave())
+        try:
+            numbers = self._leave()
+        except TypeError as error:
+            refusals.add_remedy(error)
+            call_sites.keep_from_rewriting(error)
+            raise
+        return float(numbers)
 
     def __int__(self) -> int:
         return int(self._numbers())  # a step function, so no gradient is lost
@@ -203,4 +206,9 @@ class ArrayMethods(Aliasing):
             return wrapper
         if not copy and (shared := self._shared_numbers()) is not None:
             return np.asarray(shared, dtype)
-        return np.array(self._leave(), dtype)
+        try:
+            numbers = self._leave()
+        except TypeError as error:
+            refusals.add_remedy(error)
+            raise
+        return np.array(numbers, dtype)

@@ -11,7 +11,7 @@ from typing import Any
 from ...support.cpython import live_instances
 from ..graph import VERSION, Node, topological_order
 from .handle import Handle
-from .storage import float_dtype, private_copy
+from .storage import float_dtype, is_shape_only, private_copy
 
 _MICROGRADS_SPELLING = {"add": "+", "subtract": "-", "negative": "-", "multiply": "*", "divide": "/", "relu": "ReLU"}
 
@@ -47,12 +47,17 @@ def _grad_node_of(node: Node) -> Any:
 def _parent(child: Handle, node: Node, position: int, values: dict[Any, Any]) -> Any:
     arg = node.args[position]
     if type(arg) is not Node:
+        if is_shape_only(arg):
+            return child._without_numbers(arg, 0)
         constant = child._wrap(arg if type(arg) is float else private_copy(arg, float_dtype(arg)))
         constant.label = dict(node.annotate().constant_labels).get(position)
         return constant
     grad_node = _grad_node_of(arg)
     if grad_node not in values or values[grad_node]._live()._grad_node is not grad_node:
-        values[grad_node] = child._wrap(arg.data, arg, child._level)
+        if is_shape_only(arg.data):
+            values[grad_node] = child._without_numbers(arg.data, child._level)
+        else:
+            values[grad_node] = child._wrap(arg.data, arg, child._level)
         values[grad_node]._grad_node = grad_node
     return values[grad_node]
 

@@ -83,6 +83,21 @@ class Substituted(Written):
         return super().last_contents(array)
 
 
+class Forgotten(Written):
+    """The alias of an earlier version of an array, of which the graph has kept only the shape."""
+
+    __slots__ = ()
+
+    def read(self, array: Array) -> Array:
+        return self.last_contents(array)
+
+    def last_contents(self, array: Array) -> Array:
+        raise RuntimeError(
+            "The graph has not kept the numbers of this large array: it was overwritten, or no derivative needs them. "
+            "To compute with them, take a .copy() of the array at that point."
+        )
+
+
 class View:
     """The alias of a view. `contents` is None while the view's own slots hold them."""
 
@@ -239,6 +254,8 @@ def getitem(x: Array, key: Any) -> Array:
             result = _read(*_locate(x, entries, basic))
         else:
             result = indexing.subscript(x, key=key) if basic else indexing.advanced_getitem(x, entries)
+    if _is_box(result) and not result.shape:
+        result._picked_out()
     if not basic and not x._is_scalar and all(map(_stands_for_basic, entries)) and _is_same_sort(x, result):
         layout = _shifted(layout_of(x), entries)
         return _view(x, result, layout) if type(layout.view) is ndarray else result
