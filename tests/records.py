@@ -33,10 +33,13 @@ POSITIVE, UNIT = (0.5, 2.5), (-0.8, 0.8)
 V, M, T, SQUARE, SQUARES = (5,), (3, 4), (2, 3, 4), (3, 3), (2, 3, 3)
 MASK = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 1]], bool)
 ROWS = np.array([2, 0, 2])
+NOT_IN_THIS_NUMPY = {"matvec", "vecmat"} - set(dir(np))
 
 
 def record(source, *shapes, oracle=None, domain=(-2, 2), fixed_shape=True):
     """`source` is an expression in x, y and z, and names the test too."""
+    if any(f"np.{name}(" in source for name in NOT_IN_THIS_NUMPY):
+        return
     arguments = ", ".join("xyz"[: len(shapes)])
     function, reference = (eval(f"lambda {arguments}: {each}") for each in (source, oracle or source))
     RECORDS.append(Record(source, function, shapes, reference, domain, fixed_shape))
@@ -235,7 +238,7 @@ record("la.pinv(x * np.array([3, 1, 0.01]), 0.1)", (4, 3))
 each("la.lstsq(x, y); la.lstsq(x, y[:, 0]); la.lstsq(x.T, y[:2])", (5, 2), (5, 3))
 each("la.tensorinv(regular(x).reshape(2, 2, 4)); la.tensorsolve(regular(x).reshape(2, 2, 4), y)", (4, 4), (2, 2))
 for _keywords in ["", "lower=True", "trans='T'", "lower=True, unit_diagonal=True"]:
-    record(f"ag.solve_triangular(regular(x), y, {_keywords})", SQUARES, (3, 2), oracle=f"scipy.linalg.solve_triangular(regular(x), y, {_keywords})")
+    record(f"ag.solve_triangular(regular(x), y, {_keywords})", SQUARES, (3, 2), oracle=f"np.stack([scipy.linalg.solve_triangular(a, y, {_keywords}) for a in regular(x)])")
 
 # Argument forms for which NumPy lays the result out in memory by another rule. Only that is checked.
 _checked_in_full = len(RECORDS)
@@ -248,7 +251,8 @@ each("np.piecewise(x, [x > 0], [1.0, np.exp]); np.unique(x, axis=1)", T, fixed_s
 each("np.copy(np.broadcast_to(y, M)); np.zeros_like(np.broadcast_to(y, M)); np.broadcast_to(y, M) + x", M, (4,))
 each("la.slogdet(x); la.eigh(x); la.qr(x); la.svd(x); la.svd(x, hermitian=True); la.pinv(x, hermitian=True)", (2, *SQUARES))
 each("la.cholesky(regular(x)); la.multi_dot([x[0, 0], x[0, 1], x[1, 1]])", (2, *SQUARES))
-LAYOUT_RECORDS = RECORDS.copy()
+# The layouts of these two differ between versions of NumPy and SciPy.
+LAYOUT_RECORDS = [each for each in RECORDS if not each.name.startswith(("np.unwrap", "ag.solve_triangular"))]
 del RECORDS[_checked_in_full:]
 # fmt: on
 

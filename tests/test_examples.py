@@ -182,6 +182,7 @@ def test_the_readmes_example_prints_what_it_says(capsys):
     assert Path("neuron.svg").exists()
 
 
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the table has functions that this NumPy lacks")
 def test_the_table_of_numpy_functions_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "make_numpy_table.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()

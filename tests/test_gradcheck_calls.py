@@ -133,7 +133,7 @@ def test_what_was_not_checked_is_said():
 
 BAD = {
     "needs a function or a module": lambda: ag.gradcheck(ag.Value(1.0) * 2),
-    "nothing to check": lambda: ag.gradcheck(np.sin),
+    "nothing to check": lambda: ag.gradcheck(lambda x: x),
     "returned none": lambda: ag.gradcheck(lambda x: None, 1.0),
     "empty array": lambda: ag.gradcheck(lambda x: x[:0], V),
     "real numbers": lambda: ag.gradcheck(np.sum, V * 1j),

@@ -146,8 +146,9 @@ def _matrices(x: Array) -> Array:
 
 
 UFUNCS[np.vecdot] = _vecdot
-UFUNCS[np.matvec] = lambda matrix, vector: matmul(_matrices(matrix), expand_dims(vector, -1))[..., 0]
-UFUNCS[np.vecmat] = lambda vector, matrix: matmul(expand_dims(vector, -2), _matrices(matrix))[..., 0, :]
+if hasattr(np, "matvec"):  # from NumPy 2.2
+    UFUNCS[np.matvec] = lambda matrix, vector: matmul(_matrices(matrix), expand_dims(vector, -1))[..., 0]
+    UFUNCS[np.vecmat] = lambda vector, matrix: matmul(expand_dims(vector, -2), _matrices(matrix))[..., 0, :]
 
 
 @implements(np.linalg.multi_dot, memory_order=row_by_row)
@@ -175,6 +176,7 @@ def _cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1
     if axis is not None:
         axisa = axisb = axisc = axis
     if a.shape[axisa] == b.shape[axisb] == 2:
+        np.cross([0, 0], [0, 0])  # for NumPy's warning or, in later versions, its error
         (a0, a1), (b0, b1) = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
         return in_c_order(a0 * b1 - a1 * b0)
     if a.shape[axisa] != 3 or b.shape[axisb] != 3:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,10 @@ def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> A
 
     if not (a.size and b.size):  # SciPy refuses an empty batch
         return np.linalg.solve(a, b)
-    return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=False)
+    solve = partial(scipy.linalg.solve_triangular, lower=lower, unit_diagonal=unit_diagonal, check_finite=False)
+    if a.ndim == b.ndim == 2 or np.lib.NumpyVersion(scipy.__version__) >= "1.16.0":
+        return solve(a, b)
+    return np.vectorize(solve, signature="(n,n),(n,k)->(n,k)")(a, b)  # older SciPy takes no stacks
 
 
 def _solve_triangular_rule(g: Array, out: Array, a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Any:
