@@ -197,7 +197,11 @@ class Compiled:
         # in a new process would differ from one that never stopped.
         trace.undo()
         del result
-        replay = Replay(trace, guards)
+        try:
+            replay = Replay(trace, guards)
+        except ImportError as error:  # the machine code could not be linked
+            self._fall_back(str(error))
+            return MISS
         if not call.may_use(replay):
             self._fall_back(
                 f"it changes a Value of which an argument is a view; pass the whole Value ({guards.line_of('')})"

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import ctypes
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from ..target import Machine
+from ..target import C_FUNCTIONS, Machine
 from .emit.elementwise import INSTRUCTIONS
+
+# If any symbol is missing, LLVM's linker says nothing and fills in no address at all, so a call would jump to 0.
+# We learn of that from a pointer, `is_linked`, which is to be given the address of a symbol that surely exists.
+_LINK_CHECK = "@autograd_lite_symbol = external global i8\n@is_linked = global ptr @autograd_lite_symbol"
 
 
 class Target(NamedTuple):
@@ -18,13 +23,13 @@ class Target(NamedTuple):
 
     @property
     def machine(self) -> Machine:
-        features = self.features.split(",")
+        features, ops = self.features.split(","), _elementwise_ops()
         if "+avx512bw" in features and "+avx512vl" in features:
-            return Machine(INSTRUCTIONS, vector_bytes=64, registers=32, masked_moves=True)
+            return Machine(ops, vector_bytes=64, registers=32, masked_moves=True)
         if "+avx2" in features:
-            return Machine(INSTRUCTIONS, vector_bytes=32, registers=16)
+            return Machine(ops, vector_bytes=32, registers=16)
         is_x86 = llvm.get_process_triple().startswith("x86")
-        return Machine(INSTRUCTIONS, vector_bytes=16, registers=16 if is_x86 else 32)
+        return Machine(ops, vector_bytes=16, registers=16 if is_x86 else 32)
 
     def code_generator(self, level: int) -> Any:
         target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -35,20 +40,43 @@ class Target(NamedTuple):
 def host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    llvm.add_symbol("autograd_lite_symbol", id(llvm))  # any address will do
+    target = Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    _new_engine(target).close()  # LLVM finds the C library's symbols only once it has made an engine
+    return target
+
+
+def _elementwise_ops() -> dict[str, set[str]]:
+    """The emitter's ops, less those that this C library lacks, as Windows' does `hypotf`. NumPy will compute them."""
+    found = llvm.address_of_symbol
+    lacking = {op for op, name in C_FUNCTIONS.items() if not (found(name) and found(f"{name}f"))}
+    return {kind: ops.keys() - lacking for kind, ops in INSTRUCTIONS.items()}
+
+
+def _new_engine(target: Target) -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.code_generator(0))
+
+
+def _new_context() -> Any:
+    if llvm.llvm_version_info[0] > 15:
+        return llvm.create_context()
+    return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))  # LLVM 15 reads the type `ptr` only if asked to
 
 
 class MachineCode:
     """Modules, each given as its text and a level of optimisation. Their code lives as long as this object."""
 
-    def __init__(self, target: Target, modules: Iterable[tuple[str, int]]) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.code_generator(0))
-        for text, level in modules:
+    def __init__(self, target: Target, modules: Sequence[tuple[str, int]]) -> None:
+        self._engine = _new_engine(target)
+        (first, first_level), *others = modules
+        for text, level in [(f"{first}\n{_LINK_CHECK}", first_level), *others]:
             # In a context of its own, LLVM frees the module's types and constants with it.
-            with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+            with _new_context() as context, llvm.parse_assembly(text, context) as parsed:
                 compiled = target.code_generator(level).emit_object(parsed)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
         self._engine.finalize_object()
+        if not ctypes.c_void_p.from_address(self._engine.get_global_value_address("is_linked")):
+            raise ImportError("its machine code needs a function that this system's C library lacks")
 
     def address(self, function: str) -> int:
         return int(self._engine.get_function_address(function))

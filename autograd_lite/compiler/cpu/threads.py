@@ -8,10 +8,14 @@ which keeps the same data in the same cache from one kernel to the next, and the
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import platform
 import timeit
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from string import Template
 
 import numpy as np
@@ -179,7 +183,24 @@ def thread_count() -> int:
     """OMP_NUM_THREADS, or else the cores that this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(int(asked) if asked.isdecimal() and int(asked) else _MOST_THREADS, cores)
+    return min(int(asked) if asked.isdecimal() and int(asked) else _MOST_THREADS, cores, *cpu_quotas())
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """How many cores' worth of time Linux allows this process's control group (a container, say) and each above it."""
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # Version 2 of control groups names no controllers here, and keeps both numbers in one file.
+            mount, files = ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else ("", ["cpu.max"])
+            for level in (own := Path(group.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # a container sees only some levels; "max" and -1 mean no quota
+                    folder = root / "sys/fs/cgroup" / mount / level
+                    quota, period = (int(word) for name in files for word in (folder / name).read_text().split())
+                    if quota > 0:
+                        yield math.ceil(quota / period)
 
 
 class Pool:

@@ -187,7 +187,9 @@ class Code:
             text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
         else:
             text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
-        return Vector(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
+        if lanes > 1:
+            text = f"<{', '.join([f'{type_name(dtype)} {text}'] * lanes)}>"
+        return Vector(self, text, dtype, lanes)
 
     def external(self, name: str, result: str, args: Sequence[Any]) -> str:
         """The instruction that calls a function from outside this module."""
