@@ -53,7 +53,7 @@ def _counts(module: Module) -> tuple[int, int]:
 def _shape_text(output: Any) -> str:
     if isinstance(output, (tuple, list)):
         shapes = [_shape_text(part) for part in output if part is not None]
-        return f"{len(shapes)} × {shapes[0]}" if len(shapes) > 2 and len(set(shapes)) == 1 else ", ".join(shapes)
+        return f"{len(shapes)} x {shapes[0]}" if len(shapes) > 2 and len(set(shapes)) == 1 else ", ".join(shapes)
     return str(getattr(output, "shape", type(output).__name__))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
+from ..render.text import printable
 from ..support.frames import is_in_pytest_assertion
 from .diagnose.mistakes import Mistake
 
@@ -104,7 +105,9 @@ class Report:
         return lines + self.remarks
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *self._paragraphs()]))
+        return printable(
+            "\n".join(filter(None, [f"gradcheck: {self.verdict}", text_table(self._table()), *self._paragraphs()]))
+        )
 
     def _repr_html_(self) -> str:
         heading = f'<p><b>gradcheck: <span style="color: {_COLOURS[self.verdict]}">{self.verdict}</span></b></p>'

@@ -5,6 +5,8 @@ from __future__ import annotations
 import html
 import textwrap
 
+from ..render.text import printable
+
 
 class Code(str):
     """Text that keeps its lines."""
@@ -20,7 +22,9 @@ class Page:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(each if isinstance(each, Code) else textwrap.fill(each, 100) for each in self._paragraphs())
+        return printable(
+            "\n".join(each if isinstance(each, Code) else textwrap.fill(each, 100) for each in self._paragraphs())
+        )
 
     def _repr_html_(self) -> str:
         heading, *rest = self._paragraphs()

@@ -16,7 +16,7 @@ from ..engine.internal.debugging import Origin, origin_at
 from ..engine.internal.masked import mask
 from ..engine.value import Value
 from ..ops.op import Array, Sparse, shape_of
-from ..render.text import counted, visible
+from ..render.text import counted, printable, visible
 from .findings import Finding, findings_html, findings_text
 from .gradients import cotangents_of, inspecting, norm, numbers, through_index
 from .listing import Listing, grouped, original_of
@@ -43,7 +43,9 @@ class Diagnosis:
     findings: list[Fault]
 
     def __repr__(self) -> str:
-        return findings_text(self.findings) or "The output and its gradients are finite, and no broadcast looks wrong."
+        return printable(
+            findings_text(self.findings) or "The output and its gradients are finite, and no broadcast looks wrong."
+        )
 
     def _repr_html_(self) -> str:
         return findings_html(self.findings) or f"<p>{self}</p>"

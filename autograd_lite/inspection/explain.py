@@ -15,7 +15,7 @@ from ..ops.op import Array
 from ..render import formula
 from ..render.formula import Binding, Formula, bracketed, fill, join
 from ..render.table import text_table
-from ..render.text import counted
+from ..render.text import counted, printable
 from .gradients import cotangents_of, inspecting, norm, numbers
 from .listing import Listing
 from .routes import Routes, Step
@@ -61,7 +61,7 @@ class Explanation:
     paths: list[list[Factor]] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return self.text
+        return printable(self.text)
 
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex}\n$$"

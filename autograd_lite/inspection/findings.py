@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ..render.text import printable
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -18,7 +20,7 @@ class Finding:
     remedy: str
 
     def __str__(self) -> str:
-        return f"{self.message}\n{self.remedy}"
+        return printable(f"{self.message}\n{self.remedy}")
 
 
 def findings_text(findings: Sequence[Finding]) -> str:

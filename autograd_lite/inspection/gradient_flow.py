@@ -17,7 +17,7 @@ from ..engine.internal.access import grad_node_of
 from ..engine.value import Value
 from ..render.plot import Plot
 from ..render.table import html_table, text_table
-from ..render.text import counted, visible
+from ..render.text import counted, printable, visible
 from ..support.trees import tree_flatten
 from .activations import FLAT
 from .findings import Finding, findings_html, findings_text
@@ -57,7 +57,7 @@ class _Report:
 
     def __repr__(self) -> str:
         table = text_table(self._shortened_rows()) if len(self._rows()) > 1 else self._when_empty
-        return f"{table}\n\n{findings_text(self.findings) or 'No findings.'}"
+        return printable(f"{table}\n\n{findings_text(self.findings) or 'No findings.'}")
 
     def _repr_html_(self) -> str:
         chart = self.plot().html() if find_spec("matplotlib") and len(self._rows()) > 1 else ""

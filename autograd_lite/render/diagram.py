@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import graphviz
 
+from . import layout
 from .palette import CONSTANT, FAINT, INK, LINE, STATES, Look, Scale
-from .text import visible
+from .text import output_encoding, visible
 
 FORMATS = ("svg", "png", "pdf", "dot")
 _FONT = "Helvetica,Arial,sans-serif"
@@ -21,7 +22,6 @@ _FRAME_STYLE = {"style": "rounded", "color": LINE, "peripheries": "1", "labeljus
 _GAP = '<td height="8"></td>'
 _MOST_ARROWS_FOR_A_FINE_LAYOUT = 150
 _MOST_RANKS = 15
-_LARGEST_PNG_INCHES = 80
 
 
 class Box(NamedTuple):
@@ -64,15 +64,7 @@ class Picture:
         """The contents of an SVG, PNG, PDF or DOT file."""
         if format not in FORMATS:
             raise ValueError(f"Cannot make a picture in the format {format!r}. Use one of {', '.join(FORMATS)}.")
-        if format == "dot":
-            return self.source.encode()
-        import pygraphviz
-
-        layout = pygraphviz.AGraph(string=self.source)
-        if format == "png":
-            for key, default in (("dpi", 144), ("size", _LARGEST_PNG_INCHES)):
-                layout.graph_attr[key] = layout.graph_attr.get(key) or default
-        return bytes(layout.draw(format=format, prog=self.graph.engine))
+        return self.source.encode() if format == "dot" else layout.draw(self.source, format, self.graph.engine)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the picture in the format that the path ends in: .svg, .png, .pdf or .dot."""
@@ -84,7 +76,8 @@ class Picture:
         return self.render().decode()
 
     def __str__(self) -> str:
-        return self.source
+        encoding = output_encoding()
+        return self.source.encode(encoding, "xmlcharrefreplace").decode(encoding)  # DOT reads "&#215;" and the like
 
     def __repr__(self) -> str:
         return "<Picture: call .save('graph.svg'), or print it for its DOT source>"

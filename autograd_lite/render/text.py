@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import re
+import sys
+import unicodedata
+
 _LONGEST = 200
+_IN_ASCII = {"∂": "d", "·": "*", "×": "*", "⊙": "*", "÷": "/", "−": "-", "±": "+/-", "√": "sqrt ", "ᵀ": ".T", "′": "'"}
+_IN_ASCII |= {"≤": "<=", "≥": ">=", "≠": "!=", "∨": "|", "∧": "&", "…": "...", "⋯": "...", "→": "->"}
+_POWER_OR_SIGN = re.compile(r"([⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+)|[^\0-~]")
 
 
 def visible(text: str) -> str:
@@ -12,6 +19,27 @@ def visible(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def output_encoding() -> str:
+    return getattr(sys.stdout, "encoding", None) or "utf-8"
+
+
+def printable(text: str) -> str:
+    """The text, if `print` can write it. If not, as to a pipe on Windows, "∂y/∂θ = x²" becomes "dy/dtheta = x^2"."""
+    try:
+        text.encode(encoding := output_encoding())
+    except UnicodeEncodeError:
+        return _POWER_OR_SIGN.sub(_in_ascii, text).encode(encoding, "backslashreplace").decode(encoding)
+    return text
+
+
+def _in_ascii(match: re.Match[str]) -> str:
+    if power := match[1]:
+        return "^" + unicodedata.normalize("NFKC", power).replace("−", "-")
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(sign := match[0], "")):
+        return greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
+    return _IN_ASCII.get(sign, sign)
 
 
 def counted(count: int, noun: str) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...ops.op import Array
+from ...render.text import printable
 from ..inputs.flat_function import Variable
 from ..numeric.comparison import Comparison
 from ..numeric.differences import largest
@@ -33,7 +34,7 @@ class Mistake(NamedTuple):
     def __str__(self) -> str:
         names = [*self.where[:3], f"{len(self.where) - 3} more"] if len(self.where) > 4 else list(self.where)
         listed = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-        return f"{listed}: {self.text}" if listed else self.text
+        return printable(f"{listed}: {self.text}" if listed else self.text)
 
 
 _TRANSPOSED_JACOBIAN = Mistake("transpose", "the Jacobian is transposed. It has a row for each output.")
