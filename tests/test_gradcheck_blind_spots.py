@@ -15,6 +15,11 @@ def test_zeros_do_not_pass_for_outputs_with_a_constant_sum(f, x):
     assert not ag.gradcheck(f, x, grad=np.zeros_like)
 
 
+def test_zeros_do_not_pass_for_a_normalised_input():
+    x = np.random.default_rng(0).normal(size=4)
+    assert not ag.gradcheck(lambda x: (x - x.mean()) / x.std(), x, grad=np.zeros_like)
+
+
 def test_a_constant_sum_is_explained_for_the_input_that_it_hides():
     report = ag.gradcheck(lambda x, b: special.softmax(x) + b, X, 1.0, grad=(np.zeros(3), 3.0))
     assert [row.verdict for row in report.rows] == ["inconclusive", "pass"]
@@ -46,6 +51,20 @@ TIES = {  # the function, the point, right gradients and wrong ones
     "with relu": (lambda x: np.maximum(x, 0).max(), np.zeros(2), [[0, 0], [1, 0]], [[1, 1]]),
     "norm": (np.linalg.norm, np.zeros(2), [[0, 0], [0.6, 0.8]], [[1, 1]]),
     "sampled": (np.max, LARGE, [(LARGE == 2) / 2], [1.0 * (LARGE == 2)]),
+    "two at one value": (lambda x: x.reshape(2, 2).max(axis=1).sum(), np.ones(4), [[1, 0, 0.5, 0.5]], [[1, 1, 0, 0]]),
+    "interleaved": (
+        lambda x: x.reshape(3, 2).min(axis=0).sum(),
+        np.zeros(6),
+        [[1, 0, 0, 1, 0, 0]],
+        [[1, 0, 1, 0, 0, 0]],
+    ),
+    "two shifted": (
+        lambda x: max(x[0] + 1, x[1]) + max(x[2] + 1, x[3]),
+        np.array([1.0, 2, 1, 2]),
+        [[1, 0, 0, 1]],
+        [[1, 1, 0, 0]],
+    ),
+    "norm, askew": (np.linalg.norm, np.zeros(2), [[0.6, -0.8]], [[0.9, -0.9], [1, 0.3]]),
     "no tie": (lambda x: max(x[0], 0) - max(-x[1], 0), np.zeros(2), [[0, 0], [1, 1], [1, 0]], []),
 }
 
@@ -58,6 +77,59 @@ def test_tied_entries_must_share_the_slope(name):
     for gradient in wrong:
         report = ag.gradcheck(f, x, grad=np.array(gradient))
         assert (report.verdict, report.mistakes[0].kind) == ("fail", "kink")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float])
+@pytest.mark.parametrize("x", [[1, 1, 1], [0, 0, 0], [-5, 2, 2, 2, 9]])
+def test_a_tie_that_no_one_entry_shows(x, dtype):
+    x = np.array(x, dtype)
+    shares = (x == np.median(x)) / 3
+    for wrong in (0 * shares, 3 * shares, shares + (x == 9) + (len(x) == 3)):
+        assert ag.gradcheck(np.median, x, grad=wrong).verdict == "fail"
+    for report in (ag.gradcheck(np.median, x, grad=shares), ag.gradcheck(np.median, x)):
+        assert report.verdict == "inconclusive"
+        assert "There is a tie" in str(report)
+
+
+def test_hidden_ties_of_unequal_entries_or_of_opposite_signs_do_not_pass():
+    assert not ag.gradcheck(lambda x: np.median(x - [1, 2, 3]), np.array([1.0, 2, 3]), grad=np.zeros(3))
+    assert not ag.gradcheck(lambda x: np.median(x[:3]) - np.median(x[3:]), np.ones(6), grad=np.zeros(6))
+
+
+@pytest.mark.parametrize("reduce", [np.sum, np.positive])
+@pytest.mark.parametrize("levels", [1, 9])
+def test_many_kinks_hide_no_error_in_a_sample(levels, reduce):
+    rng = np.random.default_rng(1)
+    centres, weights = rng.integers(levels, size=3000).astype(float), rng.uniform(1, 2, 3000)
+    x = centres + (np.arange(3000) % 2) * rng.uniform(0.1, 0.4, 3000)
+
+    def check(slopes):
+        grad = weights * slopes if reduce is np.sum else lambda x, g: g * weights * slopes
+        return ag.gradcheck(lambda x: reduce(weights * np.maximum(x - centres, 0)), x, grad=grad)
+
+    assert check(x > centres)
+    assert check(x >= centres)
+    assert not check((x > centres) * np.where(np.arange(3000) == 1777, 1.5, 1))
+    at_kink = weights[::2].argmin() * 2  # its wrong gradient is neither the least nor the greatest
+    assert not check((x >= centres) * np.where(np.arange(3000) == at_kink, 1.2, 1))
+
+
+def test_many_kinks_hide_no_cut_in_a_graph():
+    x = np.random.default_rng(0).integers(9, size=8000).astype(float)
+
+    def pooled(x):
+        return x.reshape(-1, 4).max(axis=1).sum()
+
+    assert ag.gradcheck(pooled, x)
+    assert not ag.gradcheck(lambda x: pooled(x) + x[1777].detach() / 10, x)
+
+
+def test_a_pass_in_float32_says_how_sharp_it_is():
+    single = X.astype(np.float32)
+    report = ag.gradcheck(lambda x: np.sum(np.sin(x.astype(np.float32))), single, grad=np.cos)
+    assert report
+    assert "In float32, an error under" in str(report)
+    assert "float32" not in str(ag.gradcheck(lambda x: np.sum(np.sin(x)), single, grad=np.cos))
 
 
 def test_a_tie_between_inputs_or_in_a_rule():

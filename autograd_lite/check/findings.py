@@ -73,6 +73,11 @@ def _why_undecided(comparison: Comparison) -> str:
     scores = np.where(comparison.undecided, comparison.badness, -1)
     row, column = map(int, np.unravel_index(scores.argmax(), scores.shape))
     entry, search = entry_name(comparison, row), comparison.sampler.searches[comparison.entries[row]]
+    if comparison.entries[row] in comparison.hidden_tie:
+        return (
+            f"There is a tie, perhaps at {entry}: entries move the result together otherwise than one by one, as for a "
+            "median of equal numbers. Check at a point with no ties."
+        )
     if comparison.loses_digits[row, column]:
         return f"The gradient of {entry} loses its digits to rounding. Use a stabler formula, or float64."
     if comparison.depends_on_step[row, column]:
@@ -117,6 +122,11 @@ def _remarks(comparison: Comparison, verdict: Verdict) -> Iterator[str]:
         )
     if verdict == "pass" and (faint := int(comparison.too_small_to_measure.any(axis=1).sum())):
         yield f"At {faint:,} of the entries, a slope is too small to measure. It is only known to be that small."
+    if verdict == "pass" and function.uses_float32 and comparison.resolution > 1e-4:
+        yield (
+            f"In float32, an error under {100 * comparison.resolution:.2g}% of an input's largest slope may not show. "
+            "For a sharper check, let the function compute in float64."
+        )
     if verdict == "pass" and not comparison.slope.steepest.any():
         yield "The result does not move with any input here, so only zeros were compared."
     if len(comparison.entries) < function.point.size:

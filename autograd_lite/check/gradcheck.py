@@ -20,7 +20,7 @@ from .findings import curve_of, report_on
 from .inputs.by_hand import HandWritten
 from .inputs.calls import Call, as_call
 from .inputs.flat_function import FlatFunction, RuleError, first_few, gradient_function
-from .numeric.blind_spots import cancels_in_sum, difference_on_plain_arrays
+from .numeric.blind_spots import cancels_in_sum, difference_on_plain_arrays, is_wrong_beside_kinks
 from .numeric.comparison import Comparison
 from .report import Report, Row
 
@@ -29,6 +29,7 @@ _RANDOM = (
     "random numbers, or switch dropout off with .eval()."
 )
 _UNREPEATABLE = "The function is random, or keeps a state: two calls gave different results. Seed its random numbers."
+_WRONG_NEARBY = "Kinks hide some slopes here, and at a point nearby the gradient is wrong. Check it at another point."
 
 
 def gradcheck(
@@ -105,6 +106,8 @@ def _check(function: FlatFunction, same_draws: bool) -> Report:
         return report
     if report.verdict == "fail":
         _diagnose_graph(report, comparison)
+    elif report and is_wrong_beside_kinks(comparison):
+        _leave_undecided(report, _WRONG_NEARBY)
     if difference := difference_on_plain_arrays(comparison):
         text = (
             f"it computes other numbers on Values than on plain arrays: {difference}. So the gradient is that of "

@@ -1,4 +1,4 @@
-"""Two ways for a gradient to agree with the differences, and yet say nothing about the function that was meant."""
+"""Ways for a gradient to agree with the differences, and yet say nothing about the function that was meant."""
 
 from __future__ import annotations
 
@@ -18,13 +18,23 @@ def cancels_in_sum(comparison: Comparison, variable: Variable) -> bool:
     rows = comparison.rows(variable.span)
     if (comparison.slope.magnitude[rows] > comparison.allowed[rows]).any():
         return False
-    function, rng = copy.copy(comparison.function), np.random.default_rng(0)
+    # With a seed that people use, the weights could equal the input, and a normalised input has no slope along those.
+    function, rng = copy.copy(comparison.function), np.random.default_rng(718_281)
     function.weights = np.array([np.ones(function.outputs.size), rng.normal(size=function.outputs.size)])
     direction = random_direction(nearest_powers(function.point[variable.span]), rng)
     search = StepSearch(function, comparison.sampler.noise, variable.span.start, direction)
     slope = search.walk(lambda slope: slope.error <= 1e-3 * slope.magnitude[1])
     sum_moves, outputs_move = slope.magnitude > SAFETY * slope.error
     return bool(outputs_move and not sum_moves)
+
+
+def is_wrong_beside_kinks(comparison: Comparison) -> bool:
+    """Where a sample has left kinks unchecked: whether the gradient is wrong at a point nearby, which is off them."""
+    with suppress(ArithmeticError, ValueError, AssertionError):
+        if comparison.sampler.skipped_kinks:
+            nearby = Comparison(comparison.function.elsewhere(), most_entries=200)
+            return bool(nearby.wrong.any() or nearby.failed_directions)
+    return False
 
 
 def difference_on_plain_arrays(comparison: Comparison) -> str | None:

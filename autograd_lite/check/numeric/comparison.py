@@ -16,7 +16,7 @@ from ...ops.op import Array
 from ..inputs.flat_function import FlatFunction, Variable
 from .differences import SAFETY, finite_sizes, largest, rounding_noise, stack
 from .sampling import Sampler
-from .ties import BrokenTie, broken_tie
+from .ties import BrokenTie, broken_tie, hidden_tie
 
 _ROUGH = 0.02  # an error beyond this fraction of a slope leaves it unknown
 _ZERO = 1e-10  # a result that moves by less, over an ordinary distance, is taken to stand still
@@ -41,11 +41,15 @@ class Comparison:
         self._judge()
         self._try_directions()
         self.broken_tie: BrokenTie | None = None
+        self.hidden_tie = hidden_tie(function, self.sampler)
+        rows = np.searchsorted(self.entries, self.hidden_tie)  # their own slopes neither confirm nor refute a number
+        self.wrong[rows] &= ~np.isfinite(self.gradient[rows])
+        self.undecided[rows] = ~self.wrong[rows]
         if not (self.wrong.any() or self.failed_directions):
             self._try_ties()
 
     def _try_ties(self) -> None:
-        self.broken_tie = tie = broken_tie(self.function, self.sampler, self._flat_gradient)
+        self.broken_tie = tie = broken_tie(self.function, self.sampler, self._flat_gradient, self.hidden_tie)
         if tie is not None:
             cells = np.searchsorted(self.entries, tie.entries), tie.column
             self.wrong[cells], self.undecided[cells], self.gap[cells] = True, False, tie.gap / len(tie.entries)
@@ -173,6 +177,13 @@ class Comparison:
         self.loses_digits |= differs & np.isfinite(given)
         self.wrong |= differs & ~np.isfinite(given)
         self.gradient = np.where(differs, given, self.gradient)
+
+    @property
+    def resolution(self) -> float:
+        """The largest error that would have passed, as a fraction of the largest slope of the same input."""
+        spans = [self.rows(variable.span) for variable in self.function.variables]
+        pairs = [(largest(self.allowed[rows]), largest(self.slope.magnitude[rows])) for rows in spans]
+        return float(max([allowed / slope for allowed, slope in pairs if slope > allowed], default=0))
 
     @cached_property
     def badness(self) -> Array:

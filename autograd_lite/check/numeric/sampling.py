@@ -60,9 +60,10 @@ class Sampler:
 
     def __init__(self, function: FlatFunction, gradient: ndarray, most_entries: int, assume_float32: bool) -> None:
         self._function, self._gradient, self._assume_float32 = function, gradient, assume_float32
-        self._rng, variables = np.random.default_rng(0), function.variables
+        self._rng, self._most_entries, variables = np.random.default_rng(0), most_entries, function.variables
         self.searches: dict[int, StepSearch] = {}  # by entry
         self.slopes: dict[int, Slope] = {}
+        self.skipped_kinks = False
         per_group = math.ceil(len(variables) / _MOST_GROUPS)
         self.groups = [self._group(variables[i : i + per_group]) for i in range(0, len(variables), per_group)]
         self.noise = np.max([group.noise for group in self.groups], axis=0)  # of each output, as any entries move
@@ -149,7 +150,38 @@ class Sampler:
                 return outcome
             if outcome != "blurred":
                 result = outcome
+        if result == "blurred" or not group.is_sampled:
+            return result
+        kinked_sets = [group.point == value for value in np.unique(group.point[~smooth])]
+        kinked_sets += [smooth] if result == "kinked" else []
+        if self._function.is_built_in:  # its rules are right at kinks, and a cut graph shows as well at another point
+            self.skipped_kinks |= bool(kinked_sets)
+            return result
+        for kinked in kinked_sets:
+            if (outcome := self._try_kinks(group, kinked)) != "kinked":
+                return outcome
         return result
+
+    def _try_kinks(self, group: Group, kinked: ndarray) -> Outcome:
+        """Check entries with kinks among them. The range between their summed slopes is wide, and would hide an error.
+
+        As a rule, a gradient takes the left slope at every kink, or the right one, or their mean, and then it is
+        sharply confirmed as all entries rise together. If not, each is measured.
+        """
+        direction = np.abs(random_direction(nearest_powers(group.point), self._rng)) * kinked
+        terms, count = group.gradient * direction[:, None], np.count_nonzero(kinked)
+        if count > _SAMPLED_ENTRIES:
+            search = StepSearch(self._function, group.noise, group.span.start, direction)
+            search.jumps_cancel, norm = True, np.hypot.reduce(terms, axis=0)
+            slope = search.walk(lambda slope: slope.error <= 1e-10 * norm)
+            norm = norm + np.abs(slope.jump) / math.sqrt(count)
+            gap = np.abs(slope.value + np.outer([-0.5, 0, 0.5], slope.jump) - terms.sum(axis=0)).min(axis=0)
+            is_sharp = slope.error <= np.maximum(self.precision.needed * norm, 1e-10)
+            if (is_sharp & (gap <= SAFETY * slope.error + self.precision.slack * norm)).all():
+                return "kinked"
+        if count > self._most_entries:
+            return "blurred"
+        return "narrowed" if self._measure(group, np.flatnonzero(kinked)) else "kinked"
 
     def _try_without_kinks(self, group: Group, direction: ndarray, smooth: ndarray) -> Outcome:
         """Take entries at a kink out of the mask `smooth`, since their two slopes would hide the others' errors."""

@@ -37,6 +37,7 @@ class StepSearch:
         usual = _USUAL_STEP * (size or typical or 1.0)
         self.best_index = min(bisect_left(self.steps, usual), len(self.steps) - 1)
         self.slopes: dict[int, Slope] = {}  # by index into `steps`, for those that were tried
+        self.jumps_cancel = False  # in a sum of outputs. Otherwise the jump spans all that their own ranges add up to
 
     def _change(self, step: float) -> Array:
         return self._f.nearby(self._start, self._origin + step * self._direction) - self._f.outputs
@@ -60,7 +61,8 @@ class StepSearch:
         weights = self._f.weights[:, moving]
         each = extrapolate(steps, after[:, moving], before[:, moving], self._noise[moving])
         error, jump, steepest, rounding = np.abs(each[1:]) @ np.abs(weights).T
-        return Slope(weights @ each.value, error, np.copysign(jump, weights @ each.jump), steepest, rounding)
+        jump = weights @ each.jump if self.jumps_cancel else np.copysign(jump, weights @ each.jump)
+        return Slope(weights @ each.value, error, jump, steepest, rounding)
 
     def best(self, also_try: Iterable[int] = ()) -> Slope:
         """For each output, the most precise of the slopes measured so far that agrees with all from shorter steps.
