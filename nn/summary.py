@@ -59,7 +59,9 @@ def _shape_text(output: Any) -> str:
 
 def _output_shapes(model: Module, inputs: Sequence[Any]) -> dict[str, str]:
     """Runs a copy of the model that shares its parameters, so that no buffer or random stream moves."""
-    model = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()}).eval()
+    ready: dict[int, Any] = {id(parameter): parameter for parameter in model.parameters()}
+    ready |= {id(each): copy.copy(each) for _, each in model.named_streams() if isinstance(each, ag.RandomStream)}
+    model = copy.deepcopy(model, ready).eval()
     shapes: dict[str, str] = {}
     for path, module in model.named_modules():
         module.register_forward_hook(lambda _, args, output, path=path: shapes.update({path: _shape_text(output)}))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.internal.randomness import drawing_for
 from ..engine.internal.storage import snapshot
 from ..engine.modes import new_level, running_levels
 from ..ops.indexing import numbers
@@ -125,16 +126,17 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             raise ValueError(
                 f"vmap needs batch axes of one length, but found {sorted(sizes) or 'none'}. Check in_axes."
             )
-        result_structure = None
+        size, result_structure = sizes.pop(), None
 
         def on_leaves(examples: list[Array]) -> list[Array]:
             nonlocal result_structure
             replaced = {i: laid_out_like(x, _example_of(leaves[i], axes[i])) for i, x in zip(batches, examples)}
             arguments = tree_unflatten(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
-            results, result_structure = tree_flatten(f(*arguments, **kwargs))
+            with drawing_for(examples[-1], size):
+                results, result_structure = tree_flatten(f(*arguments, **kwargs))
             return results
 
-        results = over_rows(on_leaves, list(batches.values()))
+        results = over_rows(on_leaves, [*batches.values(), np.arange(size, dtype=np.uint64)])
         places = _axis_of_each_leaf(out_axes, result_structure, "out_axes")
         if None in places:
             raise ValueError("out_axes must be integers. Compute what all examples share outside vmap.")

@@ -123,10 +123,6 @@ class _Stack(Module):
         check_counts(num_layers=num_layers)
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
-        for place, copied in enumerate(self.layers):
-            for _, stream in copied.named_streams():  # or else every layer would drop the same elements
-                if isinstance(stream, ag.RandomStream):
-                    stream.data = ag.RandomStream([int(stream.data), place]).data
 
     def _through_all(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         for layer in self.layers:
