@@ -36,6 +36,14 @@ def per_axis(name: str, given: Any, axes: int, least: int = 1) -> tuple[int, ...
     return tuple(map(operator.index, numbers)) * (axes // len(numbers))
 
 
+def is_sure(condition: Any) -> bool:
+    """Whether a condition on the data holds throughout. Under vmap nothing may branch on that, so nothing is sure."""
+    try:
+        return bool(condition.all())
+    except TypeError:
+        return False
+
+
 def as_floats(x: Any, like: Any = None) -> Any:
     """`x` as an array of floats. Integers and booleans take the precision of `like`."""
     x = ag.asarray(x)

@@ -2,6 +2,7 @@
 
 import copy
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.signal
@@ -209,6 +210,120 @@ def test_a_stream_that_is_made_inside_a_compiled_function_is_not_frozen():
     noise = ag.jit(lambda x: x + ag.RandomStream().uniform(3))
     with pytest.warns(ag.JitWarning, match="RandomStream"):
         assert len({noise(np.zeros(3))[0] for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+def test_each_example_under_vmap_gets_the_mask_that_a_loop_would_give_it(wrap):
+    layer, twin, x = nn.Dropout(rng=0), nn.Dropout(rng=0), np.ones((3, 4, 50))
+    for mapped in (ag.vmap(layer), ag.vmap(ag.vmap(layer)), ag.vmap(ag.grad(lambda x: ag.checkpoint(layer)(x).sum()))):
+        mapped = wrap(mapped)
+        for _ in range(2):
+            assert_close(mapped(x), np.array([twin(row) for row in x]), 0)
+    draws = wrap(ag.vmap(lambda _: layer.stream.normal()))(np.zeros(100))
+    assert len(set(draws)) == 100
+
+
+def test_a_jacobian_sees_one_mask():
+    jacobian = ag.jacobian(nn.Dropout(rng=0))(np.ones(20))
+    assert_close(jacobian, np.diag(nn.Dropout(rng=0)(np.ones(20))), 0)
+
+
+def test_deep_copies_have_their_own_noise_and_a_run_repeats():
+    def masks(look):
+        block, x = nn.Sequential(nn.Dropout(rng=0)), np.ones(100)
+        look(block)
+        copies = [copy.deepcopy(block) for _ in range(2)]
+        return [tuple(each(x)) for each in (block, *copies, *copy.deepcopy(copies), copy.deepcopy(block))]
+
+    first = masks(repr)
+    assert (len(set(first)), first[0]) == (6, tuple(nn.Dropout(rng=0)(np.ones(100))))
+    assert masks(lambda block: block.summary(np.ones(3))) == first
+
+
+def exactly_normalised(row, eps, centres):
+    mean = sum(row) / len(row) if centres else 0
+    return [(each - mean) / mpmath.sqrt(sum((x - mean) ** 2 for x in row) / len(row) + eps) for each in row]
+
+
+NORMALISATIONS = {  # each works on rows of three, and comes with its formula
+    "layer": (lambda x, eps: nn.layer_norm(x, 3, eps=eps), lambda row, eps: exactly_normalised(row, eps, True)),
+    "group": (lambda x, eps: nn.GroupNorm(1, 3, eps, False)(x), lambda row, eps: exactly_normalised(row, eps, True)),
+    "batch": (
+        lambda x, eps: nn.BatchNorm1d(len(x), eps, affine=False, dtype=x.dtype)(x.T).T,
+        lambda row, eps: exactly_normalised(row, eps, True),
+    ),
+    "rms": (lambda x, eps: nn.RMSNorm(3, eps, False)(x), lambda row, eps: exactly_normalised(row, eps, False)),
+    "unit": (lambda x, eps: nn.normalize(x, eps=0) * 3**0.5, lambda row, eps: exactly_normalised(row, 0, False)),
+}
+
+
+@pytest.mark.parametrize("name", NORMALISATIONS)
+@pytest.mark.parametrize(("dtype", "eps"), [("f", 1e-5), ("f", 0.0), ("d", 1e-5), ("d", 0.0)])
+def test_normalisations_of_extreme_numbers(name, dtype, eps):
+    (layer, formula), limits = NORMALISATIONS[name], np.finfo(dtype)
+    weights = np.array([1.0, -2.0, 0.5], dtype)
+
+    def both(x):
+        y, pull_back = ag.vjp(lambda x: layer(x, eps), x)
+        return y, pull_back(np.stack([weights] * 2))[0]
+
+    def weighted(*row):
+        return mpmath.fdot(formula(row, eps), weights.tolist())
+
+    rows = [np.array([1, 3, 2.5]) * float(size) for size in (1, limits.max**0.45, limits.max**0.55, limits.tiny**0.8)]
+    rows += [np.array([-0.9, 0.9, 0.8]) * float(limits.max)] + [np.full(3, limits.max**0.7)] * (eps > 0)
+    ways = [both, ag.jit(both)] if (dtype, eps) in (("f", 1e-5), ("d", 0.0)) else [both]
+    for row in rows:
+        x = np.array([row, [1, 2, 4]], dtype)  # beside an ordinary row
+        with mpmath.workdps(700):
+            exact, step = [[mpmath.mpf(each) for each in line] for line in x.tolist()], mpmath.mpf(10) ** -300
+            values = np.array([formula(line, eps) for line in exact], float)
+            moved = [[[each + step * (i == j) for j, each in enumerate(line)] for i in range(3)] for line in exact]
+            gradient = np.array(
+                [[(weighted(*m) - weighted(*a)) / step for m in b] for a, b in zip(exact, moved)], float
+            )
+        for way in ways:
+            for found, expected in zip(way(x), (values, gradient)):
+                assert found.dtype == dtype
+                assert (abs(found - expected) <= 300 * limits.eps * abs(expected).max(1, keepdims=True)).all()
+
+
+def test_layer_norm_of_large_numbers_on_arrays_and_under_vmap():
+    x = np.array([[1e20, 3e20], [1.0, 3.0]], np.float32)
+    for layer in (lambda x: nn.layer_norm(x, 2), ag.vmap(lambda x: nn.layer_norm(x, 2))):
+        assert_close(layer(x), np.array([[-1, 1], [-1, 1]]), 1e-4)
+
+
+@pytest.mark.parametrize(("p", "size", "eps"), [(1, 3e38, 1e-12), (2, 3e38, 1e-12), (2, 1e-30, 0), (5, 1e-10, 1e-12)])
+def test_normalize_of_plain_arrays_whose_powers_do_not_fit(p, size, eps):
+    assert_close(nn.normalize(np.full((1, 2), size, "f"), p, eps=eps), np.full((1, 2), 0.5 ** (1 / p)), 1e-6)
+
+
+def test_running_statistics_of_large_numbers():
+    layer, x = nn.BatchNorm1d(1, momentum=1.0, dtype="f"), np.array([[1e15], [3e15]], "f")
+    layer(x)
+    assert_close(layer.eval()(x), np.array([[-1], [1]]) / 2**0.5, 1e-5)
+    layer.train()(x * 1e5)
+    with pytest.raises(OverflowError, match="too large for float32"):
+        layer.eval()(x)
+
+
+@pytest.mark.parametrize(("size", "stride", "padding", "dilation"), [(3, 2, 1, 1), (2, 1, 1, 1), (4, 1, 2, 2)])
+def test_padding_never_takes_the_gradient_of_minus_infinity(size, stride, padding, dilation):
+    x = np.full((1, 5, 6), -np.inf)
+    x[0, 3, 4], expected = 1.0, np.zeros(x.shape)
+    windows = [
+        [[i for i in range(start, start + size * dilation, dilation) if 0 <= i < n] for start in starts]
+        for n in (5, 6)
+        for starts in [range(-padding, n + padding - (size - 1) * dilation, stride)]
+    ]
+    for rows in windows[0]:
+        for columns in windows[1]:
+            expected[max(((0, i, j) for i in rows for j in columns), key=x.__getitem__)] += 1
+    gradient = ag.grad(lambda x: nn.max_pool2d(x, size, stride, padding, dilation).sum())
+    compiled = ag.jit(gradient)
+    compiled(np.ones(x.shape))
+    assert_close([gradient(x), compiled(x), ag.vmap(gradient)(x[None])[0]], [expected] * 3, 0)
 
 
 def test_stacked_layers_drop_different_elements():

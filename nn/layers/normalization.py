@@ -4,33 +4,66 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-import autograd_lite as ag
-
-from ..arguments import as_floats, check_counts, check_range
+from ..arguments import as_floats, check_counts, check_range, is_sure
 from ..module import Module
 from ..parameter import Parameter
+from ..state import numbers_of
 
 Shape = tuple[int, ...]
 
-_LONG_SUM = 4096  # terms, beyond which NumPy's float32 total loses digits
+
+def _safe_limit(x: Any) -> float:
+    """A sum of powers between this and its reciprocal has a square that fits x's dtype, as derivatives need."""
+    return {2: 2.0**7, 4: 2.0**60}.get(x.dtype.itemsize, 2.0**500)
 
 
 def _mean(x: Any, axes: Shape) -> Any:
-    count = math.prod(x.shape[axis] for axis in axes)
-    if count > _LONG_SUM and isinstance(x, np.ndarray):  # a Value does this by itself
-        return x.mean(axes, np.float64, keepdims=True).astype(x.dtype)
-    return x.sum(axes, keepdims=True) * (1 / max(count, 1))
+    if type(x) is np.ndarray:  # NumPy loses digits in a long float32 sum, which Values and compiled code do not
+        total = x.sum(axes, np.float64, keepdims=True).astype(x.dtype)
+    else:
+        total = x.sum(axes, keepdims=True)
+    return total * (1 / max(math.prod(x.shape[axis] for axis in axes), 1))
 
 
-def _moments(x: Any, axes: Shape) -> tuple[Any, Any, Any]:
-    """x less its mean, that mean, and the variance."""
-    mean = _mean(x, axes)
-    centred = x - mean
+class _Moments(NamedTuple):
+    """Those of `(x - origin) / unit`. A normalisation gives the same in any unit, so gradients treat that as fixed."""
+
+    centred: Any
+    mean: Any
+    variance: Any
+    origin: Any = 0.0
+    unit: Any = 1.0
+
+    def inverse_deviation(self, eps: float) -> Any:
+        return 1 / np.sqrt(self.variance + eps / self.unit / self.unit)
+
+
+def _plain_moments(x: Any, axes: Shape, centres: bool) -> tuple[Any, Any, Any]:
+    mean = _mean(x, axes) if centres else 0.0
+    centred = x - mean if centres else x
     return centred, mean, _mean(np.square(centred), axes)
+
+
+def _moments(x: Any, axes: Shape, eps: float, centres: bool = True) -> _Moments:
+    """x less its mean, that mean, and the variance; unless it `centres`, the mean is taken to be 0."""
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        usual = _Moments(*_plain_moments(x, axes, centres))
+    variance = usual.variance
+    limit = _safe_limit(x)
+    if not x.size or (is_sure(variance < limit) and (eps > 1 / limit or is_sure(variance > 1 / limit))):
+        return usual
+
+    # The squares have overflowed or vanished, so start again from numbers between -1 and 1.
+    numbers = numbers_of(x)
+    high, low = numbers.max(axes, keepdims=True), numbers.min(axes, keepdims=True)
+    spread = high * 0.5 - low * 0.5 if centres else np.maximum(high, -low)
+    origin = low + spread if centres else 0.0
+    unit = np.maximum(spread, eps**0.5)
+    return _Moments(*_plain_moments((x - origin) / unit, axes, centres), origin, unit)
 
 
 def _scaled(x: Any, weight: Any, bias: Any) -> Any:
@@ -70,7 +103,18 @@ def normalize(input: Any, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> A
     array([[0.6, 0.8]])
     """
     x = as_floats(input)
-    return x / np.maximum(np.linalg.vector_norm(x, axis=dim, keepdims=True, ord=p), eps)
+
+    def divisor(x: Any, eps: Any) -> Any:
+        return np.maximum(np.linalg.vector_norm(x, axis=dim, keepdims=True, ord=p), eps)
+
+    with np.errstate(over="ignore", under="ignore"):
+        usual = divisor(x, eps)
+    least = _safe_limit(x) ** (-1.5 / max(p, 1))  # below this, the p-th powers lose digits
+    if not (x.size and 0 < p < np.inf) or is_sure((usual > least) & (usual < np.inf)):
+        return x / usual
+    unit = np.maximum(np.abs(numbers_of(x)).max(dim, keepdims=True), eps)
+    x = x / unit
+    return x / divisor(x, eps / unit)
 
 
 def layer_norm(
@@ -82,8 +126,8 @@ def layer_norm(
     array([-1.,  1.])
     """
     x = as_floats(input, weight if hasattr(weight, "dtype") else None)
-    centred, _, variance = _moments(x, _last_axes(x, normalized_shape))
-    return _scaled(centred * (1 / np.sqrt(variance + eps)), weight, bias)
+    moments = _moments(x, _last_axes(x, normalized_shape), eps)
+    return _scaled(moments.centred * moments.inverse_deviation(eps), weight, bias)
 
 
 class LayerNorm(Module):
@@ -131,9 +175,9 @@ class RMSNorm(Module):
 
     def forward(self, input: Any) -> Any:
         x = as_floats(input, self.weight)
-        mean_square = _mean(np.square(x), _last_axes(x, self.normalized_shape))
         eps = float(np.finfo(x.dtype).eps if self.eps is None else self.eps)
-        return _scaled(x * (1 / np.sqrt(mean_square + eps)), self.weight, None)
+        moments = _moments(x, _last_axes(x, self.normalized_shape), eps, centres=False)
+        return _scaled(moments.centred * moments.inverse_deviation(eps), self.weight, None)
 
 
 class GroupNorm(Module):
@@ -205,24 +249,32 @@ class _BatchNorm(Module):
                     f"A batch of shape {x.shape} has one number in each channel, so it has no variance. "
                     "Use a larger batch, or call .eval() to use the running statistics."
                 )
-            centred, mean, variance = _moments(x, (0, *range(2, x.ndim)))
+            moments = _moments(x, (0, *range(2, x.ndim)), self.eps)
             if self.training and self.track_running_stats and count:
-                self._track(_untracked(mean).ravel(), _untracked(variance).ravel() * (count / (count - 1)))
+                self._track(moments, count)
         else:
-            centred, variance = x - _per_channel(self.running_mean, x), _per_channel(self.running_var, x)
-        scale = _scaled(1 / np.sqrt(variance + self.eps), _per_channel(self.weight, x), None)
-        return _scaled(centred, scale, _per_channel(self.bias, x))
+            if np.isinf(self.running_var).any():
+                raise OverflowError(
+                    f"The variance of the training batches was too large for {self.running_var.dtype}, so running_var "
+                    "is inf. Scale the inputs, call .double() before training, or pass track_running_stats=False."
+                )
+            mean = _per_channel(self.running_mean, x)
+            moments = _Moments(x - mean, mean, _per_channel(self.running_var, x))
+        scale = _scaled(moments.inverse_deviation(self.eps), _per_channel(self.weight, x), None)
+        return _scaled(moments.centred, scale, _per_channel(self.bias, x))
 
-    def _track(self, mean: Any, variance: Any) -> None:
+    def _track(self, moments: _Moments, count: int) -> None:
         seen = self.num_batches_tracked.data + 1
         momentum = 1 / seen if self.momentum is None else self.momentum
-        for running, latest in ((self.running_mean, mean), (self.running_var, variance)):
-            running.data = (1 - momentum) * running.data + momentum * latest
+        mean, variance, unit = numbers_of(moments.mean), numbers_of(moments.variance), moments.unit
+        with np.errstate(over="ignore"):  # that matters only after eval(), and raises then
+            shares = (
+                (mean * unit + moments.origin) * momentum,
+                variance * (momentum * count / (count - 1)) * unit * unit,
+            )
+            for running, share in zip((self.running_mean, self.running_var), shares):
+                running.data = (1 - momentum) * running.data + share.ravel()
         self.num_batches_tracked.data = seen
-
-
-def _untracked(x: Any) -> Any:
-    return x.detach() if isinstance(x, ag.Value) else x
 
 
 class BatchNorm1d(_BatchNorm):

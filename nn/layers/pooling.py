@@ -9,7 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..arguments import as_floats, check_counts, per_axis
+from ..arguments import as_floats, check_counts, is_sure, per_axis
 from ..module import Module
 from .images import Margins, Sizes, batch_first, batch_last, padded, patches
 
@@ -32,14 +32,31 @@ def _geometry(
     return size, stride, dilation, margins
 
 
+def _with_repeats_in_front(x: Any, margins: Margins, dilation: Sizes) -> Any:
+    """A padded image, in whose front margins each window finds copies of its own first element of the image."""
+    for axis, ((width, _), gap) in enumerate(zip(margins, dilation), 1):
+        starts = [min(width + place % gap, x.shape[axis] - 1) for place in range(-width, 0)]
+        parts = [slice(start, start + 1) for start in starts] + [slice(width, None)]
+        x = np.concatenate([x[(slice(None),) * axis + (part,)] for part in parts], axis)
+    return x
+
+
 def _max_pool(axes: int, input: Any, *settings: Any) -> Any:
     given = as_floats(input)
     x = batch_last(given, axes)
     size, stride, dilation, margins = _geometry(x.shape[1:-1], *settings)
-    windows = patches(padded(x, margins, constant_values=-np.inf), size, stride, dilation)
-    # NumPy is so much quicker on contiguous arrays that this copy more than pays for itself.
-    windows = windows.reshape(len(x), math.prod(size), *windows.shape[1 + axes :])
-    return batch_first(ag.first_max(windows, 1), given)
+
+    def maxima(image: Any) -> Any:
+        windows = patches(image, size, stride, dilation)
+        # NumPy is so much quicker on contiguous arrays that this copy more than pays for itself.
+        return ag.first_max(windows.reshape(len(x), math.prod(size), *windows.shape[1 + axes :]), 1)
+
+    image = padded(x, margins, constant_values=-np.inf)
+    result = maxima(image)
+    # In a window that is all -inf, a margin in front would win the tie, and the gradient would be lost.
+    if any(width for width, _ in margins) and not is_sure(result != -np.inf):
+        result = maxima(_with_repeats_in_front(image, margins, dilation))
+    return batch_first(result, given)
 
 
 def _average_pool(axes: int, input: Any, count_include_pad: bool, divisor: int | None, *settings: Any) -> Any:
