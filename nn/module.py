@@ -15,11 +15,12 @@ import autograd_lite as ag
 
 from .hooks import Hook, HookedForward, RemovableHandle
 from .parameter import Buffer, BufferValue, Parameter
-from .state import IncompatibleKeys, match_state, numbers_of, overwrite
+from .state import IncompatibleKeys, match_state, numbers_of, overwrite, view_of
 from .summary import Summary
+from .untrained import PLAIN, refuse_untrained
 
 _CONTAINERS = (list, tuple, dict, deque, Mapping)
-_PLAIN = frozenset({bool, int, float, str, type(None), np.ndarray})
+_RECORDS = frozenset({"_buffers", "classes_", "columns_"})
 # Training calls these, so data may not take their names. It may take others, as in `self.modules = [...]`.
 _NEEDED_METHODS = frozenset({"parameters", "named_parameters", "named_modules", "named_buffers", "train"})
 
@@ -31,8 +32,8 @@ class _Registered(NamedTuple):
     persistent: bool = True
     counts: bool = False
 
-    def numbers(self) -> np.ndarray:
-        numbers = np.array(numbers_of(self.held), order="C")
+    def numbers(self, copy: bool) -> np.ndarray:
+        numbers = np.array(view_of(self.held), order="C") if copy else np.asarray(view_of(self.held))
         return numbers.astype(np.int64) if self.counts and not numbers.ndim and float(numbers).is_integer() else numbers
 
 
@@ -53,6 +54,9 @@ class Module(ag.Block):
 
     training: bool
     _buffers: dict[str, _Registered]
+    # What `nn.fit` remembers of the data: the label that each output stands for, and each DataFrame's column names.
+    classes_: list[Any] | None = None
+    columns_: dict[str, list[Any]] | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -127,10 +131,10 @@ class Module(ag.Block):
         return vars(self).items()
 
     def _parts(self) -> list[tuple[str, Any]]:
-        """The Values and modules in this module's own attributes, with their paths."""
+        """The Values, modules and other objects in this module's own attributes, with their paths."""
         found: list[tuple[str, Any]] = []
         for name, item in self._attributes():
-            if type(item) in _PLAIN or item is self._buffers:
+            if type(item) in PLAIN or name in _RECORDS:
                 continue
             if isinstance(item, _USUAL_PARTS):
                 found.append((name, item))
@@ -172,18 +176,18 @@ class Module(ag.Block):
         if type(self).parameters is not Module.parameters or type(self).named_parameters is not Module.named_parameters:
             return [parameter for _, parameter in self.named_parameters(recurse=recurse)]  # a subclass makes the list
         found: dict[int, Parameter] = {}
-        left_out: list[tuple[str, Any]] = []
+        modules, left_out = [], []
         for start, module, parts in self._walk("", False, set()):
+            modules.append(module)
             own = module._own_parameters(parts)
             for _, parameter in own:
                 found[id(parameter)] = parameter
             if len(own) < len(parts):
-                left_out += [(start + name, part) for name, part in parts if not isinstance(part, Module)]
+                left_out += [(start + name, part, module) for name, part in parts if not isinstance(part, Module)]
             if not recurse:
-                break
-        for path, part in left_out:
-            if id(part) not in found:
-                _refuse_if_trainable(path, part, has_parameters=bool(found))
+                return list(found.values())
+        if left_out:
+            refuse_untrained(left_out, modules, found)
         return list(found.values())
 
     def named_buffers(
@@ -247,15 +251,18 @@ class Module(ag.Block):
             found |= {start + name: b for name, b in module._buffers.items() if b.persistent and b.held is not None}
         return found
 
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the parameters and persistent buffers, as NumPy arrays under PyTorch's keys."""
+    def state_dict(self, *, copy: bool = True) -> dict[str, np.ndarray]:
+        """Copies of the parameters and persistent buffers, as NumPy arrays under PyTorch's keys.
+
+        With `copy=False` they take no memory, but are only to be read, and only until the model changes.
+        """
         entries = self._persistent()
         if not {id(entry.held) for entry in entries.values()}.issuperset(map(id, parameters_of(self))):
             raise ValueError(
                 f"{type(self).__name__}.parameters() gives Values that have no name to be saved under. "
                 "Keep them as nn.Parameter in attributes, or in lists, tuples or dicts there."
             )
-        return {key: entry.numbers() for key, entry in entries.items()}
+        return {key: entry.numbers(copy) for key, entry in entries.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy arrays or PyTorch tensors in. If any does not fit, this raises and changes nothing.
@@ -267,14 +274,17 @@ class Module(ag.Block):
         return keys
 
     def prepare_to_load(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, *, in_place: bool = False
     ) -> tuple[Callable[[], None], IncompatibleKeys]:
-        """Check a state, and return the function that loads it and the keys that only one side has."""
+        """Check a state, and return the function that loads it and the keys that only one side has.
+
+        `in_place` writes into the present arrays. That takes no memory, but the state must share none with them.
+        """
         pairs, keys = match_state({key: entry.held for key, entry in self._persistent().items()}, state_dict, strict)
 
         def load() -> None:
             for target, numbers in pairs:
-                overwrite(target, numbers)
+                overwrite(numbers_of(target) if in_place and target.ndim else target, numbers)
 
         return load, keys
 
@@ -379,35 +389,17 @@ def clear_gradients(parameters: Iterable[ag.Value], set_to_none: bool) -> None:
 
 
 def _collect(path: str, item: Any, found: list[tuple[str, Any]], above: tuple[int, ...]) -> None:
-    if isinstance(item, (ag.Value, Module, np.random.Generator)):
+    if isinstance(item, _USUAL_PARTS):
         found.append((path, item))
     elif isinstance(item, _CONTAINERS):
         if id(item) not in above:
             for key, entry in item.items() if isinstance(item, Mapping) else enumerate(item):
-                if type(entry) not in _PLAIN:
+                if type(entry) not in PLAIN:
                     _collect(f"{path}.{key}", entry, found, (*above, id(item)))
     elif isinstance(inner := getattr(item, "__wrapped__", None), Module):  # as in ag.jit(module)
         found.append((path, inner))
-    elif hasattr(item, "requires_grad_"):  # a tensor or a layer of PyTorch's
+    else:
         found.append((path, item))
-
-
-def _refuse_if_trainable(path: str, part: Any, has_parameters: bool) -> None:
-    """Raise if a part that is not a parameter looks as if it were meant to be trained."""
-    if isinstance(part, ag.Value):
-        # An optimizer is made before any backward pass, so one with a gradient is rather an input that was kept.
-        if part.requires_grad and part.is_leaf and not (has_parameters and part.has_grad):
-            raise TypeError(
-                f"{path} is a tracked Value but not a Parameter, so it would never be trained or saved. "
-                "Make it an nn.Parameter; or, if it is not to be trained, an nn.Buffer or a plain array."
-            )
-    elif hasattr(part, "requires_grad_"):
-        tensors = part.parameters() if hasattr(part, "parameters") else [part]
-        if any(each.requires_grad for each in tensors):
-            raise TypeError(
-                f"{path} is a PyTorch {type(part).__name__}, which nn cannot train. Use nn's own layers and "
-                "Parameters; or, if it is not to be trained, freeze it with requires_grad_(False)."
-            )
 
 
 def _children_first(named: list[tuple[str, Module]]) -> Iterator[Module]:

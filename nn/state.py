@@ -28,6 +28,11 @@ def numbers_of(item: Any) -> Any:
     return (item.float() if "bfloat16" in str(item.dtype) else item).detach().numpy()
 
 
+def view_of(item: Any) -> Any:
+    """The same, only to be read, which spares the copy that a Value makes when it lends out its `data`."""
+    return item.view().data if isinstance(item, ag.Value) and item.ndim else numbers_of(item)
+
+
 def refuse_if_differentiated(item: Any) -> None:
     """Taking just the numbers of a transform's argument would silently give it a gradient of zero."""
     if getattr(item, "requires_grad", False) and not hasattr(item, "numpy"):
@@ -47,13 +52,15 @@ def listed(names: Sequence[str], separator: str = ", ") -> str:
 
 
 def converted(key: str, given: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """`given` as a new array of `dtype`. Raises if it has another shape, or that would lose more than rounding."""
+    """`given` as an array of `dtype`. Raises if it has another shape, or that would lose more than rounding."""
     refuse_if_differentiated(given)
     numbers = np.asarray(numbers_of(given))
     if numbers.dtype.kind not in "fiub":
         raise ValueError(f"{key} holds {numbers.dtype}, not real numbers")
     if numbers.shape != shape:
         raise ValueError(f"{key} has shape {numbers.shape} where {shape} is needed")
+    if numbers.dtype == dtype:
+        return numbers
     with np.errstate(all="ignore"):
         result = numbers.astype(dtype)
     kept = np.isinf(result) == np.isinf(numbers) if result.dtype.kind == "f" else result == numbers

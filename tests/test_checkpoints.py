@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -103,9 +104,91 @@ def test_version_1_still_loads():
     """The file is `Run(0).train(2).save(path)`. It must never be written again."""
     run = Run(1)
     assert run.load(VERSION_1).extra == {"epoch": 2}
+    assert (run.model.classes_, run.model.columns_) == (None, None)
     assert (run.scheduler.last_epoch, run.model[1].num_batches_tracked.data) == (4, 4)
     assert_close(run.model[0].weight, safetensors.numpy.load_file(VERSION_1)["0.weight"], 0)
     assert_close(run.train(2).sharpness, 0.8499450734, 1e-7)  # what the run that wrote it went on to
+
+
+class Adversaries:
+    def __init__(self, seed):
+        self.models = {"maker": nn.MLP(3, [4, 3], rng=seed), "judge": network(seed)}
+        maker, judge = (each.parameters() for each in self.models.values())
+        self.optimizers = {"maker": nn.Adam(maker, 0.1), "judge": nn.SGD(judge, 0.1, momentum=0.9)}
+        self.schedules = {name: nn.StepLR(each, 2, 0.5) for name, each in self.optimizers.items()}
+
+    def train(self, steps):
+        for _ in range(steps):
+            for name, labels in (("maker", Y), ("judge", 1 - Y)):
+                self.optimizers[name].zero_grad()
+                nn.cross_entropy(self.models["judge"](self.models["maker"](X)), labels).backward()
+                self.optimizers[name].step()
+                self.schedules[name].step()
+        return [list(each.state_dict().values()) for each in self.models.values()]
+
+
+@pytest.mark.parametrize("gather", [dict, lambda named: list(named.values())])
+def test_several_models_optimizers_and_schedules_resume(path, gather):
+    first, resumed = Adversaries(0), Adversaries(1)
+    first.train(3)
+    nn.save(path, gather(first.models), gather(first.optimizers), scheduler=gather(first.schedules))
+    nn.load(path, gather(resumed.models), gather(resumed.optimizers), scheduler=gather(resumed.schedules))
+    assert_close(resumed.train(3), first.train(3), 0)
+
+    swapped = dict(zip(resumed.optimizers, reversed(resumed.optimizers.values())))
+    for optimizers, message in [(gather(swapped), "Adam, not SGD"), (swapped["judge"], "no optimizer, but optimizer/")]:
+        with pytest.raises(ValueError, match=message):
+            nn.load(path, gather(resumed.models), optimizers)
+
+
+def test_only_a_file_that_an_older_reader_would_misread_has_version_2(path):
+    def version(*arguments):
+        nn.save(path, *arguments)
+        with safetensors.safe_open(path, "numpy") as file:
+            return file.metadata()["autograd_lite.version"]
+
+    optimizer = nn.SGD((model := network()).parameters())
+    assert (version(model, optimizer), version(model, [optimizer])) == ("1", "2")
+    model.classes_ = np.array(["b", "a"])
+    assert version(model) == "2"
+
+
+def test_saving_makes_no_copy_and_loading_one(path):
+    def extra_memory(use, *arguments):
+        """In units of the model's size."""
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        use(path, model, *arguments)
+        return (tracemalloc.get_traced_memory()[1] - before) / (1000 * 1000 * 8)
+
+    nn.save(path, network()), nn.load(path, network())  # for what they import
+    tracemalloc.start()
+    try:
+        optimizer = nn.Adam((model := nn.Linear(1000, 1000)).parameters())
+        assert extra_memory(nn.save) < 0.4
+        assert extra_memory(nn.load) < 1.2
+        model(np.ones(1000)).sum().backward()
+        optimizer.step()
+        graph = model(np.ones(1000))  # it shares the weights
+        assert extra_memory(nn.save, optimizer) < 0.4
+    finally:
+        tracemalloc.stop()
+    nn.load(path, other := nn.Linear(1000, 1000))
+    assert_close(other(np.ones(1000)), graph, 0)
+
+
+def test_the_library_reads_arrays_of_every_kind_and_layout(path):
+    arrays = {
+        "flags": np.array([True, False, True]),
+        "swapped": np.arange(5, dtype=">i2"),
+        "empty": np.zeros((0, 2)),
+        "scalar": np.array(2.5),
+        "größe": np.arange(300_000.0).reshape(3, -1).T[::-1],
+    }
+    model = nn.Module()
+    model.state_dict = lambda: dict(arrays)
+    nn.save(path, model)
+    np.testing.assert_equal(safetensors.numpy.load_file(path), arrays)
 
 
 def test_weights_alone_are_a_plain_state_dict_both_ways(path):
@@ -173,7 +256,7 @@ class Trap:
         (lambda file: np.savez(file, a=X), "zip archive"),
         (lambda file: np.save(file, X), "NumPy array"),
         (lambda file: file.write(b'{"weight": [1, 2, 3]}'), "not a safetensors file"),
-        (lambda file: file.write(safetensors.numpy.save({}, {"autograd_lite.version": "2"})), "version 2.*Upgrade"),
+        (lambda file: file.write(safetensors.numpy.save({}, {"autograd_lite.version": "3"})), "version 3.*Upgrade"),
     ],
 )
 def test_other_formats_are_named(path, write, message):

@@ -2,7 +2,10 @@
 
 import signal
 import threading
+from collections import namedtuple
+from dataclasses import make_dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -384,22 +387,43 @@ def test_a_metric_is_that_of_the_whole_set(batch_size, compile):
         assert history[f"val_{name}"] == pytest.approx([metric(output[:25], LABELS[:25])] * 2)
 
 
-@pytest.mark.parametrize(("extra", "sizes"), [(np.mean, [40]), (lambda x: x, [40]), (np.transpose, [16, 16, 8])])
-def test_a_metric_of_an_output_with_several_parts(extra, sizes):
+@pytest.mark.parametrize(
+    ("extra", "expected"),
+    [
+        (np.mean, X.mean()),
+        (lambda x: x.mean(0), X.mean(0)),
+        (lambda x: x, X),
+        (np.transpose, X.T),
+        (lambda x: "text", "text"),
+        (lambda x: x @ x.T, [part @ part.T for part in np.split(X, [16, 32])]),
+    ],
+)
+@pytest.mark.parametrize(
+    "record", [namedtuple("Output", "scores extra"), make_dataclass("Output", ["scores", "extra"]), SimpleNamespace]
+)
+def test_a_metric_of_an_output_with_several_parts(extra, expected, record):
     layer, seen = nn.Linear(3, 2, rng=0), []
 
-    def mean_input(output, target):
-        seen.append(len(target))
-        return np.mean(output[1])
+    def score(output, target):
+        seen.append(output.extra)
+        return f1(output.scores, target)
 
     def loss(output, target):
-        return nn.cross_entropy(output[0], target)
+        return nn.cross_entropy(output.scores, target)
 
-    optimizer = nn.SGD(layer.parameters())
-    history = fit(
-        lambda x: (layer(x), extra(x)), X, LABELS, loss, optimizer, epochs=1, batch_size=16, metrics=mean_input
-    )
-    assert (seen, history["mean_input"]) == (sizes, pytest.approx([X.mean()]))
+    options = {"epochs": 1, "batch_size": 16, "shuffle": False, "metrics": score}
+    optimizer = nn.SGD(layer.parameters(), 0.0)
+    history = fit(lambda x: record(scores=layer(x), extra=extra(x)), X, LABELS, loss, optimizer, **options)
+    assert history["score"] == pytest.approx([f1(layer(X).data, LABELS)])
+    np.testing.assert_equal(seen, [expected]) if isinstance(expected, str) else assert_close(seen, [expected])
+
+
+def test_an_optimizer_forgets_the_update_that_diverged():
+    model = nn.Linear(3, 1, rng=0)
+    optimizer = nn.SGD(model.parameters(), 1e200, momentum=0.9)
+    with pytest.raises(FloatingPointError, match="diverge"):
+        fit(model, X, HEIGHTS, optimizer=optimizer)
+    assert optimizer.state_dict()["state"] == {}
 
 
 @pytest.mark.parametrize("name", ["modules", "children", "buffers"])

@@ -1,11 +1,15 @@
 """What a module finds inside itself, its state, its copies, and nn.scalar."""
 
 import copy
+import logging
 import pickle
 import random
 import subprocess
 import sys
 from collections import OrderedDict
+from dataclasses import make_dataclass
+from functools import partial
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
@@ -224,6 +228,8 @@ def test_copies_go_their_own_way(library):
     run = model, (optimizer := nn.Adam(model.parameters())), nn.OneCycleLR(optimizer, 0.1, 10)
     steps(*run)
     other = duplicate(run)
+    if library is copy:  # a deep copy has noise of its own
+        other[0][3].stream.data = model[3].stream.data
     assert_close(steps(*other), steps(*run), 0)
 
     tied, scalar, value = duplicate((Tied(), nn.scalar.MLP(3, [2, 1], rng=0), ag.Value([1.0, 2.0], "v") * 2))
@@ -302,6 +308,45 @@ def test_a_tracked_value_that_would_never_train_is_named(hold, path):
     assert len(model.parameters()) == 6
 
 
+def test_a_gradient_does_not_hide_a_stray_value():
+    model = nn.Linear(3, 1)
+    model.gain = ag.Value(2.0)
+    (model(X) * model.gain).sum().backward()
+    with pytest.raises(TypeError, match="gain is a tracked Value"):
+        model.parameters()
+
+
+@pytest.mark.parametrize("part", [lambda: ag.Value(2.0), lambda: nn.Parameter(2.0), lambda: nn.Linear(1, 1)])
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda x: SimpleNamespace(a=[SimpleNamespace(b={"c": x})]),
+        make_dataclass("Settings", ["a"], namespace={"__module__": __name__}),
+        make_dataclass("Slotted", ["a"], slots=True),
+        lambda x: lambda: x,
+        lambda x: partial(print, end=x),
+        lambda x: ag.jit(lambda: x),
+    ],
+)
+def test_weights_inside_another_object_are_named(part, hold):
+    model, hidden = network(), part()
+    model[0].helper = hold(hidden)
+    with pytest.raises(TypeError, match=r"0\.helper\..* never be trained"):
+        model.parameters()
+    for each in hidden.parameters() if isinstance(hidden, nn.Module) else [hidden]:
+        each.requires_grad = False
+    assert len(model.parameters()) == 6
+
+
+def test_objects_that_only_refer_to_weights_are_let_be():
+    model, other = network(), nn.Linear(1, 1)
+    model.log, model.tied = logging.getLogger(), SimpleNamespace(weight=model[0].weight, call=model[0].forward)
+    model.trainer = SimpleNamespace(model=model, other=other)
+    model.schedule = nn.StepLR(nn.SGD([*model.parameters(), *other.parameters()]), 1)
+    model.register_forward_hook(lambda module, args, output: other(output))
+    assert len(model.parameters()) == 6
+
+
 def test_a_module_may_keep_its_input_and_its_output():
     class Keeping(nn.Linear):
         def forward(self, x):
@@ -313,9 +358,8 @@ def test_a_module_may_keep_its_input_and_its_output():
     model.zero_grad()
     assert list(model.state_dict()) == ["weight", "bias"]
     loss.backward()
-    assert len(model.parameters()) == 2
     model(ag.Value(X))
-    assert nn.predict(model, X).shape == (6, 1)
+    assert (nn.predict(model, X).shape, len(model.parameters())) == ((6, 1), 2)
 
 
 def test_a_pytorch_part_that_would_never_train_is_named():

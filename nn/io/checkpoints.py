@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import json
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 import autograd_lite as ag
 
 from ..interrupts import deferred_interrupt
+from ..labels import Labels
+from ..layers.containers import ModuleDict, ModuleList
 from ..layers.dropouts import SHARED_STREAM
-from ..module import Module
+from ..module import Module, parameters_of
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import LRScheduler
-from ..state import converted, overwrite
-from .files import Tensors, read_tensors, write_tensors
+from ..state import converted, listed, numbers_of, overwrite, view_of
+from .files import Tensors, pieces, read_tensors, write_tensors
 
-VERSION = 1
+_VERSIONS = ("1", "2")
+_KEYS_OF_VERSION_1 = {"streams", "extra", "optimizer", "shared_stream", "scheduler", "rng"}
 _VERSION, _STATE, _CHECKSUM = "autograd_lite.version", "autograd_lite.state", "autograd_lite.crc32"
 _OPTIMIZER = "optimizer/"
 
+T = TypeVar("T")
+Several: TypeAlias = T | Sequence[T] | Mapping[str, T]
 Load = Callable[[], None]  # one change that has been checked, and is made only once all the others have been too
 
 
@@ -40,17 +46,18 @@ class Loaded(NamedTuple):
 
 def save(
     path: str | os.PathLike[str],
-    model: Module,
-    optimizer: Optimizer | None = None,
+    model: Several[Module],
+    optimizer: Several[Optimizer] | None = None,
     *,
-    scheduler: LRScheduler | None = None,
+    scheduler: Several[LRScheduler] | None = None,
     rng: np.random.Generator | ag.RandomStream | None = None,
     extra: Any = None,
 ) -> None:
     """Write a model's weights, buffers and random streams, and whatever else is given, to one safetensors file.
 
     The file is replaced all at once, or not at all. `extra` is anything that JSON holds, such as the epoch.
-    Without an optimizer, the file is a plain state_dict that PyTorch can load.
+    Without an optimizer, the file is a plain state_dict that PyTorch can load. Several models, optimizers or
+    schedules go in a list or a dict.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -58,28 +65,31 @@ def save(
     ...     nn.load(f"{folder}/model.safetensors", nn.Linear(2, 1)).extra
     {'epoch': 3}
     """
-    _check_arguments(path, model, optimizer, scheduler, rng)
-    tensors = model.state_dict()
+    model, optimizers, schedulers = _checked(path, model, optimizer, scheduler, rng)
+    tensors = _state_to_read(model)
     if clashes := [key for key in tensors if key.startswith(_OPTIMIZER) or key == "__metadata__"]:
         raise ValueError(f"The file format keeps the name {clashes[0]!r} for itself. Rename that part of the model.")
     state = {"streams": {name: _position(stream) for name, stream in model.named_streams()}, "extra": extra}
-    if optimizer is not None:
-        state["optimizer"] = _optimizer_record(optimizer, model, tensors)
+    if labels := _labels_record(model):
+        state["labels"] = labels
+    for section, each in optimizers.items():
+        state[section] = _optimizer_record(section, each, model, tensors)
         state["shared_stream"] = _position(SHARED_STREAM)
-    if scheduler is not None:
-        state["scheduler"] = {"type": type(scheduler).__name__, "state": scheduler.state_dict()}
+    for section, schedule in schedulers.items():
+        state[section] = {"type": type(schedule).__name__, "state": schedule.state_dict()}
     if rng is not None:
         state["rng"] = _position(rng)
     text = json.dumps(state, default=_as_json)
-    write_tensors(Path(path), tensors, {_VERSION: str(VERSION), _STATE: text, _CHECKSUM: _checksum(text, tensors)})
+    version = "1" if state.keys() <= _KEYS_OF_VERSION_1 else "2"  # an older reader opens all that it would get right
+    write_tensors(Path(path), tensors, {_VERSION: version, _STATE: text, _CHECKSUM: _checksum(text, tensors)})
 
 
 def load(
     path: str | os.PathLike[str],
-    model: Module,
-    optimizer: Optimizer | None = None,
+    model: Several[Module],
+    optimizer: Several[Optimizer] | None = None,
     *,
-    scheduler: LRScheduler | None = None,
+    scheduler: Several[LRScheduler] | None = None,
     rng: np.random.Generator | ag.RandomStream | None = None,
     strict: bool = True,
 ) -> Loaded:
@@ -94,7 +104,9 @@ def load(
     ...     nn.load(f"{folder}/model.safetensors", nn.Linear(2, 1), strict=False).missing_keys
     ['bias']
     """
-    _check_arguments(path, model, optimizer, scheduler, rng)
+    model, optimizers, schedulers = _checked(path, model, optimizer, scheduler, rng)
+    for parameter in parameters_of(model):
+        numbers_of(parameter)  # lending out its array may take a copy, for which there is more room before reading
     try:
         tensors, metadata = read_tensors(Path(path))
         state = _verified_state(tensors, metadata)
@@ -103,38 +115,98 @@ def load(
 
     try:
         weights = {key: each for key, each in tensors.items() if not (state and key.startswith(_OPTIMIZER))}
-        load_weights, keys = model.prepare_to_load(weights, strict)
+        load_weights, keys = model.prepare_to_load(weights, strict, in_place=True)
         streams = state.get("streams", {})
         loads = [load_weights]
         loads += [_mover(each, streams[name]) for name, each in model.named_streams() if name in streams]
-        if optimizer is not None:
-            loads += _optimizer_loads(optimizer, _section(state, "optimizer", optimizer), model, tensors)
+        loads += _label_loads(state.get("labels", {}), model, [*keys.missing_keys, *keys.unexpected_keys])
+        for section, each in optimizers.items():
+            loads += _optimizer_loads(section, each, _section(state, section, each), model, tensors)
             loads.append(_mover(SHARED_STREAM, state["shared_stream"]))
-        if scheduler is not None:
-            loads.append(scheduler.prepare_to_load(_section(state, "scheduler", scheduler)["state"]))
+        for section, schedule in schedulers.items():
+            loads.append(schedule.prepare_to_load(_section(state, section, schedule)["state"]))
         if rng is not None:
             loads.append(_mover(rng, _section(state, "rng")))
     except ValueError as error:
         raise ValueError(f"Nothing was loaded from {os.fspath(path)}. {error}") from None
 
     with deferred_interrupt() as pressed:
-        for each in loads:
-            each()
+        for change in loads:
+            change()
     if pressed:
         raise KeyboardInterrupt
     return Loaded(state.get("extra"), *keys)
 
 
-def _check_arguments(path: Any, model: Any, optimizer: Any, scheduler: Any, rng: Any) -> None:
+def _checked(
+    path: Any, model: Any, optimizer: Any, scheduler: Any, rng: Any
+) -> tuple[Module, dict[str, Optimizer], dict[str, LRScheduler]]:
+    """The models as one, and the optimizers and schedules by their keys in the file."""
+    if isinstance(model, (list, tuple, Mapping)):
+        model = ModuleDict(model) if isinstance(model, Mapping) else ModuleList(model)
+        if not len(model) or len(model.children()) < len(model):
+            raise TypeError("Several models must be a list or dict of distinct nn.Modules.")
     if not isinstance(path, (str, os.PathLike)) or not isinstance(model, Module):
         given = f"{type(path).__name__} and {type(model).__name__}"
         raise TypeError(f"The first arguments must be a path and then an nn.Module, not {given}.")
-    if not isinstance(optimizer, Optimizer | None) or not isinstance(scheduler, LRScheduler | None):
-        raise TypeError("optimizer must be an nn.Optimizer, and scheduler an nn.LRScheduler.")
     if not isinstance(rng, np.random.Generator | ag.RandomStream | None):
         raise TypeError(f"rng must be the generator that the run draws from, np.random.default_rng(seed), not {rng!r}.")
-    if scheduler is not None and scheduler.optimizer is not optimizer:
+    optimizers, schedulers = _by_key("optimizer", optimizer, Optimizer), _by_key("scheduler", scheduler, LRScheduler)
+    if any(each.optimizer not in optimizers.values() for each in schedulers.values()):
         raise ValueError("A schedule's present rates are in its optimizer. Pass that too.")
+    return model, optimizers, schedulers
+
+
+def _by_key(argument: str, given: Any, kind: type) -> dict[str, Any]:
+    if isinstance(given, (list, tuple, Mapping)):
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
+        keyed = {f"{argument}/{name}": each for name, each in pairs}
+    else:
+        keyed = {} if given is None else {argument: given}
+    if not all(isinstance(each, kind) and key.count("/") < 2 for key, each in keyed.items()):
+        raise TypeError(f"{argument} must be an nn.{kind.__name__}, a list of them, or a dict whose keys have no /.")
+    return keyed
+
+
+def _state_to_read(owner: Module | Optimizer) -> dict[str, Any]:
+    """Its state_dict with no copies, unless a subclass makes one in its own way."""
+    can_spare_copies = "copy" in inspect.signature(owner.state_dict).parameters
+    return owner.state_dict(copy=False) if can_spare_copies else owner.state_dict()
+
+
+def _labels_record(model: Module) -> dict[str, Any]:
+    """What `nn.fit` remembers of the data, for each module that it trained. JSON would make lists of tuples."""
+
+    def written(label: Any) -> Any:
+        if isinstance(label, bytes):
+            return {"bytes": label.hex()}
+        return [written(each) for each in label] if isinstance(label, tuple) else label
+
+    return {
+        path: {
+            "classes": labels.classes and list(map(written, labels.classes)),
+            "columns": {name: list(map(written, each)) for name, each in labels.columns.items()},
+        }
+        for path, module in model.named_modules()
+        if (labels := Labels.of(module)) != Labels()
+    }
+
+
+def _label_loads(record: Mapping[str, Any], model: Module, skipped: list[str]) -> list[Load]:
+    def read(label: Any) -> Any:
+        if isinstance(label, dict):
+            return bytes.fromhex(label["bytes"])
+        return tuple(map(read, label)) if isinstance(label, list) else label
+
+    loads: list[Load] = []
+    for path, module in model.named_modules():
+        if path in record:
+            classes = record[path]["classes"] and list(map(read, record[path]["classes"]))
+            columns = {name: list(map(read, each)) for name, each in record[path]["columns"].items()}
+            if any(key.startswith(path and f"{path}.") for key in skipped):  # such as a new head, for other targets
+                classes, columns = module.classes_, {name: each for name, each in columns.items() if name != "y"}
+            loads.append(partial(Labels(classes, columns).give_to, module))
+    return loads
 
 
 def _as_json(item: Any) -> Any:
@@ -147,7 +219,8 @@ def _checksum(text: str, tensors: Tensors) -> str:
     crc = zlib.crc32(text.encode())
     for name, array in sorted(tensors.items()):
         crc = zlib.crc32(f"{name}:{array.dtype.name}:{','.join(map(str, array.shape))}:".encode(), crc)
-        crc = zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data, crc)
+        for piece in pieces(array):
+            crc = zlib.crc32(piece, crc)
     return f"{crc:08x}"
 
 
@@ -155,9 +228,9 @@ def _verified_state(tensors: Tensors, metadata: Mapping[str, str]) -> dict[str, 
     """All that is not an array. It is empty for a plain state_dict."""
     if not metadata.keys() & {_VERSION, _STATE, _CHECKSUM}:
         return {}
-    if metadata.get(_VERSION, str(VERSION)) != str(VERSION):
+    if metadata.get(_VERSION, "1") not in _VERSIONS:
         raise ValueError(
-            f"has format version {metadata[_VERSION]}, and this autograd_lite reads version {VERSION}. Upgrade it."
+            f"has format version {metadata[_VERSION]}, and this autograd_lite reads up to {_VERSIONS[-1]}. Upgrade it."
         )
     if _VERSION not in metadata or metadata.get(_CHECKSUM) != _checksum(metadata.get(_STATE, ""), tensors):
         raise ValueError("is damaged or was edited: its checksum does not match. Copy or save it again.")
@@ -167,6 +240,8 @@ def _verified_state(tensors: Tensors, metadata: Mapping[str, str]) -> dict[str, 
 
 def _section(state: Mapping[str, Any], name: str, owner: Any = None) -> Any:
     if name not in state:
+        if others := [key for key in state if key.partition("/")[0] == name.partition("/")[0]]:
+            raise ValueError(f"It has no {name}, but {listed(others)}. Pass them singly, listed or named, as to save.")
         raise ValueError(f"It was saved with no {name}. Leave that argument out, to load the rest.")
     if owner is not None and (saved := state[name]["type"]) != type(owner).__name__:
         raise ValueError(f"Its {name} is {saved}, not {type(owner).__name__}. Pass one of that kind, or none.")
@@ -187,7 +262,7 @@ def _mover(source: Any, position: Any) -> Load:
             source.bit_generator.state = position
 
     try:
-        move(copy.deepcopy(source))
+        move(copy.copy(source) if isinstance(source, ag.RandomStream) else copy.deepcopy(source))
     except (TypeError, ValueError):
         raise ValueError(
             "It holds the state of another kind of random generator. Use the kind that was saved."
@@ -200,20 +275,22 @@ def _paths(optimizer: Optimizer, model: Module) -> list[str | None]:
     return [paths.get(parameter) for parameter in optimizer.params]
 
 
-def _optimizer_record(optimizer: Optimizer, model: Module, tensors: Tensors) -> dict[str, Any]:
+def _optimizer_record(section: str, optimizer: Optimizer, model: Module, tensors: Tensors) -> dict[str, Any]:
     """Adds the optimizer's arrays to `tensors`, and returns the rest."""
-    saved, paths = optimizer.state_dict(), _paths(optimizer, model)
+    saved, paths = _state_to_read(optimizer), _paths(optimizer, model)
     steps = []
     for number, (parameter, path) in enumerate(zip(optimizer.params, paths)):
         arrays = saved["state"].get(number, {})
         steps.append(int(arrays.pop("step", 0)))
         if path is None:  # it is trained, but the model does not hold it
-            arrays["value"] = parameter.data
-        tensors |= {f"{_OPTIMIZER}{number}/{name}": np.array(array, order="C") for name, array in arrays.items()}
+            arrays["value"] = view_of(parameter)
+        tensors |= {f"{section}/{number}/{name}": np.asarray(array) for name, array in arrays.items()}
     return {"type": type(optimizer).__name__, "paths": paths, "steps": steps, "param_groups": saved["param_groups"]}
 
 
-def _optimizer_loads(optimizer: Optimizer, record: Mapping[str, Any], model: Module, tensors: Tensors) -> list[Load]:
+def _optimizer_loads(
+    section: str, optimizer: Optimizer, record: Mapping[str, Any], model: Module, tensors: Tensors
+) -> list[Load]:
     for theirs, ours in zip(record["paths"], paths := _paths(optimizer, model)):
         if theirs != ours:
             theirs, ours = (path or "a parameter outside the model" for path in (theirs, ours))
@@ -223,8 +300,8 @@ def _optimizer_loads(optimizer: Optimizer, record: Mapping[str, Any], model: Mod
             )
     states: dict[int, dict[str, Any]] = {number: {"step": step} for number, step in enumerate(record["steps"])}
     for key, array in tensors.items():
-        if key.startswith(_OPTIMIZER):
-            _, number, name = key.split("/", 2)
+        if key.startswith(f"{section}/"):
+            number, name = key.removeprefix(f"{section}/").split("/", 1)
             states[int(number)][name] = array
     stepped = {number: state for number, state in states.items() if state["step"]}
     loads = [optimizer.prepare_to_load({"state": stepped, "param_groups": record["param_groups"]})]

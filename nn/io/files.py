@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,6 +18,7 @@ Tensors = dict[str, np.ndarray]
 
 _LENGTH_BYTES = 8  # a file starts with the length of its JSON header
 _DTYPES = {f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "FIU" for bits in (8, 16, 32, 64)} | {"BOOL": "?"}
+_PIECE = 1 << 17  # elements
 _FROM_PYTORCH = "In PyTorch, write it with safetensors.torch.save_model(model, path)."
 _OTHER_FORMATS = {
     b"PK\x03\x04": f"a zip archive, as torch.save and np.savez write. {_FROM_PYTORCH}",
@@ -28,23 +30,43 @@ _OTHER_FORMATS = {
 }
 
 
+def pieces(array: np.ndarray) -> Iterator[Any]:
+    """The bytes of an array as a file holds them, a few at a time, so that it is never copied whole."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    access: Any = ["readonly", "contig"]
+    return iter(np.nditer(array, flags, access, array.dtype.newbyteorder("<"), order="C", buffersize=_PIECE))
+
+
+def _write(file: BinaryIO, tensors: Mapping[str, np.ndarray], metadata: dict[str, str]) -> None:
+    """The library's own writers, in most of its releases, first copy all the arrays, and abort if they cannot."""
+    header: dict[str, Any] = {"__metadata__": metadata}
+    ordered, end = sorted(tensors.items(), key=lambda pair: -pair[1].itemsize), 0  # which keeps each one aligned
+    for name, array in ordered:
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        if dtype not in _DTYPES:
+            raise TypeError(f"{name} holds {array.dtype}, and a checkpoint only real numbers and booleans.")
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+    for _, array in ordered:
+        file.writelines(pieces(array))
+
+
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[str, str]) -> None:
     """Whenever this stops, `path` holds either what it held before or all of the new file."""
-    from safetensors.numpy import save
-
     path = path.expanduser().resolve()  # a link goes on pointing to its file
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Give the name of a file, such as model.safetensors.")
     if path.exists() and not os.access(path, os.W_OK):  # renaming would replace it all the same
         raise PermissionError(f"{path} is read-only. Save under another name, or make it writable.")
-    contents = save(dict(tensors), metadata)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            file.write(contents)
+            _write(file, tensors, metadata)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
@@ -63,20 +85,21 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[
 
 def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
     """The arrays and the metadata. A ValueError's message goes on from the file's name."""
-    from safetensors import SafetensorError, deserialize
+    from safetensors import SafetensorError, safe_open
 
     with path.expanduser().open("rb") as file:
-        start = file.read(_LENGTH_BYTES + 1)
+        start, size = file.read(_LENGTH_BYTES + 1), os.fstat(file.fileno()).st_size
         if start[_LENGTH_BYTES:] != b"{":
             raise ValueError(_what_it_is(start))
-        contents = start + file.read()
-    header_end = _LENGTH_BYTES + int.from_bytes(start[:_LENGTH_BYTES], "little")
-    try:
-        entries = deserialize(contents)  # type: ignore[no-untyped-call, unused-ignore]
-    except SafetensorError as error:
-        raise ValueError(_damage(contents, header_end, error)) from None
-    metadata = json.loads(contents[_LENGTH_BYTES:header_end]).get("__metadata__") or {}
-    return {name: _array(name, **entry) for name, entry in entries}, metadata
+        header_end = _LENGTH_BYTES + int.from_bytes(start[:_LENGTH_BYTES], "little")
+        text = b"{" + file.read(max(header_end - len(start), 0)) if header_end <= size else b""
+        try:
+            with safe_open(path.expanduser(), "numpy"):  # type: ignore[no-untyped-call, unused-ignore]
+                header = json.loads(text)  # the library has checked it; its reader lacks bfloat16, and copies
+        except SafetensorError as error:
+            raise ValueError(_damage(text, header_end, size, error)) from None
+        metadata = header.pop("__metadata__", None) or {}
+        return {name: _array(file, header_end, name, entry) for name, entry in header.items()}, metadata
 
 
 def _what_it_is(start: bytes) -> str:
@@ -86,19 +109,21 @@ def _what_it_is(start: bytes) -> str:
     return f"is not a safetensors file but {known[0]}" if known else "is not a safetensors file. nn.save writes those."
 
 
-def _damage(contents: bytes, header_end: int, error: Exception) -> str:
-    size = header_end
+def _damage(text: bytes, header_end: int, size: int, error: Exception) -> str:
+    needed = header_end
     with suppress(ValueError, TypeError, LookupError, AttributeError):
-        header = json.loads(contents[_LENGTH_BYTES:header_end])
-        size += max(entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__")
-    if len(contents) < size < 1 << 48:
-        return f"is truncated: it has {len(contents):,} bytes, and needs at least {size:,}. Copy or save it again."
+        needed += max(entry["data_offsets"][1] for name, entry in json.loads(text).items() if name != "__metadata__")
+    if size < needed < 1 << 48:
+        return f"is truncated: it has {size:,} bytes, and needs at least {needed:,}. Copy or save it again."
     return f"is damaged, or not a safetensors file ({error}). Copy or save it again."
 
 
-def _array(name: str, dtype: str, shape: list[int], data: Any) -> np.ndarray:
-    if dtype == "BF16":  # the leading half of a float32
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    if dtype not in _DTYPES:
+def _array(file: BinaryIO, header_end: int, name: str, entry: Mapping[str, Any]) -> np.ndarray:
+    dtype, shape = entry["dtype"], entry["shape"]
+    if dtype not in _DTYPES and dtype != "BF16":
         raise ValueError(f"holds {name} as {dtype}, which NumPy lacks. Convert it to float32 before saving it.")
-    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
+    file.seek(header_end + entry["data_offsets"][0])
+    array = np.fromfile(file, _DTYPES.get(dtype, "<u2"), math.prod(shape))
+    if dtype == "BF16":  # the leading half of a float32
+        array = np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+    return array.reshape(shape)

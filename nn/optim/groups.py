@@ -11,6 +11,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..arguments import check_range
+from ..state import view_of
 
 Options = dict[str, Any]
 ParameterState = dict[str, Any]  # "step", and arrays of the parameter's shape
@@ -51,14 +52,18 @@ class Bundle:
     def fill(self, states: Sequence[ParameterState]) -> None:
         self.step.data = states[0].get("step", 0)
         for name, vector in zip(self.names, self.state):
-            pieces = [state.get(name, np.zeros(p.shape, p.dtype)) for p, state in zip(self.parameters, states)]
+            pieces = [
+                state[name] if name in state else np.zeros(p.shape, p.dtype)
+                for p, state in zip(self.parameters, states)
+            ]
             vector.data = joined(pieces)
 
-    def states(self) -> dict[ag.Value, ParameterState]:
-        """A copy of each parameter's part of the state."""
+    def states(self, copy: bool = True) -> dict[ag.Value, ParameterState]:
+        """Each parameter's part of the state."""
+        vectors = [view_of(vector).copy() if copy else view_of(vector) for vector in self.state]
         return {
             parameter: {"step": self.step.data}
-            | {name: vector.data[place].reshape(shape).copy() for name, vector in zip(self.names, self.state)}
+            | {name: vector[place].reshape(shape) for name, vector in zip(self.names, vectors)}
             for parameter, place, shape in self.layout
         }
 
@@ -146,8 +151,8 @@ class ParamGroup(MutableMapping[str, Any]):
     def state_names(self) -> Sequence[str]:
         return self._state_names(self.options())
 
-    def states(self) -> dict[ag.Value, ParameterState]:
-        return {parameter: state for bundle in self.bundles for parameter, state in bundle.states().items()}
+    def states(self, copy: bool = True) -> dict[ag.Value, ParameterState]:
+        return {parameter: state for bundle in self.bundles for parameter, state in bundle.states(copy).items()}
 
     def load(self, states: Mapping[ag.Value, ParameterState]) -> None:
         """Take over these states; a parameter with none starts afresh. Bundles that still fit are kept."""

@@ -144,10 +144,13 @@ class Optimizer:
         """
         raise NotImplementedError(f"{type(self).__name__} has no descent method. Define one.")
 
-    def state_dict(self) -> dict[str, Any]:
-        """A copy of the state and the options in PyTorch's layout, where parameters go by their numbers."""
+    def state_dict(self, *, copy: bool = True) -> dict[str, Any]:
+        """A copy of the state and the options in PyTorch's layout, where parameters go by their numbers.
+
+        With `copy=False` the arrays take no memory, but are only to be read, and only until the next step.
+        """
         numbers = {parameter: number for number, parameter in enumerate(self.params)}
-        states = {numbers[p]: state for group in self.param_groups for p, state in group.states().items()}
+        states = {numbers[p]: state for group in self.param_groups for p, state in group.states(copy).items()}
         return {
             "state": {number: states[number] for number in sorted(states) if states[number]["step"]},
             "param_groups": [

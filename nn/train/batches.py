@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..labels import Labels
 from ..state import listed, numbers_of
 
 Batch = tuple[tuple[Any, ...], dict[str, Any], Any]  # the model's arguments, its keywords, and the targets
@@ -51,38 +52,11 @@ def _from_pandas(name: str, data: Any) -> np.ndarray:
     return array.reshape(data.shape)
 
 
-def _in_order_of(first: Any, data: Any) -> Any:
-    """A DataFrame with its columns in the order of those of `first`."""
-    if not (hasattr(first, "columns") and hasattr(data, "columns")) or list(first.columns) == list(data.columns):
-        return data
-    if differing := set(first.columns) ^ set(data.columns):
-        raise ValueError(f"Only one of the training and validation data has {listed(sorted(map(repr, differing)))}.")
-    return data[list(first.columns)]
-
-
 def _is_several(x: Any, y: Any) -> bool:
     """Whether `x` is a tuple of inputs, and not of rows, as `x, y = zip(*pairs)` gives."""
     if type(x) is not tuple or not x or not all(getattr(each, "shape", ()) or isinstance(each, list) for each in x):
         return False
     return y is None or len(x) != len(_as_array("y", y))
-
-
-def _holds_names(y: Any) -> bool:
-    array = _as_array("y", y)
-    return array.dtype.kind in "US" or (array.dtype.kind == "O" and any(isinstance(each, str) for each in array.flat))
-
-
-def _class_numbers(y: Any, classes: list[Any] | None) -> tuple[np.ndarray, list[Any]]:
-    array = _as_array("y", y)
-    names = array.ravel().tolist()
-    if missing := [row for row, name in enumerate(names) if not isinstance(name, (str, bytes))]:
-        row = missing[0]
-        raise ValueError(f"y holds names of classes, but {names[row]!r} at position {row}. Drop that row.")
-    classes = sorted(set(names)) if classes is None else classes
-    if unknown := sorted(map(repr, set(names) - set(classes))):
-        raise ValueError(f"The training data has no class {listed(unknown)}, but the validation has.")
-    numbers = {name: number for number, name in enumerate(classes)}
-    return np.array([numbers[name] for name in names]).reshape(array.shape), classes
 
 
 @dataclass(frozen=True)
@@ -94,28 +68,35 @@ class Examples:
     targets: np.ndarray | None
     rows: np.ndarray
     dtype: Any  # what floats are converted to, or None
-    classes: list[Any] | None
+    classes: list[Any] | None  # if the targets were labels, those that their numbers stand for
 
     @classmethod
-    def of(cls, x: Any, y: Any, dtype: Any, classes: list[Any] | None = None) -> Examples:
+    def of(cls, x: Any, y: Any, dtype: Any, labels: Labels, is_training: bool = False) -> Examples:
+        """Columns and classes go by `labels`, to which those that are new are added."""
+
+        def inputs(name: str, data: Any) -> np.ndarray:
+            return _as_numbers(name, labels.in_order(name, data))
+
         named = x if isinstance(x, Mapping) else {}
-        keywords = {name: _as_numbers(f"x[{name!r}]", each) for name, each in named.items()}
-        args = () if named else tuple(_as_numbers("x", each) for each in (x if _is_several(x, y) else [x]))
-        if y is not None and _holds_names(y):
-            y, classes = _class_numbers(y, classes)
-        targets = None if y is None else _as_numbers("y", y)
+        keywords = {name: inputs(f"x[{name!r}]", each) for name, each in named.items()}
+        given = () if named else x if _is_several(x, y) else [x]
+        args = tuple(inputs(f"x[{place}]" if place else "x", each) for place, each in enumerate(given))
+        targets = classes = None
+        if y is not None:
+            y = labels.in_order("y", y)
+            numbers = labels.class_numbers(_as_array("y", y), may_learn=is_training)
+            targets, classes = (_as_numbers("y", y), None) if numbers is None else (numbers, labels.classes)
         lengths = [len(each) for each in (*args, *keywords.values(), targets) if each is not None]
         if len(set(lengths)) > 1:
             raise ValueError(f"x and y need one row for each example, but have {listed(list(map(str, lengths)))} rows.")
         return cls(args, keywords, targets, np.arange(lengths[0]), dtype, classes)
 
-    def split(self, validation: Any, x: Any, y: Any, shuffle: bool) -> tuple[Examples, Examples | None]:
-        """The examples to train on, and those to validate on. `x` and `y` are what these were made from."""
+    def split(self, validation: Any, labels: Labels, shuffle: bool) -> tuple[Examples, Examples | None]:
+        """The examples to train on, and those to validate on."""
         if validation is None:
             return self, None
         if isinstance(validation, (tuple, list)) and len(validation) == 2:
-            held_out = _in_order_of(x, validation[0]), _in_order_of(y, validation[1])
-            return self, Examples.of(*held_out, self.dtype, self.classes)
+            return self, Examples.of(validation[0], validation[1], self.dtype, labels)
         if not (isinstance(validation, (float, np.floating)) and 0 < validation < 1):
             raise ValueError(f"validation must be a pair (x, y), or a share between 0 and 1, not {validation!r}.")
         # The same rows each time, so that a second call of fit never trains on what the first held out.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from .. import criteria, losses, scalar
 from ..layers.activations import BY_NAME
 from .batches import Batch
 from .metrics import accuracy
+from .outputs import joined_for_metrics, plain_numbers
 
 Function = Callable[..., Any]
 
@@ -107,7 +108,8 @@ class Objective:
             except ValueError as error:
                 error.add_note(
                     f"With no loss given, fit took y for classes, since the output has shape {output.shape} and the "
-                    f"targets {target.shape}. Give the model one output for each class, or for each column of y."
+                    f"targets {target.shape}. Give the model one output for each class, or for each column of y. "
+                    "Numbers in y count the outputs from 0, unless you list others, as in model.classes_ = [1, 2, 5]."
                 )
                 raise
         if self.named_classes:
@@ -169,44 +171,7 @@ class Tally:
     def figures(self) -> dict[str, float]:
         """The loss and each metric for the whole set."""
         found = {name: total / sum(self.sizes) for name, total in self.totals.items()}
-        for name, metric in self.metrics.items():
-            if name not in found:
-                found[name] = self._on_all(metric)
+        if self.kept:
+            whole = joined_for_metrics(self.kept, self.sizes)
+            found |= {name: float(metric(*whole)) for name, metric in self.metrics.items() if name not in found}
         return {name: found[name] for name in ("loss", *self.metrics)}
-
-    def _on_all(self, metric: Function) -> float:
-        try:
-            whole = self.kept[0] if len(self.kept) == 1 else joined(self.kept, self.sizes, average_scalars=True)
-        except ValueError:  # the output has no row for each example
-            return float(np.average([float(metric(*each)) for each in self.kept], weights=self.sizes))
-        return float(metric(*whole))
-
-
-def plain_numbers(output: Any) -> Any:
-    if isinstance(output, (tuple, list)):
-        return tuple(map(plain_numbers, output))
-    if isinstance(output, Mapping):
-        return {name: plain_numbers(part) for name, part in output.items()}
-    return output.detach().data if isinstance(output, ag.Value) else output
-
-
-def joined(outputs: Sequence[Any], sizes: list[int], average_scalars: bool = False) -> Any:
-    """The outputs of batches of these sizes, as the output for all their examples."""
-    first = outputs[0]
-    if first is None:
-        return None
-    if isinstance(first, Mapping):
-        return {name: joined([each[name] for each in outputs], sizes, average_scalars) for name in first}
-    if isinstance(first, tuple):
-        return tuple(joined(parts, sizes, average_scalars) for parts in zip(*outputs))
-    if len(outputs) == 1:
-        return np.array(first)
-    if average_scalars and isinstance(first, (float, np.floating, np.ndarray)) and not np.ndim(first):
-        return np.average(outputs, weights=sizes)
-    for output, size in zip(outputs, sizes):
-        if np.shape(output)[:1] != (size,):
-            raise ValueError(
-                f"For {size} examples the model gave shape {np.shape(output)}, so the batches cannot be joined. "
-                f"Return only what has a row for each example, or pass batch_size={sum(sizes)}."
-            )
-    return np.concatenate(outputs)

@@ -96,6 +96,10 @@ class Stepper:
         self.compilation = "step runs uncompiled: compile=False"
         self._last_good: tuple[Snapshot, Batch] | None = None  # weights, and a batch on which they were finite
 
+    @property
+    def has_stepped(self) -> bool:
+        return self._last_good is not None
+
     def report(self) -> str:
         return self.compilation if self._step is self._plain else str(self._step.report())
 
@@ -103,7 +107,7 @@ class Stepper:
         """Take one step, and return the loss and the output. If that raises, it is undone."""
         before, (_, _, target) = self.state.snapshot(), batch
         try:
-            if self._last_good:
+            if self.has_stepped:
                 loss, output = self._step(batch)
             else:
                 loss, output = self._first_step(batch, before)
@@ -152,8 +156,10 @@ class Stepper:
                 diverged = not (self.state.is_finite() and np.isfinite(self.objective(batch)[0]))
             self.state.restore(earlier if diverged else now)
             if diverged:
+                for group in self.optimizer.param_groups:  # its running averages would repeat that update
+                    group.load({})
                 left = (
-                    "The last update made the weights diverge, and has been undone. "
+                    "The last update made the weights diverge, and has been undone; the optimizer starts afresh. "
                     "Lower the learning rate, scale the inputs, or pass max_grad_norm."
                 )
         lines = [f"Training stopped {where}: the {what} is not finite. {left}"]

@@ -15,8 +15,8 @@ import autograd_lite as ag
 
 from ..arguments import check_choice, check_counts, check_range
 from ..interrupts import deferred_interrupt
-from ..layers.basic import MLP, Linear
-from ..layers.containers import Sequential
+from ..labels import Labels, entrances
+from ..layers.basic import Linear
 from ..module import Module, parameters_of
 from ..optim.optimizer import Optimizer
 from ..optim.optimizers import Adam
@@ -24,7 +24,8 @@ from ..optim.schedules import LRScheduler, ReduceLROnPlateau
 from ..parameter import Parameter
 from .batches import Examples
 from .history import History
-from .objective import Function, Objective, Tally, joined, named_metrics, plain_numbers, run
+from .objective import Function, Objective, Tally, named_metrics, run
+from .outputs import joined, plain_numbers
 from .stepping import NotFinite, Snapshot, Stepper
 
 
@@ -54,7 +55,8 @@ def fit(
 
     The loss defaults to `mse_loss` if the targets have the output's shape, and to `cross_entropy` otherwise;
     the optimizer to `Adam`. `validation` is a pair (x, y) or a fraction of the rows. With `patience`, training
-    stops after so many epochs without improvement, and the best weights are put back.
+    stops after so many epochs without improvement, and the best weights are put back. The model remembers
+    the names of its classes and columns, as `classes_` and `columns_`, and later calls go by them.
 
     A loss or gradient that is not finite raises FloatingPointError with its cause, and leaves the last good
     weights. Ctrl-C ends the present step and returns the history.
@@ -77,7 +79,8 @@ def fit(
     optimizer = _chosen_optimizer(optimizer, scheduler, parts)
 
     precision = _precision([*parts.parameters(), *optimizer.params])
-    training, held_out = Examples.of(x, y, precision).split(validation, x, y, shuffle)
+    labels = Labels.of(model)
+    training, held_out = Examples.of(x, y, precision, labels, is_training=True).split(validation, labels, shuffle)
     if not len(training) or (held_out is not None and not len(held_out)):
         raise ValueError("There are no examples to train on, or none to validate on.")
     if _takes_one_feature(model):
@@ -90,6 +93,7 @@ def fit(
     history.classes = training.classes
     with (
         tqdm(total=epochs * len(training.batches(size)), unit="batch", disable=not progress) as bar,
+        _remembering(labels, model, stepper),
         deferred_interrupt() as pressed,
         warnings.catch_warnings(action="ignore", category=ag.JitWarning),  # the history has the reason
         np.errstate(all="ignore"),  # what matters of this is diagnosed
@@ -99,6 +103,18 @@ def fit(
         with loop.ending(history):
             history.stopped = loop.run(history, epochs, patience, min_delta, callback)
     return history
+
+
+@contextmanager
+def _remembering(labels: Labels, model: Function, stepper: Stepper) -> Iterator[None]:
+    """The model has its labels from the start, since a callback may save it, but keeps them only if it took a step."""
+    before = Labels.of(model)
+    labels.give_to(model)
+    try:
+        yield
+    finally:
+        if not stepper.has_stepped:
+            before.give_to(model)
 
 
 @dataclass
@@ -229,22 +245,23 @@ def _precision(parameters: Iterable[ag.Value]) -> Any:
 
 
 def _takes_one_feature(model: Any) -> bool:
-    while isinstance(model, (Sequential, MLP)) and type(model).forward in (Sequential.forward, MLP.forward):
-        model = next(iter(model if isinstance(model, Sequential) else model.layers), None)
-    return type(model) is Linear and model.in_features == 1
+    *_, first = entrances(model)
+    return type(first) is Linear and first.in_features == 1
 
 
 def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
     """The model's output for all of `x` as a NumPy array, computed in batches, in eval mode and with no graph.
 
-    `x` is as for `fit`. The model's mode is left as it was.
+    `x` is as for `fit`, and a DataFrame's columns are matched by name with those that `fit` saw.
+    The model's mode is left as it was.
 
     >>> nn.predict(nn.MLP(2, [4, 3]), [[1, 2], [3, 4]]).shape
     (2, 3)
     """
     check_counts(batch_size=batch_size)
     parts = _Parts(model)
-    examples = Examples.of(x, None, _precision(each for part in parts.children() for each in parameters_of(part)))
+    precision = _precision(each for part in parts.children() for each in parameters_of(part))
+    examples = Examples.of(x, None, precision, Labels.of(model))
     examples = examples.as_column() if _takes_one_feature(model) else examples
     modes = [(module, module.training) for module in parts.modules()]
     parts.eval()
