@@ -145,11 +145,18 @@ def test_two_arguments(name):
         for x, y in itertools.product(PAIRS, repeat=2):
             exact = exact_derivatives(partials, mp.mpf(x), mp.mpf(y))
             results = [*ag.grad(f, (0, 1))(x, y), *np.ravel(ag.hessian(f, (0, 1))(x, y))]
-            # The curvature of x ** y overflows on the way when both are near 1e-300: it gives inf, not 1e300.
-            if np.isfinite(f(x, y)) and (name, x, y) != ("power", 1e-300, 1e-300):
+            if np.isfinite(f(x, y)):
                 wrong += [
                     (x, y, i, got, mp.nstr(want))
                     for i, (got, want) in enumerate(zip(results, exact))
                     if mistake(got, want)
                 ]
     assert not wrong
+
+
+@pytest.mark.parametrize(("x", "y"), [(1e-300, 1e-300), (1e-160, 1e-20), (1e-160, -1e-20), (0.5, 1e-4), (3.0, 1e-4)])
+def test_a_small_constant_exponent(x, y):
+    with mp.workdps(400):
+        exact = mp.mpf(y) * (mp.mpf(y) - 1) * mp.mpf(x) ** (mp.mpf(y) - 2)
+    assert not mistake(ag.hessian(lambda x: x**y)(x), exact)
+    assert not mistake(ag.jvp(lambda x: ag.jvp(lambda x: x**y, x, 1.0)[1], x, 1.0)[1], exact)

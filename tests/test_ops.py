@@ -149,6 +149,33 @@ def test_a_shape_that_numpy_refuses_is_refused(record):
                     record.function(*map(Value, inputs))
 
 
+@pytest.mark.parametrize("f", [np.mean, np.std, np.var, np.average, np.median, np.linalg.norm, np.linalg.vector_norm])
+def test_a_statistic_refuses_axis_0_of_a_scalar(f):
+    for x in (np.array(2.0), Value(2.0)):
+        with pytest.raises((np.exceptions.AxisError, IndexError)):
+            f(x, axis=0)
+
+
+@pytest.mark.parametrize("f", [np.sum, np.max, np.argmax, np.nanmean, np.nanstd])
+def test_other_reductions_take_axis_0_of_a_scalar(f):
+    assert_close(f(Value(2.0), axis=0), f(np.array(2.0), axis=0))
+
+
+@pytest.mark.parametrize(
+    ("f", "shape"),
+    [
+        (lambda x: np.block([[x, x], [x, x]]), (40, 40, 42)),
+        (lambda x: np.block([[x, x], [x, x]]), (40, 40, 40)),
+        (lambda x: np.nanmedian(x, -1), (2, 3, 600)),
+        (lambda x: np.nanmedian(x, -1), (2, 3, 599)),
+    ],
+)
+def test_memory_order_where_numpy_goes_by_size(f, shape):
+    for axes in itertools.permutations(range(3)):
+        base, view = as_view(np.ones(shape), axes, 1)
+        assert layout(strided(f(view(Value(base))))) == layout(f(view(base)))
+
+
 @every_record
 def test_float32(record):
     inputs = record.inputs(dtype=np.float32)

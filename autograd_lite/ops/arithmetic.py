@@ -54,8 +54,11 @@ for _test in (
     ufunc(_test)
 
 
+_SMALL_EXPONENT = 1e-3
+
+
 def _power_base_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
-    if type(y) in (int, float):
+    if type(y) in (int, float) and (abs(y) > _SMALL_EXPONENT or y == 0 or not is_differentiated(x)):
         if y == 0:
             return None
         return g * (y * x) if y == 2 else g * (y * x ** (y - 1) if type(x) is not float else y * math.pow(x, y - 1))
@@ -65,7 +68,11 @@ def _power_base_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
     if is_differentiated(y):
         flat = flat & (np.abs(x) < np.sqrt(np.finfo(dtype).tiny))
     y = astype(y, dtype=dtype)
-    return g * (y * np.power(x, where(flat, 0, y - 1)))
+    exponent = where(flat, 0, y - 1)
+    if is_differentiated(x):  # x ** (y - 2) may overflow although a small y times it does not, so divide y by x instead
+        is_small = (y != 0) & (y < _SMALL_EXPONENT) & (y > -_SMALL_EXPONENT) & (x > 0) & (x < 1)
+        y, exponent = y / where(is_small, x, 1), where(is_small, y, exponent)
+    return g * (y * np.power(x, exponent))
 
 
 def _power_exponent_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -163,7 +170,8 @@ def _fix(x: Array) -> Array:
     return np.trunc(x)
 
 
-@implements(np.real, np.real_if_close)
+@implements(np.real_if_close, never_scalar=lambda val, keywords: val._is_scalar)
+@implements(np.real)
 def _real(val: Array) -> Array:
     return val
 

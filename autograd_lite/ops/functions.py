@@ -37,8 +37,11 @@ class Lowering:
     """`function` itself decides which results are views. Without either trait, none is."""
     memory_order: Callable[[Array, Array], Shape] | None = None
     """Gives NumPy's order for a result, from that and the first argument, where ours may come out in another."""
-    never_scalar: bool = False
-    """Where the result has no axes, NumPy still gives an array, which `+=` writes into."""
+    never_scalar: bool | Callable[[Array, Params], bool] = False
+    """Where the result has no axes, NumPy still gives an array, which `+=` writes into.
+
+    A function given here says whether it does, from the first argument and the keywords.
+    """
     writes: bool = False
     """It changes its first argument."""
     calls_back: bool = False
@@ -70,7 +73,8 @@ class Lowering:
             raise
         if self.memory_order is not None:
             result = _in_order(result, self.memory_order, args[0])
-        if self.never_scalar and isinstance(result, Box) and not result.shape:
+        is_scalar = self.never_scalar and isinstance(result, Box) and not result.shape
+        if is_scalar and (self.never_scalar is True or self.never_scalar(args[0], kwargs)):  # type: ignore[operator]
             return result._current()._twin()._as_array()
         return result if getattr(result, "_alias", result) is None or self.makes_views else unaliased(result, args)
 

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .arithmetic import cast
 from .functions import as_operand, implements
 from .indexing import ALL, subscript
-from .memory import in_c_order
+from .memory import in_c_order, row_by_row, strided, with_memory_order
 from .op import Array, define, shift_axis
 from .shapes import ndim_of, ravel
 
@@ -97,7 +97,10 @@ def _append(arr: Array, values: Array, axis: int | None = None) -> Array:
     return join([arr, values], axis)
 
 
-@implements(np.block)
+_LARGE_BLOCK = 2 * 512 * 512  # past this many elements copied, NumPy fills one new array instead of joining
+
+
+@implements(np.block, never_scalar=True)
 def _block(arrays: Any) -> Array:
     def depth(item: Any) -> int:
         return 1 + max(map(depth, item)) if type(item) is list else 0
@@ -110,10 +113,16 @@ def _block(arrays: Any) -> Array:
             raise ValueError("np.block needs lists that are all nested to the same depth.")
         if remaining:
             return join([assemble(each, remaining - 1) for each in item], -remaining)
-        return np.reshape(item, (1,) * (ndim - np.ndim(item)) + np.shape(item))
+        blocks.append(np.reshape(item, (1,) * (ndim - np.ndim(item)) + np.shape(item)))
+        return blocks[-1]
 
-    ndim = max(depth(arrays), rank(arrays))
-    return assemble(arrays, depth(arrays)) if depth(arrays) else in_c_order(assemble(arrays, 0))
+    ndim, blocks = max(depth(arrays), rank(arrays)), list[Array]()
+    result = assemble(arrays, depth(arrays))
+    if depth(arrays) * result.size > _LARGE_BLOCK:
+        flags = [strided(block).flags for block in blocks]
+        by_columns = all(each.f_contiguous for each in flags) and not all(each.c_contiguous for each in flags)
+        return with_memory_order(result, row_by_row(result)[:: -1 if by_columns else 1])
+    return result if depth(arrays) else in_c_order(result)
 
 
 @implements(np.array_split, view=True)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from .arithmetic import cast, stop_gradient, where
 from .functions import implements
 from .op import PLAIN, Array, Shape, define, dtype_of, shift_axis
-from .reductions import axes_of, is_ordinary, total, unreduce
+from .reductions import axes_of, existing_axes, is_ordinary, total, unreduce
 from .shapes import ndim_of
 from .tips import cone
 
@@ -58,7 +58,7 @@ length = define("norm", _length, _length_rule, composite=True, batch=shift_axis)
 
 @implements(np.linalg.vector_norm)
 def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x, axes = x if dtype_of(x).kind == "f" else cast(x, np.float64), axes_of(x, axis)
+    x, axes = x if dtype_of(x).kind == "f" else cast(x, np.float64), existing_axes(x, axis)
     if ord == 2:
         return cone(length(x, axis=axes, keepdims=keepdims), x, axis=axes)
     if isinstance(ord, str):
@@ -90,7 +90,7 @@ def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array
 @implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if ord is None and x.dtype.kind == "f":
-        axes = axes_of(x, axis)
+        axes = existing_axes(x, axis)
         return cone(length(x, axis=axes, keepdims=keepdims), x, axis=axes)
     axes = tuple(range(ndim_of(x))) if axis is None else normalize_axis_tuple(axis, ndim_of(x))
     if ord is None or len(axes) == 1 or (len(axes) == 2 and ord in ("fro", "f")):

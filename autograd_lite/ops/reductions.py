@@ -31,6 +31,11 @@ def axes_of(x: Array, axis: Any) -> Shape:
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
+def existing_axes(x: Array, axis: Any) -> Shape:
+    """The same for a statistic or a norm. Unlike a sum, those refuse axis 0 of a scalar."""
+    return axes_of(x, axis if axis is None or ndim_of(x) else normalize_axis_tuple(axis, 0))
+
+
 def count_of(x: Array, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes])
 
@@ -238,7 +243,7 @@ def count_where(a: Array, axes: Shape, keepdims: bool, where: Array) -> Array:
 def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = None) -> Array:
     if dtype is None and dtype_of(a).kind != "f":
         dtype = np.float64
-    a, axes = a if dtype is None else cast(a, dtype, copy=False), axes_of(a, axis)
+    a, axes = a if dtype is None else cast(a, dtype, copy=False), existing_axes(a, axis)
     if where is None:
         return average(a, axis=axes, keepdims=keepdims)
     # Scaling the mean of all, not dividing their sum, keeps its protection from overflow.
@@ -251,10 +256,10 @@ def _position_of_extreme(function: Callable[..., Any]) -> None:
 
     @implements(function)
     def lowered(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        if axis is not None:
+        if axis is not None and axes_of(a, axis):
             return op(a, axis=normalize_axis_index(axis, ndim_of(a)), keepdims=keepdims)
         position = op(ravel(a), axis=0, keepdims=False)
-        return reshape(position, shape=(1,) * ndim_of(a)) if keepdims else position
+        return reshape(position, shape=(1,) * ndim_of(a)) if keepdims and ndim_of(a) else position
 
 
 _position_of_extreme(np.argmax)

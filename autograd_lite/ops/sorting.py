@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from .arithmetic import cast, where
 from .functions import as_operand, implements, require, require_axes
 from .indexing import ALL, gather, getitem, may_be_written_in_place, numbers, pick
-from .memory import like_operand, row_by_row, with_memory_order
+from .memory import in_c_order, like_operand, row_by_row, with_memory_order
 from .op import Array, Box, define, dtype_of, innermost, is_differentiated, shape_of, shift_axis
 from .places import setitem
-from .reductions import axes_of, merge_axes
+from .reductions import count_of, existing_axes, merge_axes
 from .shapes import ndim_of, ravel, reshape, size_of
 
 
@@ -187,7 +188,7 @@ def _quantiles(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_
     require_axes("A quantile's q", q, 0, 1, 2)
     if not np.all((innermost(q) >= 0) & (innermost(q) <= 1)):
         raise ValueError("Quantiles must be from 0 to 1, and percentiles from 0 to 100.")
-    axes = axes_of(a, axis)
+    axes = existing_axes(a, axis)
     rows = merge_axes(cast(a, np.result_type(dtype_of(a), 1.0), copy=False), axes)
     if not rows.shape[-1]:
         rows = rows.sum(-1, keepdims=True) * np.nan
@@ -204,18 +205,24 @@ def _quantiles(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_
     return reshape(np.moveaxis(result, -1, 0), shape=(*shape_of(q), *kept))
 
 
-def _order_statistics(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> None:
-    @implements(median)
-    def middle(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan)
+_LONG_AXIS = 600  # from here on np.nanmedian works row by row, and its result lies so
 
-    @implements(quantile)
+
+def _order_statistics(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> None:
+    register = partial(implements, never_scalar=lambda a, keywords: keywords.get("keepdims"))
+
+    @register(median)
+    def middle(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+        result = _quantiles(a, 0.5, axis, "linear", keepdims, skip_nan)
+        return in_c_order(result) if skip_nan and count_of(a, existing_axes(a, axis)) >= _LONG_AXIS else result
+
+    @register(quantile)
     def by_fraction(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
         result = _quantiles(a, q, axis, method, keepdims, skip_nan)
         axes, innermost_axes = row_by_row(result), ndim_of(q) if skip_nan else 0  # np.nanquantile lays q's axes last
         return with_memory_order(result, axes[innermost_axes:] + axes[:innermost_axes])
 
-    @implements(percentile)
+    @register(percentile)
     def by_percent(a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
         return by_fraction(a, q / 100, axis, method=method, keepdims=keepdims)
 

@@ -14,7 +14,7 @@ from .functions import implements
 from .indexing import ALL, numbers, scatter, subscript
 from .norms import length, sum_of_squares
 from .op import Array, Box, Shape, define, dtype_of, shape_of, shift_axis
-from .reductions import axes_of, count_of, count_where, has_infinity, mean, total
+from .reductions import axes_of, count_of, count_where, existing_axes, has_infinity, mean, total
 from .shapes import ndim_of
 from .tips import cone
 
@@ -58,9 +58,10 @@ def _spread(function: Callable[..., Any]) -> None:
         mean: Array = None,
         correction: float | None = None,
     ) -> Array:
-        a, axes = cast(a, dtype or np.float64, copy=False) if dtype or dtype_of(a).kind != "f" else a, axes_of(a, axis)
+        a = cast(a, dtype or np.float64, copy=False) if dtype or dtype_of(a).kind != "f" else a
         if function in (np.nanvar, np.nanstd):
-            where = _present(a, where)
+            where, axis = _present(a, where), axes_of(a, axis)
+        axes = existing_axes(a, axis)
         deviations = _deviations(a, axes, where, mean)
         freedom = count_where(a, axes, keepdims, where) - (ddof if correction is None else correction)
         freedom = max(freedom, 0) if where is None else arithmetic.where(freedom > 0, freedom, np.nan)
@@ -84,7 +85,7 @@ def _present(a: Array, where: Array) -> Array:
 def _skipping_nan(function: Callable[..., Any], reduce: Callable[..., Any]) -> None:
     @implements(function)
     def lowered(a: Array, axis: Any = None, dtype: Any = None, *, where: Array = None, **keywords: Any) -> Array:
-        return reduce(a, axis, dtype, where=_present(a, where), **keywords)
+        return reduce(a, axes_of(a, axis), dtype, where=_present(a, where), **keywords)
 
 
 _skipping_nan(np.nansum, np.sum)
@@ -129,7 +130,7 @@ def _average(
         if not axes or shape_of(weights) != tuple(a.shape[each] for each in axes):
             raise ValueError(f"Weights of shape {shape_of(weights)} do not fit axis={axis} of shape {shape_of(a)}.")
         weights = np.moveaxis(np.expand_dims(weights, tuple(range(len(axes), a.ndim))), range(len(axes)), axes)
-    weight = np.sum(weights, axis, keepdims=True)
+    weight = np.sum(weights, existing_axes(a, axis), keepdims=True)
     result = np.sum(a * (weights / weight), axis, keepdims=keepdims)  # in this order, nothing overflows on the way
     return (result, np.sum(np.broadcast_to(weights * 1.0, a.shape), axis, keepdims=keepdims)) if returned else result
 
