@@ -292,3 +292,53 @@ def test_a_primitive_that_saves_an_intermediate():
     assert ag.grad(lambda x: op(x) + op(2 * x))(1.0) == pytest.approx(np.e + 2 * np.e**2)
     with pytest.raises(RuntimeError, match="saved"):
         ag.grad(ag.grad(op))(1.0)
+
+
+def test_a_rule_keeps_the_outside_array_that_it_saw():
+    slopes, shared, x = np.array([1.0, 2.0]), np.array([1.0, 2.0]), Value([1.0, 1.0])
+    y = ag.primitive(lambda x: x, lambda g, out, x: g * slopes)(x).sum()
+    z = ag.primitive(lambda x: x * shared, lambda g, out, x: g * shared)(x).sum()
+    slopes[:] = shared[:] = 5
+    y.backward()
+    assert_close(x.grad, np.array([1.0, 2.0]))
+    with pytest.raises(RuntimeError, match="Pass it to the op as an argument"):
+        z.backward()
+
+
+def test_a_primitive_may_keep_its_work_in_outside_arrays():
+    saved, scratch = np.zeros(2), np.zeros(2)
+    exp = ag.primitive(lambda x: np.exp(x, out=saved), lambda g, out, x: g * saved)
+    square = ag.primitive(np.square, lambda g, out, x: np.multiply(2 * g, x, out=scratch))
+    gradient, x = ag.grad(lambda x: (exp(exp(x)) + square(square(x))).sum()), np.array([[0.5, 1.0], [0.1, 0.2]])
+    expected = np.exp(np.exp(x) + x) + 4 * x**3
+    for got in (np.array([gradient(row) for row in x]), ag.vmap(gradient)(x)):
+        assert_close(got, expected)
+
+
+def test_vmap_names_the_remedy_for_masks_and_integer_arrays():
+    def scaled(u):
+        u[u < 0] *= 2
+
+    def pivots(u, start=lambda p: np.arange(3)):
+        p = np.argmax(u)
+        piv = start(p)
+        piv[[0, p]] = piv[[p, 0]]
+        return piv
+
+    def stored(u):
+        np.zeros(3, int)[0] = np.argmax(u)
+
+    x = np.array([[1.0, -2, 3], [-1, 2, -3]])
+    for f, error, remedy in [(scaled, TypeError, "mask, u"), (pivots, IndexError, "Map"), (stored, TypeError, "Map")]:
+        with pytest.raises(error, match=remedy):
+            ag.vmap(f)(x)
+    assert ag.vmap(pivots)(x, start=lambda p: np.arange(3) + 0 * p).tolist() == [[2, 1, 0], [1, 0, 2]]
+
+
+def test_a_left_out_nan_in_a_linear_system_or_a_primitive_gives_no_wrong_number():
+    root = ag.primitive(np.sqrt, lambda g, out, x: g / (2 * out))
+    with np.errstate(invalid="ignore"):
+        solved = ag.grad(lambda x: np.linalg.solve(np.diag([2.0, 1.0]), np.sqrt(x))[0])(np.array([4.0, -1.0]))
+        rooted = ag.grad(lambda x: root(x)[0] / 2)(np.array([4.0, -1.0]))
+    for gradient in (solved, rooted):
+        assert np.all(np.isnan(gradient) | (gradient == [0.125, 0]))

@@ -20,6 +20,17 @@ from .arguments import laid_out_like
 from .boundary import Function, exported, leaves_like, settled
 from .stand_in import StandIn
 
+_FOR_INTEGERS = (
+    "A plain array cannot take a mapped integer `p` as an index or as an element. Map the array first, as in "
+    "piv = np.arange(n) + 0 * p."
+)
+_REMEDIES = {
+    "f": "Select with np.where(condition, a, b), and make an array to write into with np.zeros_like(x).",
+    "b": "Select with np.where(condition, a, b). `u[mask]` has another length for each example, so for "
+    "`u[mask] *= c` write `u[...] = np.where(mask, u * c, u)`.",
+    "i": _FOR_INTEGERS,
+}
+
 
 class Batched(StandIn):
     """Looks like one example. `_array` holds all of them, along its first axis."""
@@ -55,15 +66,15 @@ class Batched(StandIn):
     def _numbers(self) -> Array:
         raise TypeError(
             "Under vmap this array stands for all examples at once, so it cannot decide an `if`, give a shape "
-            "or become plain numbers. Select with np.where(condition, a, b)."
+            f"or become plain numbers. {_REMEDIES.get(self.dtype.kind, _REMEDIES['f'])}"
         )
 
     _leave = _numbers
 
     def _after_transform(self) -> Array:
         raise TypeError(
-            "Under vmap, all examples were written into this array at once, so it has no contents outside. "
-            "Make the array inside the function, and return it."
+            "Under vmap, all examples were written into this array at once, so it has no contents after that call, "
+            "not even as the workspace of the next. Make it inside the function, with ag.zeros or np.zeros_like."
         )
 
     def __format__(self, spec: str) -> str:
@@ -132,8 +143,13 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             nonlocal result_structure
             replaced = {i: laid_out_like(x, _example_of(leaves[i], axes[i])) for i, x in zip(batches, examples)}
             arguments = tree_unflatten(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
-            with drawing_for(examples[-1], size):
-                results, result_structure = tree_flatten(f(*arguments, **kwargs))
+            try:
+                with drawing_for(examples[-1], size):
+                    results, result_structure = tree_flatten(f(*arguments, **kwargs))
+            except IndexError as error:
+                if "valid indices" not in str(error):  # NumPy puts this in the place of the error from `_numbers`
+                    raise
+                raise IndexError(f"Under vmap, {error}. {_FOR_INTEGERS}") from error
             return results
 
         results = over_rows(on_leaves, [*batches.values(), np.arange(size, dtype=np.uint64)])

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import replace
 from functools import partial, update_wrapper
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from ..engine.internal.access import contents_of
+from ..engine.internal.storage import plain_numbers, same_bits, snapshot
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
 from ..ops.shapes import broadcast_to, broadcasts_to
@@ -53,7 +56,33 @@ def _call(op: Op, *args: Any, **params: Any) -> Any:
         )
     if any(isinstance(param, Box) and is_differentiated(param) for param in params.values()):
         raise TypeError(f"No gradient flows to the keywords of {op.name}. Pass that Value by position, with a rule.")
-    return op(*map(as_operand, args), **{key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()})
+    rules: Any = op.rules
+    seen: dict[Any, dict[str, Array]] = {rule: {} for rule in rules if rule and _outside_arrays(rule.__wrapped__)}
+    if seen:
+        op = replace(op, rules=tuple(partial(rule.as_it_was, seen[rule]) if rule in seen else rule for rule in rules))
+    result = op(*map(as_operand, args), **{key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()})
+    if is_differentiated(result):
+        for rule, arrays in seen.items():  # only now, since the function may have written into them
+            arrays.update({name: snapshot(x) for name, x in _outside_arrays(rule.__wrapped__).items()})
+    return result
+
+
+def _outside_arrays(function: Any) -> dict[str, Array]:
+    found = outside_variables(function) if inspect.isfunction(function) else ()
+    return {each.key: each.item for each in found if type(each.item) is np.ndarray and each.item.dtype.kind in "fiub"}
+
+
+def _is_unchanged(before: Array, now: Array) -> bool:
+    return now is not None and (before.shape, before.dtype) == (now.shape, now.dtype) and same_bits(before, now)
+
+
+def _with_variables(function: Any, variables: dict[str, Array]) -> Function:
+    """A copy of the function that finds these under their names."""
+    code, cells = function.__code__, function.__closure__ or ()
+    cells = tuple(CellType(variables[name]) if name in variables else c for name, c in zip(code.co_freevars, cells))
+    copy = FunctionType(code, function.__globals__ | variables, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _read_only(x: Array) -> Array:
@@ -80,7 +109,7 @@ class _CheckedForward:
     def __init__(self, name: str, function: Function) -> None:
         self.name, self.__wrapped__ = name, function
         self.may_save_state = False
-        self.latest_args: tuple[Array, ...] = ()
+        self.latest_args: tuple[Array, ...] | None = ()
 
     def __call__(self, *args: Array, **params: Any) -> Array:
         if self.may_save_state:
@@ -89,11 +118,12 @@ class _CheckedForward:
 
     def refresh_saved_state(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
         """If a later call may have overwritten what this one saved for its rule, repeat this one."""
-        if all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.latest_args, args)):
+        latest = self.latest_args
+        if latest is not None and all(np.array_equal(a, b, equal_nan=True) for a, b in zip(latest, args)):
             return
         if not np.array_equal(self(*args, **params), out, equal_nan=True):
             raise RuntimeError(
-                f"{self.name} saves something for its rule, and a later call has overwritten that. "
+                f"{self.name} saves something for its rule, or reads it from outside, and that has been overwritten. "
                 "Pass it to the op as an argument, with None as its rule."
             )
 
@@ -123,6 +153,18 @@ class _CheckedRule:
         forward.may_save_state |= not reads.isdisjoint(_changeable_state(forward.__wrapped__))
         # A first derivative needs only numbers, so there the rule may use any library.
         self.opaque = Op(f"gradient of {name}", self._on_numbers, elementwise=elementwise)
+
+    def as_it_was(self, seen: dict[str, Array], g: Array, out: Array, *args: Array, **params: Any) -> Array:
+        """The rule, on the outside arrays as they were `seen` when the op was called."""
+        now = _outside_arrays(self.__wrapped__)
+        changed = {name: x.copy() for name, x in seen.items() if not _is_unchanged(x, now.get(name))}
+        if changed and self.forward.may_save_state:  # the function may write them itself, so only it can tell
+            self.forward.latest_args = None
+            self.opaque(*map(plain_numbers, (broadcast_to(g, shape=shape_of(out)), out, *args)), **params)
+        elif changed:
+            rule = _with_variables(self.__wrapped__, changed)
+            self = _CheckedRule(self.name, self.position, rule, self.forward, self.opaque.elementwise)
+        return self(g, out, *args, **params)
 
     def _on_numbers(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
         self.forward.refresh_saved_state(out, args, params)
