@@ -13,11 +13,12 @@ from ..engine.internal.storage import snapshot
 from ..engine.modes import new_level, running_levels
 from ..ops.indexing import numbers
 from ..ops.joining import stack
-from ..ops.op import Array, Op, Params, Shape, shape_of
+from ..ops.op import Array, Op, Params, Shape, current, shape_of
 from ..ops.shapes import broadcast_to, moveaxis, ndim_of, pad_rank
 from ..support.trees import tree_flatten, tree_unflatten
 from .arguments import laid_out_like
 from .boundary import Function, exported, leaves_like, settled
+from .cones import Cone
 from .stand_in import StandIn
 
 _FOR_INTEGERS = (
@@ -92,17 +93,18 @@ def _one_by_one(op: Op, mapped: list[bool], arrays: list[Array], params: Params)
 def over_rows(f: Callable[[list[Array]], list[Array]], arrays: Sequence[Array]) -> list[Array]:
     """`f` on each row of the arrays, with its results stacked."""
     level, size = new_level(), len(arrays[0])
+
+    def stacked(x: Array) -> Array:
+        if type(cone := current(x)) is Cone:
+            return cone.rearranged(stacked)
+        x = settled(x)
+        return x._array if type(x) is Batched and x._level == level else broadcast_to(x, shape=(size, *shape_of(x)))
+
     running_levels.add(level)
     try:
-        results = list(map(settled, f([Batched(array, level) for array in arrays])))
+        return list(map(stacked, f([Batched(array, level) for array in arrays])))
     finally:
         running_levels.discard(level)
-    return [
-        each._array
-        if type(each) is Batched and each._level == level
-        else broadcast_to(each, shape=(size, *shape_of(each)))
-        for each in results
-    ]
 
 
 def _axis_of_each_leaf(axes: Any, structure: Any, what: str) -> list[int | None]:

@@ -14,7 +14,7 @@ The box is made only if r may have a zero, and is differentiated at least twice.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,14 @@ from ..engine.modes import current_mode
 from ..ops import indexing, joining, norms, shapes, tips, windows
 from ..ops.arithmetic import astype, values_of, where
 from ..ops.memory import memory_order, with_memory_order
-from ..ops.op import Array, Op, Params, dtype_of, is_differentiated
+from ..ops.op import Array, Op, Params, dtype_of, is_differentiated, shape_of
 from ..ops.tips import Tip
 from .boundary import settled, zeros_like
 from .forward import Dual
 from .stand_in import StandIn
 
 # The levels of the Duals in a series, above those of all transforms. _R - k takes one more derivative by r for each k.
-_R = 2.0**50
+_TRANSFORMS, _R = 2.0**49, 2.0**50
 _OTHERS = _R + 1  # the derivative by all else that varies, which shows the kink in x[0] * norm(x)
 
 # Ops that only move elements, and so keep a Cone one.
@@ -98,6 +98,19 @@ class Cone(StandIn):
         kinks = {k: self.tip.kinks.get(k, 0.0) for k in range(2, order + 1)}
         return Cone(_series(self._with_terms(), slope, order), Tip(None, kinks, True), self._level)
 
+    def rearranged(self, move: Callable[[Array], Array]) -> Array:
+        """With a function that moves elements, but is no op, applied to each array that it holds."""
+
+        def moved(x: Array) -> Array:
+            if type(x) is Dual and x._level > _TRANSFORMS:
+                return Dual(moved(x._array), moved(x.tangent), x._level)
+            return move(shapes.broadcast_to(settled(x), shape=self.shape) if shape_of(x) != self.shape else settled(x))
+
+        square, kinks, is_piecewise_linear = self.tip
+        tip = Tip(None if square is None else moved(square), {k: moved(kinks[k]) for k in kinks}, is_piecewise_linear)
+        series = moved(self.series)
+        return Cone(series, tip, _level_above(_derivative(series, 0)))
+
     def _twin(self) -> Array:
         return Cone(self.series, self.tip, self._level)
 
@@ -124,7 +137,7 @@ def _varying(x: Array) -> Array:
 def _derivative(series: Array, order: int, by_others: bool = False) -> Array:
     """The derivative of this order by r."""
     wanted = {_R - k for k in range(order)} | ({_OTHERS} if by_others else set())
-    while type(series) is Dual and series._level > _R / 2:
+    while type(series) is Dual and series._level > _TRANSFORMS:
         level = series._level
         series = series.tangent if level in wanted else series._array
         wanted.discard(level)
@@ -142,11 +155,15 @@ def _moved(op: Op, args: Sequence[Array], params: Params, parts: list[Array]) ->
     return op(*operands, **params)
 
 
+def _level_above(x: Array) -> float:
+    """A Cone lies between the transform of `x`, with which it ends, and any that is called later."""
+    return int(x._level) + 0.5
+
+
 def _follow(r: Array, at_tip: Array, tip: Tip) -> Array:
-    if r._level > _R / 2:  # it is part of a rule that is running on a series, or on a Masked array
+    if r._level > _TRANSFORMS:  # it is part of a rule that is running on a series, or on a Masked array
         return r
-    level = int(r._level) + 0.5  # just above r's transform, with which it ends
-    return Cone(_series(settled(r), astype(at_tip, dtype=dtype_of(r)), max(tip.kinks)), tip, level)
+    return Cone(_series(settled(r), astype(at_tip, dtype=dtype_of(r)), max(tip.kinks)), tip, _level_above(r))
 
 
 tips.follow = _follow
