@@ -213,3 +213,13 @@ def test_one_recording_serves_every_pattern_of_zeros():
     for x in np.ndindex(2, 2, 2, 2):
         assert_close(hessian(np.array(x, float)), 2 * EYE + 2 * PLANE)
     assert "recording 2" not in hessian.report()
+
+
+def test_it_has_the_attributes_of_a_value():
+    def f(x):
+        r = norm(x)
+        r.label = "r"
+        assert (r.label, r.item(), r.detach().requires_grad) == ("r", 0, False)
+        return r**2
+
+    assert_close(ag.hessian(f)(ZERO), 2 * EYE)

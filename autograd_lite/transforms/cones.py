@@ -117,6 +117,14 @@ class Cone(StandIn):
     def _settled(self) -> Array:
         return settled(self._with_terms())
 
+    @property
+    def label(self) -> Any:
+        return self._array.label
+
+    @label.setter
+    def label(self, label: str | None) -> None:
+        self._array.label = label
+
     def __getattr__(self, name: str) -> Any:
         """A Value's other public names. `layers` must not count this box as a derivative."""
         if name.startswith("_") or name == "requires_grad":
