@@ -70,7 +70,9 @@ def _power_base_rule(g: Array, out: Array, x: Array, y: Array) -> Array:
     y = astype(y, dtype=dtype)
     exponent = where(flat, 0, y - 1)
     if is_differentiated(x):  # x ** (y - 2) may overflow although a small y times it does not, so divide y by x instead
-        is_small = (y != 0) & (y < _SMALL_EXPONENT) & (y > -_SMALL_EXPONENT) & (x > 0) & (x < 1)
+        size = absolute(values_of(y))
+        is_small = (size > 0) & (size < _SMALL_EXPONENT) & (x < 1)
+        is_small = is_small & (size / math.sqrt(np.finfo(dtype).max) < x)  # or else the true curvature overflows too
         y, exponent = y / where(is_small, x, 1), where(is_small, y, exponent)
     return g * (y * np.power(x, exponent))
 
