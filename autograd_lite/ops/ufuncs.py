@@ -14,6 +14,7 @@ from .functions import FUNCTIONS, UnsupportedError, as_operand, writable, write_
 from .logspace import log_of_summed_exps
 from .memory import memory_order, with_memory_order
 from .op import UFUNCS, Array, Params
+from .reductions import axes_of
 from .sorting import running_maximum
 from .special import scipy_ufunc
 
@@ -27,7 +28,9 @@ _METHODS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
     (np.fmin, "reduce"): np.nanmin,
     (np.logical_or, "reduce"): np.any,
     (np.logical_and, "reduce"): np.all,
-    (np.hypot, "reduce"): lambda x, **keywords: FUNCTIONS[np.linalg.vector_norm]((x,), keywords),
+    (np.hypot, "reduce"): lambda x, axis, **keywords: FUNCTIONS[np.linalg.vector_norm](
+        (x,), {"axis": axes_of(x, axis), **keywords}
+    ),
     (np.logaddexp, "reduce"): log_of_summed_exps,
     (np.add, "accumulate"): np.cumsum,
     (np.multiply, "accumulate"): np.cumprod,
