@@ -273,7 +273,6 @@ def test_handwritten_updates_and_accumulated_gradients():
     same_as_plain(scenario)
 
 
-@pytest.mark.plain_calls(2)
 def test_arguments_that_are_written_to():
     def scenario(wrap):
         @wrap
@@ -287,10 +286,8 @@ def test_arguments_that_are_written_to():
         a, b = X.copy(), X**2
         for pair in [(a, b), (a, b), (b, a), (a, b)]:
             yield f(*pair), a, b
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ag.JitWarning)
-            yield f(a, a), a
-            yield f(a, b), a, b
+        yield f(a, a), a
+        yield f(a, b), a, b
 
     same_as_plain(scenario)
 

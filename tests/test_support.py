@@ -103,7 +103,7 @@ def test_users_line_skips_the_project_and_copes_without_frames(monkeypatch):
 
 def test_jit_follows_changes_where_calls_go_unreported(monkeypatch):
     monkeypatch.setattr(sys, "settrace", lambda hook: None)
-    assert not frames.can_watch_calls()
+    assert not frames.can_watch()
     config = SimpleNamespace(scale=2.0)
     f = ag.jit(lambda x: x * config.scale)
     assert f(1.0) == f(1.0) == 2
@@ -116,7 +116,7 @@ def test_unreadable_bytecode_gives_the_careful_answers(monkeypatch):
     assert bytecode.ignores_arguments(code)
     assert not bytecode.ignores_arguments((lambda x: lambda: x).__code__)
     assert not bytecode.names_rebound(code)
-    monkeypatch.setattr(bytecode, "_is_readable", lambda: False)
+    monkeypatch.setattr(bytecode, "is_readable", lambda: False)
     assert not bytecode.ignores_arguments(code)
     assert bytecode.names_rebound(code) == {"TABLE"}
 

@@ -9,9 +9,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from operator import attrgetter
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +19,16 @@ import numpy as np
 from ..engine.internal.access import base_of, is_current, is_view, level_of, numbers_of, unaliased
 from ..engine.modes import current_mode
 from ..engine.value import Value
+from ..support.bytecode import is_readable
 from ..support.cpython import replace_instances, without_collecting
-from ..support.frames import stacklevel_beyond
+from ..support.frames import can_watch, stacklevel_beyond
+from ..support.numpy_errors import numpy_raises
 from ..support.object_layout import layout_is_as_expected
 from ..support.trees import tree_flatten, tree_map
-from .frontend.guards import Guards
+from ..support.user_code import Author, author_of
 from .frontend.recording import Trace
 from .frontend.tracer import Tracer, concrete, is_real
+from .frontend.watcher import Watcher
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
 from .passes.kernels import Parallel
 
@@ -35,15 +38,11 @@ CALLS_BETWEEN_EVICTIONS = 1000
 _MOST_CALLS_LOST = 200
 
 _recording = threading.RLock()  # a recording puts stand-ins into Values that other threads may share
-
-
-def _renew_lock() -> None:
-    global _recording
-    _recording = threading.RLock()
-
-
+# A child that was forked in the middle of a recording would keep its stand-ins, and LLVM's lock, for good.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+    os.register_at_fork(
+        before=_recording.acquire, after_in_parent=_recording.release, after_in_child=_recording.release
+    )
 
 
 class JitWarning(UserWarning):
@@ -55,7 +54,7 @@ class JitWarning(UserWarning):
 
 
 class _Call(NamedTuple):
-    """The arguments of a call, with a copy in the place of each Value that is a view.
+    """The arguments of a call, with a plain array for each memory map, and a copy of each Value that is a view.
 
     So one recording serves `step(data[i : i + n])` for every i, as long as it changes neither `data` nor the copy.
     """
@@ -66,10 +65,13 @@ class _Call(NamedTuple):
 
     @classmethod
     def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        views = {id(leaf): (leaf, unaliased(leaf)) for leaf in tree_flatten((args, kwargs))[0] if is_view(leaf)}
-        if views:
-            args, kwargs = tree_map(lambda leaf: views[id(leaf)][1] if id(leaf) in views else leaf, (args, kwargs))
-        return cls(args, kwargs, list(views.values()))
+        leaves = {id(leaf): leaf for leaf in tree_flatten((args, kwargs))[0]}
+        views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf)]
+        new = {id(view): copy for view, copy in views}
+        new |= {key: np.asarray(leaf) for key, leaf in leaves.items() if type(leaf) is np.memmap}
+        if new:
+            args, kwargs = tree_map(lambda leaf: new.get(id(leaf), leaf), (args, kwargs))
+        return cls(args, kwargs, views)
 
     def may_use(self, replay: Replay) -> bool:
         bases = {id(base_of(view)) for view, _ in self.views}
@@ -88,6 +90,7 @@ class Compiled:
     """What `ag.jit` returns."""
 
     __wrapped__: Callable[..., Any]
+    __qualname__: str
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -95,13 +98,15 @@ class Compiled:
         update_wrapper(self, function, updated=())
         self._replays: list[Replay] = []  # the most recently used comes first
         self._fallback_reason: str | None = None
-        self._changed_outside = False
-        self._misses = 0
+        self._mishap: str | None = None  # why the last recording could not be kept; twice running, that is final
+        self._changing: str | None = None  # what made the last call that fitted no recording differ
+        self._replayed = self._misses = self._unfit = 0
+        self._where = ""  # the function's first line
         self._saved = 0.0  # nanoseconds, compared with running plain
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if self._fallback_reason is not None or mode.observers or mode.debug:
+        if self._fallback_reason is not None or mode.observers or mode.debug or numpy_raises():
             return self.__wrapped__(*args, **kwargs)
         replays = self._replays
         for replay in replays:
@@ -113,7 +118,8 @@ class Compiled:
                     self._replays = [replay, *(other for other in replays if other is not replay)]
                     self._give_up_if_losing(replay)
                 self._saved += replay.saving
-                self._changed_outside = False
+                self._replayed += 1
+                self._mishap = None
                 return result
         if replays:
             self._give_up_if_losing(replays[0])
@@ -127,9 +133,7 @@ class Compiled:
         plain_call = replay.work + replay.saving
         self._saved = min(self._saved, _MOST_CALLS_LOST * plain_call)
         if self._saved < -_MOST_CALLS_LOST * plain_call and self._fallback_reason is None:
-            self._fall_back(
-                f"its branches go too many ways; compile the parts between them ({replay.guards.line_of('')})"
-            )
+            self._fall_back(f"its branches go too many ways; compile the parts between them ({self._where})")
 
     def _fall_back(self, reason: str) -> None:
         self._fallback_reason, self._replays = reason, []
@@ -137,21 +141,26 @@ class Compiled:
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay]) -> Any:
         leaves, _ = tree_flatten((args, kwargs))
-        is_ready = all(is_current(leaf) for leaf in leaves if isinstance(leaf, Value))
+        is_ready = all(is_current(leaf) for leaf in leaves if isinstance(leaf, Value)) and np.memmap not in map(
+            type, leaves
+        )
         if any(level_of(leaf) > 0 for leaf in leaves):  # inside grad, vmap or the like
             return self.__wrapped__(*args, **kwargs)
         call = _Call.of(args, kwargs)
         if not is_ready and (result := self._replay(call, self._replays)) is not MISS:
+            self._replayed += 1
             return result
-        if len(tried) >= MAX_RECORDINGS and not self._may_evict(tried[0]):
+        if tried and (len(tried) < MAX_RECORDINGS or not self._misses):
+            self._changing = tried[0].why_not(call.args, call.kwargs, current_mode().lowest_tracked_level)
+        if len(tried) >= MAX_RECORDINGS and not self._may_evict():
             return self.__wrapped__(*args, **kwargs)
         with _recording:
             by_other_threads = [each for each in self._replays if each not in tried]
             if (result := self._replay(call, by_other_threads)) is not MISS:
                 return result
-            if self._fallback_reason is None and not layout_is_as_expected():
-                self._fall_back("this Python or NumPy lays out its objects in a way that machine code cannot read")
-            if self._fallback_reason is None:
+            if self._fallback_reason is None and (reason := _why_nothing_compiles()):
+                self._fall_back(reason)
+            if self._fallback_reason is None and can_watch():
                 with without_collecting():  # finalizers are no part of the function
                     if (result := self._record(call)) is not MISS:
                         return result
@@ -164,33 +173,42 @@ class Compiled:
                 return result
         return MISS
 
-    def _may_evict(self, latest: Replay) -> bool:
+    def _may_evict(self) -> bool:
         self._misses += 1
         if self._misses == 1:
-            broken = latest.guards.first_broken()
-            what = f"`{broken.name}`" if broken and broken.name else "a shape, an integer or a branch"
             self._warn(
-                f"{what} keeps changing, and it has {MAX_RECORDINGS} recordings; pass that as an array or a float"
+                f"{self._changing} keeps changing, and it has {MAX_RECORDINGS} recordings; "
+                "pass what changes as an array or a float"
             )
         return not self._misses % CALLS_BETWEEN_EVICTIONS
 
     def _record(self, call: _Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
         function, leaves = self.__wrapped__, tree_flatten((call.args, call.kwargs))[0]
-        guards = Guards(function, [leaf for leaf in leaves if not (is_real(leaf) or isinstance(leaf, Value))])
-        trace = Trace(guards.on_call, [copy for _, copy in call.views])
+        trace = Trace([copy for _, copy in call.views])
+        watcher = Watcher(function, list(filter(_is_guarded_as_outside, leaves)), trace)
+        guards, self._where = watcher.guards, watcher.line_of()
+        if guards.fallback_reason:
+            self._fall_back(guards.fallback_reason)
+            return MISS
         try:
-            with guards.watching():
+            with watcher.watching():
                 result = trace.run(function, call.args, call.kwargs)
             leaked = trace.has_leaked(result)
         finally:
             if trace.alive:
                 replace_instances(Tracer, concrete)
 
-        reason = self._why_not_replayable(trace, guards, leaves, leaked)
-        if reason is not None or self._changed_outside:  # on a first call, it may only have been setting something up
+        reason = _why_never_replayable(trace, watcher)
+        mishap = None if reason else trace.mishap or _change_outside(watcher, leaked)
+        if mishap is None:
+            reason = reason or _unnamed_value(trace, watcher, leaves)
+        elif self._mishap is not None:  # the first time, it may only have been setting something up
+            reason = mishap
+        self._mishap = mishap
+        if reason or mishap:
             call.check_views_agree()
-            if reason is not None:
+            if reason:
                 self._fall_back(reason)
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
@@ -203,30 +221,16 @@ class Compiled:
             self._fall_back(str(error))
             return MISS
         if not call.may_use(replay):
-            self._fall_back(
-                f"it changes a Value of which an argument is a view; pass the whole Value ({guards.line_of('')})"
-            )
+            self._fall_back(f"it changes a Value of which an argument is a view; pass the whole Value ({self._where})")
             return MISS
         self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
-        return self._replay(call, [replay])
-
-    def _why_not_replayable(self, trace: Trace, guards: Guards, arguments: list[Any], leaked: bool) -> str | None:
-        if reason := guards.fallback_reason or trace.fallback_reason or guards.drew_random_numbers():
-            return reason
-        where = guards.line_of("")
-        if trace.late_fallback_reason is not None:
-            return f"{trace.late_fallback_reason} ({where})"
-        broken, changed_before = guards.first_broken(), self._changed_outside
-        self._changed_outside = leaked or broken is not None
-        if self._changed_outside:
-            what = f"`{broken.name}`" if broken and broken.name else "something"
-            line = guards.line_of(broken.name) if broken else where
-            reason = f"it changes {what} outside itself on each call; keep that in a Value, or return it ({line})"
-            return reason if changed_before else None
-        named = guards.values | set(map(id, arguments))
-        if any(id(state.value) not in named for state in trace.states.values()):
-            return f"it uses a Value that no name leads to; pass it as an argument ({where})"
-        return None
+        if (result := self._replay(call, [replay])) is MISS:  # as when rounding decides a branch the other way
+            del self._replays[0]
+            self._unfit += 1
+            self._mishap = f"a recording does not fit the call that made it ({self._where})"
+            if self._unfit >= MAX_RECORDINGS:
+                self._fall_back(self._mishap)
+        return result
 
     def _warn(self, reason: str) -> None:
         warnings.warn(f"{self._name} runs uncompiled: {reason}", JitWarning, stacklevel=stacklevel_beyond(__file__))
@@ -239,9 +243,16 @@ class Compiled:
         """What was compiled, what was not, and why."""
         if self._fallback_reason is not None:
             return f"{self._name} runs uncompiled: {self._fallback_reason}"
+        if numpy_raises() or not can_watch():
+            cause = "NumPy is set to raise floating-point errors" if numpy_raises() else "other tools trace and profile"
+            return f"{self._name} runs uncompiled for as long as {cause}"
         if not self._replays:
-            return f"{self._name} has not been recorded yet"
+            return f"{self._name} has not been recorded yet" + (f": {self._mishap}" if self._mishap else "")
         lines = [f"{self._name} is compiled"]
+        if self._changing and not self._replayed:
+            lines = [f"{self._name} has never reused a recording: {self._changing} keeps changing"]
+        elif self._misses:
+            lines[0] += f", but ran plain in {self._misses} calls: {self._changing} keeps changing"
         for number, replay in enumerate(self._replays, 1):
             plan, calls = replay.executable.schedule, replay.executable.numpy_calls
             names = Counter(call.op.name for call in calls)
@@ -257,12 +268,72 @@ class Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...] | str:
-        # A decorator has taken the function's name, so pickle can find only this object under it.
-        with suppress(AttributeError, KeyError):
-            name: str = self.__qualname__  # type: ignore[attr-defined]
-            if self.__module__ != "__main__" and attrgetter(name)(sys.modules[self.__module__]) is self:
-                return name
-        return Compiled, (self.__wrapped__,)  # machine code does not travel; the copy records again
+        """Machine code does not travel, so a copy records again."""
+        if _found_by_name(self) is not self or not isinstance(self.__wrapped__, FunctionType):
+            return Compiled, (self.__wrapped__,)
+        # The decorator has taken the function's name. A script's function must also reach workers that do not have
+        # the script, as Dask's do not: cloudpickle sends `_by_name` whole, and pickle sends its name.
+        return self.__qualname__ if self.__module__ != "__main__" else (_unpickle, (self._by_name,))
+
+    @cached_property
+    def _by_name(self) -> FunctionType:
+        """A copy of the function, under a name by which pickle can find it."""
+        original: Any = self.__wrapped__
+        twin = FunctionType(original.__code__, original.__globals__, None, original.__defaults__, original.__closure__)
+        update_wrapper(twin, original).__dict__.pop("__wrapped__")
+        twin.__qualname__, twin.__kwdefaults__ = f"{self.__qualname__}._by_name", original.__kwdefaults__
+        return twin
+
+
+def _found_by_name(function: Any, suffix: str = "") -> Any:
+    with suppress(AttributeError, KeyError):
+        return attrgetter(function.__qualname__.removesuffix(suffix))(sys.modules[function.__module__])
+    return None
+
+
+def _unpickle(function: Any) -> Compiled:
+    found = _found_by_name(function, "._by_name")
+    return found if isinstance(found, Compiled) and found._by_name is function else Compiled(function)
+
+
+def _why_nothing_compiles() -> str | None:
+    try:
+        import llvmlite.binding  # noqa: F401
+    except (ImportError, OSError) as error:
+        return f"it needs llvmlite, which could not be loaded ({error}); install that, if it is made for this system"
+    if not (layout_is_as_expected() and is_readable()):
+        return "this Python or NumPy lays out its objects or its code in a way that is not known"
+    return None
+
+
+def _is_guarded_as_outside(argument: Any) -> bool:
+    """Arrays and Values are inputs, unless they carry attributes or methods of the user's."""
+    if isinstance(argument, Value):
+        return bool(getattr(argument, "__dict__", None)) or author_of(type(argument)) not in (
+            Author.ENGINE,
+            Author.LAYERS,
+        )
+    return not (type(argument) is float or is_real(argument))
+
+
+def _why_never_replayable(trace: Trace, watcher: Watcher) -> str | None:
+    late = trace.late_fallback_reason and f"{trace.late_fallback_reason} ({watcher.line_of()})"
+    return trace.fallback_reason or watcher.guards.drew_random_numbers() or late
+
+
+def _change_outside(watcher: Watcher, leaked: bool) -> str | None:
+    name = watcher.guards.changed_by_the_call()
+    if name is None and not leaked:
+        return None
+    what, where = f"`{name}`" if name else "something", watcher.line_of(name or "")
+    return f"it changes {what} outside itself on each call; keep that in a Value, or return it ({where})"
+
+
+def _unnamed_value(trace: Trace, watcher: Watcher, arguments: list[Any]) -> str | None:
+    named = watcher.guards.values | set(map(id, arguments))
+    if all(id(state.value) in named for state in trace.states.values()):
+        return None
+    return f"it uses a Value that no name leads to; pass it as an argument ({watcher.line_of()})"
 
 
 def jit(function: Callable[..., Any]) -> Compiled:

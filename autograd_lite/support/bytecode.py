@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import dis
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from inspect import CO_VARARGS
+from itertools import takewhile
 from types import CodeType
+
+_IN_A_CLAUSE = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "BUILD_TUPLE")
 
 
 def nested_code(code: CodeType) -> list[CodeType]:
@@ -19,12 +24,69 @@ def names_in(code: CodeType) -> list[str]:
     return sorted({name for each in nested_code(code) for name in each.co_names})
 
 
-def globals_in(code: CodeType) -> list[str]:
-    """Those of the names that may be globals. `optimizer.step()` does not use a global called `step`."""
-    if not _is_readable():
-        return names_in(code)
-    kinds = ("GLOBAL", "LOAD_NAME", "STORE_NAME", "DELETE_NAME")
-    return sorted({name for each in nested_code(code) for name in _operands(each, *kinds)})
+@dataclass(slots=True)
+class Line:
+    """What one line of a function mentions. In `y = np.exp(x) * scale`, x and scale are passed on, and np is not."""
+
+    globals: list[str] = field(default_factory=list)
+    attributes: list[tuple[str | None, str]] = field(default_factory=list)  # each after the name that it follows
+    passed_on: list[str] = field(default_factory=list)
+    imports: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    formats: bool = False  # it has an f-string
+    tests_identity: bool = False  # it has an `is`, and not with None, True or False
+    tests_booleans: bool = False  # it has an `is` with True or False
+
+
+@lru_cache(4096)
+def lines_of(code: CodeType) -> dict[int, Line]:
+    """By their numbers, the lines of this code, but not of the functions inside it. Ask `is_readable` first.
+
+    >>> (line,) = lines_of((lambda x: np.exp(x)).__code__).values()
+    >>> line.globals, line.attributes, line.passed_on
+    (['np'], [('np', 'exp')], ['exp', 'x'])
+    """
+    lines: defaultdict[int, Line] = defaultdict(Line)
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in ("EXTENDED_ARG", "NOP")]
+    loaded: str | None = None  # the name whose value is on top of the stack
+    for before, each in zip([instructions[0], *instructions], instructions):
+        kind, operand = each.opname, each.argval
+        line = lines[(each.positions and each.positions.lineno) or code.co_firstlineno]
+        is_attribute = kind.endswith(("_ATTR", "_METHOD")) or kind == "IMPORT_FROM"
+        if is_attribute:
+            line.attributes.append((loaded, operand))
+        elif loaded is not None:
+            line.passed_on.append(loaded)
+        if "GLOBAL" in kind or kind in ("LOAD_NAME", "STORE_NAME", "DELETE_NAME"):
+            line.globals += [operand] if operand.isidentifier() else []  # pytest adds others
+        elif kind == "IMPORT_NAME":
+            line.imports.append(operand)
+        elif kind == "MATCH_CLASS":
+            line.attributes.append((None, "__match_args__"))
+        elif kind == "LOAD_CONST":
+            line.texts += [operand] if type(operand) is str else []
+        elif kind == "IS_OP":
+            constant = before.argval if before.opname == "LOAD_CONST" else ...
+            line.tests_booleans |= type(constant) is bool
+            line.tests_identity |= constant is not None and type(constant) is not bool
+        line.formats |= kind.startswith("FORMAT_")
+        is_name = "LOAD_" in kind and each.opcode not in dis.hasconst and isinstance(operand, (str, tuple))
+        *earlier, loaded = (operand if type(operand) is tuple else [operand]) if is_name else [None]
+        line.passed_on += filter(None, earlier)  # one instruction may load two variables
+    return dict(lines)
+
+
+@lru_cache(4096)
+def errors_caught(code: CodeType) -> frozenset[str]:
+    """The names in its `except` clauses. A bare one counts as BaseException."""
+    caught, instructions = set(), list(dis.get_instructions(code))
+    for place, each in enumerate(instructions):
+        if each.opname == "CHECK_EXC_MATCH":
+            clause = takewhile(lambda other: other.opname in _IN_A_CLAUSE, reversed(instructions[:place]))
+            caught |= {other.argval for other in clause}
+        elif each.opname == "PUSH_EXC_INFO" and instructions[place + 1].opname == "POP_TOP":
+            caught.add("BaseException")
+    return frozenset(caught)
 
 
 def line_mentioning(name: str, codes: Iterable[CodeType]) -> str | None:
@@ -40,12 +102,12 @@ def line_mentioning(name: str, codes: Iterable[CodeType]) -> str | None:
 
 def names_rebound(code: CodeType) -> set[str]:
     """The global and nonlocal variables that it may assign to."""
-    return _operands(code, "STORE_DEREF", "STORE_GLOBAL") if _is_readable() else {*code.co_names, *code.co_freevars}
+    return _operands(code, "STORE_DEREF", "STORE_GLOBAL") if is_readable() else {*code.co_names, *code.co_freevars}
 
 
 def ignores_arguments(code: CodeType) -> bool:
     """Whether it has positional parameters, and is known to use none of them."""
-    if not code.co_argcount or code.co_flags & CO_VARARGS or not _is_readable():
+    if not code.co_argcount or code.co_flags & CO_VARARGS or not is_readable():
         return False
     return _operands(code, "FAST", "DEREF", "CELL").isdisjoint(code.co_varnames[: code.co_argcount])
 
@@ -57,7 +119,14 @@ def _operands(code: CodeType, *kinds: str) -> set[str]:
 
 
 @cache
-def _is_readable() -> bool:
+def is_readable() -> bool:
     """Whether this version of Python names its instructions as expected."""
     code = nested_code(compile("def f(a):\n def g(x, y):\n  nonlocal a; global z; a = z = x", "", "exec"))[-1]
-    return _operands(code, "STORE_DEREF", "STORE_GLOBAL") == {"a", "z"} and _operands(code, "FAST") == {"x"}
+    sample = compile("try:\n import m; a.b is True\nexcept E:\n f'{c}'", "", "exec")
+    _, second, _, fourth = (lines_of(sample).get(number, Line()) for number in range(1, 5))
+    return (
+        _operands(code, "STORE_DEREF", "STORE_GLOBAL") == {"a", "z"}
+        and _operands(code, "FAST") == {"x"}
+        and (second.globals, second.attributes, second.imports) == (["m", "a"], [("a", "b")], ["m"])
+        and (second.tests_booleans and fourth.formats and errors_caught(sample) == {"E"})
+    )

@@ -59,6 +59,24 @@ def replace_instances(kind: type[T], replacement: Callable[[T], Any]) -> None:
                     entries[key] = replacement(item)
 
 
+def cached_results(function: Any) -> list[Any]:
+    """What a function with `functools.lru_cache` has kept, perhaps with the arguments that gave it.
+
+    >>> square = cache(lambda x: x * x)
+    >>> square(3), cached_results(square)
+    (9, [9])
+    """
+    held = [each for each in gc.get_referents(function) if each is not vars(function)]
+    if function.cache_parameters()["maxsize"] is None:
+        found = [result for each in held if type(each) is dict for result in each.values()]
+    else:  # its dict holds only the links of a list, whose contents come one by one
+        links = [each for each in held if type(each) is dict and "lru_list" in repr(type(next(iter(each.values()), 0)))]
+        found = [each for each in held if not isinstance(each, type) and id(each) not in map(id, links)]
+    if len(found) < function.cache_info().currsize:
+        raise LookupError("this Python does not show what a cache holds")
+    return found
+
+
 @contextmanager
 def without_collecting() -> Iterator[None]:
     """While work on a large graph piles up objects, Python would search them all for cycles many times over."""

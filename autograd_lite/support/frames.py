@@ -6,9 +6,10 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import dropwhile, takewhile
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .user_code import Author, author_of, is_machinery
 
@@ -39,8 +40,11 @@ def stacklevel_beyond(filename: str) -> int:
     return 1 + len(list(takewhile(lambda frame: frame.f_code.co_filename == filename, _call_stack())))
 
 
-def caller_of(frame: FrameType) -> CodeType | None:
-    return None if frame.f_back is None else frame.f_back.f_code
+def is_called_by_user() -> bool:
+    """Whether the function that asks was called by code that is not this project's."""
+    frame = inspect.currentframe()
+    frame = frame and frame.f_back and frame.f_back.f_back
+    return frame is None or author_of(frame.f_code) not in (Author.ENGINE, Author.LAYERS)
 
 
 def is_in_pytest_assertion(depth: int) -> bool:
@@ -76,31 +80,55 @@ class CallLog:
         return [frame.f_locals for frame in sorted(self._depths, key=self._depths.__getitem__, reverse=True)]
 
 
-@contextmanager
-def watching_calls(on_call: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
-    """Inside the block, tell `on_call` of each Python function that starts. Ask `can_watch_calls` first."""
-    sys.settrace(on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(None)
+def map_variables(frame: FrameType, function: Callable[[Any], Any]) -> None:
+    """Replace each local variable by `function` of it. Python allows that only while it reports on the frame."""
+    variables = frame.f_locals
+    for name, item in list(variables.items()):
+        if (new := function(item)) is not item:
+            variables[name] = new
+
+
+class _Hook(NamedTuple):
+    get: Callable[[], Any]
+    set: Callable[[Any], None]
+
+
+_TRACE, _PROFILE = _Hook(sys.gettrace, sys.settrace), _Hook(sys.getprofile, sys.setprofile)
+_watching: ContextVar[_Hook | None] = ContextVar("the hook that is watching", default=None)
 
 
 @contextmanager
-def not_watching(on_call: object) -> Iterator[None]:
-    """Inside the block, `on_call` hears of nothing. A debugger's hook is left alone."""
-    hook = sys.gettrace()
-    sys.settrace(None if hook == on_call else hook)
+def watching(on_event: Callable[[FrameType, str, Any], Any]) -> Iterator[bool]:
+    """Inside the block, tell `on_event` of each Python function that starts or ends. Ask `can_watch` first.
+
+    Gives whether it hears of each line too. It does not if a debugger or a coverage tool has the hook for that.
+    """
+    hook = _TRACE if sys.gettrace() is None else _PROFILE
+    token = _watching.set(hook)
+    hook.set(on_event)
+    try:
+        yield hook is _TRACE
+    finally:
+        hook.set(None)
+        _watching.reset(token)
+
+
+@contextmanager
+def not_watching() -> Iterator[None]:
+    """Inside the block, nothing is reported to what `watching` was given."""
+    hook = _watching.get() or _Hook(lambda: None, lambda _: None)
+    on_event = hook.get()
+    hook.set(None)
     try:
         yield
     finally:
-        sys.settrace(hook)
+        hook.set(on_event)
 
 
-def can_watch_calls() -> bool:
-    """False if a debugger or a coverage tool holds Python's trace hook, or if a trial call goes unreported."""
+def can_watch() -> bool:
+    """False if other tools hold both of Python's hooks, or if a trial call goes unreported."""
     started: list[CodeType] = []
-    if sys.gettrace() is None:
-        with watching_calls(lambda frame, *_: started.append(frame.f_code)):
+    if sys.gettrace() is None or sys.getprofile() is None:
+        with watching(lambda frame, *_: started.append(frame.f_code)):
             _call_stack()
     return _call_stack.__code__ in started

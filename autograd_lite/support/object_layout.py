@@ -21,9 +21,13 @@ HOLDERS_OF_A_FREE_ARRAY = 2  # a compiled function's workspace, and the tuple of
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # a `class` statement sets only the second of these flags
 
 
+def is_written_in_c(cls: type) -> bool:
+    return cls.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) != _HEAP_TYPE
+
+
 def has_hidden_state(item: object) -> bool:
     """Whether its class, or one of its bases, is written in C and so keeps more than its attributes show."""
-    in_c = [cls for cls in type(item).__mro__ if cls.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) != _HEAP_TYPE]
+    in_c = filter(is_written_in_c, type(item).__mro__)
     return any(cls.__basicsize__ > _HEADER and cls is not SimpleNamespace for cls in in_c)
 
 

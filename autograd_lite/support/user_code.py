@@ -7,7 +7,7 @@ import sys
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 
 import numpy as np
 
@@ -28,6 +28,15 @@ def author_of(item: CodeType | ModuleType | type) -> Author:
 def is_machinery(item: CodeType | ModuleType | type) -> bool:
     """Whether it is part of what a program runs on, whose insides are taken not to change."""
     return author_of(item) in (Author.ENGINE, Author.PLATFORM)
+
+
+def is_generated_machinery(frame: FrameType) -> bool:
+    """Whether it runs code that has no file, but was written for a named tuple or for a library's dataclass."""
+    variables = frame.f_globals
+    return frame.f_code.co_filename == "<string>" and (
+        str(variables.get("__name__")).startswith("namedtuple_")
+        or _author_of_file(variables.get("__file__") or "") in (Author.ENGINE, Author.LAYERS, Author.PLATFORM)
+    )
 
 
 def is_model_code(item: CodeType | ModuleType | type) -> bool:

@@ -3,22 +3,22 @@
 A recording of `lambda x: x * config.scale` has the scale built in. So it may be replayed only while
 the global `config` is the same object and `config.scale` the same number: those are its guards.
 
-To find them, we follow names: from the function's globals, closures, defaults and arguments, through
-each attribute whose name occurs in the code that runs, and through all entries of lists and dicts.
+To find them, we follow names: from the function's globals, closures, defaults and arguments, through each attribute
+whose name occurs in a line that runs, and through all entries of lists and dicts. `watcher.py` reports those lines.
+`_visit` lists the kinds of object whose changes can be seen. If a name leads to any other, the function runs plain.
 """
 
 from __future__ import annotations
 
-import copy
+import enum
 import inspect
-import random
-import sys
-import time
+import keyword
+import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
-from types import CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,21 +28,16 @@ from ...engine.internal.blocks import Block
 from ...engine.internal.storage import is_immutable, owner_of
 from ...engine.value import Value
 from ...ops.op import Op
-from ...support.bytecode import globals_in, line_mentioning, names_in, nested_code
-from ...support.frames import caller_of, can_watch_calls, watching_calls
+from ...support.cpython import cached_results
 from ...support.object_layout import has_hidden_state
-from ...support.objects import Link, Reference, bound_parts, closure, dict_of, entries, named
+from ...support.objects import Link, Reference, bound_parts, closure, dict_of, entries
 from ...support.user_code import Author, author_of, is_machinery
-from . import captures
+from . import captures, libraries
 from .recording import hooks_of
 from .tracer import concrete
 
 MAX_CONDITIONS = 20_000
 MAX_ARRAY_BYTES = 1 << 20
-
-_LOOKUPS_BY_STRING = {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
-_NOT_CALLED_BY_USE = {"__init__", "__new__", "__repr__", "__str__", "__init_subclass__", "__post_init__"}
-_UNREPEATABLE = "`{}` gives something new each time; use it outside and pass the result in"
 
 
 class Namespace:
@@ -64,114 +59,164 @@ class Condition(NamedTuple):
     name: str  # the variable or attribute that led here
 
 
-class _Owner(NamedTuple):
-    """An object with attributes. More of them come to matter as more code runs and names them."""
+def first_broken(conditions: Iterable[Condition], objects: dict[str, Any], **variables: Any) -> Condition | None:
+    for condition in conditions:
+        try:
+            if not eval(condition.source, objects, variables):
+                return condition
+        except (LookupError, AttributeError, ValueError):
+            return condition
+    return None
+
+
+@dataclass(slots=True)
+class _Owner:
+    """An instance, a class or a module. More of its attributes come to matter as more lines run and name them."""
 
     item: Any
-    classes: list[type]  # where its methods come from, but for machinery
-    implicit: set[str]  # the methods that operators, calls and indexing use without naming them
-    guarded: set[str]
-    known_to_hold_no_parts: set[str]
+    name: str
+    had: set[str]  # the names of its own attributes when it was reached
+    followed: set[str] = field(default_factory=set)
 
 
 class Guards:
-    """What a piece of code can reach is noted just before it first runs, so that what it changes shows afterwards.
+    """What a line can reach is noted just before it first runs, so that what it changes shows afterwards.
 
-    Throughout, `name` is the variable or attribute that led to an item, for messages, and `method_of`
-    is the class in which a function was found.
+    Throughout, `name` is the variable or attribute that led to an item, for messages.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: list[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], where: str) -> None:
         self.namespace = Namespace()
         self.conditions: list[Condition] = []
         self.fallback_reason: str | None = None
+        self.where = where  # the line that is being read
         self.values: set[int] = set()  # the ids of the Values that were reached
         self.arrays: list[np.ndarray] = []  # those that could be written to
+        self.reached: dict[int, Any] = {}
+        self.generators: list[tuple[Any, str, str]] = []  # each with its state, and the line that led to it
+        self.tests_identity = False  # then it matters which of the arguments are one and the same array
         self._known = self.namespace.name
         self._class_dict = cache(vars)  # one view of each class, so that equal conditions read the same
-        self._code: list[CodeType] = []  # all whose names have been read
-        self._names: set[str] = set()
-        self._names_in_libraries: set[str] = set()
-        self._looks_up_by_string: set[type | None] = set()  # classes whose methods use getattr; None for functions
-        self._searches_modules = False
-        # Libraries draw from the global generators without the function ever naming them.
-        shared = (np.random.random.__self__, random.random.__self__)  # type: ignore[attr-defined]
-        self._generators = [(generator, captures.random_state(generator), "random") for generator in shared]
-        self._seen: dict[int, Any] = {}
+        self._waiting: deque[tuple[Any, str]] = deque((each, "") for each in roots)
+
+        self._names = {"forward"}  # of the attributes that may be read, of any object
+        self._optional: set[str] = set()  # those of them whose absence is no error
         self._owners: list[_Owner] = []
-        self._waiting: deque[tuple[Any, str, type | None]] = deque((each, "", None) for each in (function, *arguments))
-        # A function is opened, which is to say guarded, only when it runs. If we cannot watch, all count as running.
-        self._can_watch = can_watch_calls()
-        self._ran: dict[int, CodeType] = {}
-        self._unopened: defaultdict[int, list[tuple[FunctionType, type | None]]] = defaultdict(list)  # by code
+        self._holders: defaultdict[str, list[_Owner]] = defaultdict(list)  # of each attribute that is not yet named
+        self._read_whole: list[Callable[[Any], bool]] = []  # each says of which objects any attribute may be read
+        self._searched: set[int] | None = None  # the ids of the modules that `nn` may search for parameters
+
+        # A module has many attributes, so of those only `np.exp` counts, unless `np` is also passed on.
+        self._modules: dict[tuple[int, str], _Owner] = {}
+        self._attributes_after: defaultdict[str, set[str]] = defaultdict(set)
+        self._passed_on = {""}
+
+        # A function is opened, which is to say guarded, only when it runs. These go by the id of its code.
+        self._unopened: defaultdict[int, list[FunctionType]] = defaultdict(list)
+        self._method_names: defaultdict[int, set[str]] = defaultdict(set)
+        self._running: dict[int, CodeType] = {}
         self._opened: set[int] = set()
-        self._if_opened: defaultdict[int, list[Condition]] = defaultdict(list)
-        self._walk()
 
-    def watching(self) -> AbstractContextManager[None]:
-        """Follow the names of each function that runs inside the block."""
-        return watching_calls(self.on_call) if self._can_watch else nullcontext()
+    # What the lines say
 
-    def on_call(self, frame: FrameType, event: str, argument: Any) -> None:
-        """The first time that some code starts, guard what it names."""
-        if id(frame.f_code) in self._ran:
-            return
-        code = self._ran[id(frame.f_code)] = frame.f_code
-        if not is_machinery(code):
-            functions = self._unopened.pop(id(code), [])
-            for function, method_of in functions:
-                self._open(function, method_of)
-            if not functions and caller_of(frame) in self._code:  # no name led to it
-                self._read_names(code, frame.f_globals, None)
-            self._walk()
+    def start(self, code: CodeType) -> bool:
+        """Guard the functions that have this code. False if no name has led to any."""
+        self._running[id(code)] = code
+        for name in self._method_names.pop(id(code), ()):
+            self.read_attribute(name)
+        for function in self._unopened.pop(id(code), ()):
+            self._open(function)
+        self.walk()
+        return id(code) in self._opened
 
-    def _walk(self) -> None:
-        """Visit what waits, and then the attributes that its code names, until neither gives anything new."""
+    def read_variable(
+        self, name: str, variables: Mapping[str, Any], builtins: Mapping[str, Any], visit: bool = True
+    ) -> None:
+        """A global, or else a built-in."""
+        for holder in (variables, builtins):
+            if name in holder:
+                return self.pin(Reference(holder[name], name, holder, Link.GLOBAL), visit=visit)
+            self.require_absent(name, self._known(holder))
+        return None
+
+    def read_attribute(self, name: str, of: str | None = None, optional: bool = False) -> None:
+        if of is not None:
+            self._attributes_after[of].add(name)
+        self._names.add(name)
+        holders = self._holders.pop(name, [])
+        if optional and name not in self._optional:
+            self._optional.add(name)
+            holders += self._owners
+        for owner in holders:
+            self._follow(owner, name)
+
+    def may_read(self, attribute: str) -> bool:
+        return attribute in self._names
+
+    def pass_on(self, names: Iterable[str]) -> None:
+        self._passed_on.update(names)
+
+    def read_whole(self, applies_to: Callable[[Any], bool] = captures.is_anything) -> None:
+        """Any attribute may be read, as by `vars(config)` or `copy.copy(config)`."""
+        if applies_to not in self._read_whole:
+            self._read_whole.append(applies_to)
+            for owner in self._owners:
+                if applies_to(owner.item):
+                    self._follow_all(owner)
+
+    def search_modules(self) -> None:
+        self._searched = self._searched or set()
+
+    def queue(self, name: str, *items: Any) -> None:
+        self._waiting.extend((item, name) for item in items)
+
+    def walk(self) -> None:
+        """Visit what waits, and what that leads to."""
         while len(self.conditions) <= MAX_CONDITIONS:
             if not self._waiting:
-                for owner in self._owners:
-                    self._follow_attributes(owner)
+                self._follow_modules()
+                self._follow_parts()
                 if not self._waiting:
                     return
             self._visit(*self._waiting.popleft())
-        self._refuse(f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array", "")
+        self.refuse(f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array")
 
-    def line_of(self, name: str) -> str:
-        """The line that writes to `name`, or else the first that mentions it."""
-        start = f"{self._code[0].co_filename}:{self._code[0].co_firstlineno}" if self._code else "in a library"
-        return line_mentioning(name, self._code) or start
+    # After the call
+
+    def changed_by_the_call(self) -> str | None:
+        """The name of something that is no longer as it was found."""
+        if broken := first_broken(self.conditions, self.namespace.objects):
+            return broken.name
+        instances = (owner for owner in self._owners if not isinstance(owner.item, type))
+        return next((name for owner in instances for name in _own(owner.item).keys() ^ owner.had), None)
 
     def drew_random_numbers(self) -> str | None:
-        for generator, before, name in self._generators:
+        for generator, before, where in self.generators:
             if captures.random_state(generator) != before:
-                return f"it draws random numbers; use an ag.RandomStream, or pass them in ({self.line_of(name)})"
+                return f"it draws random numbers; use an ag.RandomStream, or pass them in ({where})"
         return None
 
-    def first_broken(self) -> Condition | None:
-        for condition in self.conditions:
-            try:
-                if not eval(condition.source, self.namespace.objects):
-                    return condition
-            except (LookupError, AttributeError, ValueError):
-                return condition
-        return None
+    # Conditions
 
-    def _refuse(self, reason: str, name: str) -> None:
-        self.fallback_reason = self.fallback_reason or f"{reason} ({self.line_of(name)})"
+    def refuse(self, reason: str) -> None:
+        self.fallback_reason = self.fallback_reason or f"{reason} ({self.where})"
 
     def _require(self, source: str, name: str) -> None:
         self.conditions.append(Condition(source, name))
 
-    def _pin(self, reference: Reference, name: str, method_of: type | None = None) -> None:
+    def require_absent(self, name: str, holder: str) -> None:
+        self._require(f"{name!r} not in {holder}", name)
+
+    def pin(self, reference: Reference, name: str | None = None, visit: bool = True) -> None:
         """Require that a place still holds the same item, and look into that."""
         item, place, known = reference.item, self._source_of(reference), self._known(reference.item)
-        if isinstance(item, ModuleType):
-            self._queue(name, item)
-        elif item is not None and issubclass(type(item), captures.IMMUTABLE):
+        name = reference.key if name is None else name
+        if item is not None and captures.is_constant(item):
             self._require(f"({place} is {known} or {self._known(captures.same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
-            self._queue(name, item, method_of=method_of)
+        if visit:
+            self.queue(name, item)
 
     def _source_of(self, reference: Reference) -> str:
         holder, key = self._known(reference.holder), reference.key
@@ -179,195 +224,268 @@ class Guards:
             return f"{holder}.{'cell_contents' if reference.link is Link.CELL else key}"
         return f"{holder}[{repr(key) if type(key) is str else self._known(key)}]"
 
-    def _queue(self, name: str, *items: Any, method_of: type | None = None) -> None:
-        self._waiting.extend((item, name, method_of) for item in items)
+    # The kinds of object that can be guarded
 
-    def _visit(self, item: Any, name: str, method_of: type | None) -> None:
+    def _visit(self, item: Any, name: str) -> None:
         item = concrete(item)
-        if isinstance(item, captures.IMMUTABLE) or id(item) in self._seen:
-            return
-        self._seen[id(item)] = item
-        if isinstance(item, Value):
-            self.values.add(id(item))
-            self._queue(name, base_of(item), *hooks_of(grad_node_of(base_of(item))))
+        if isinstance(item, ModuleType):
+            self._modules.setdefault((id(item), name), _Owner(item, name, set()))
+        elif id(item) not in self.reached:
+            self.reached[id(item)] = item
+            self._visit_new(item, name)
+
+    def _visit_new(self, item: Any, name: str) -> None:
+        if type(item) is str:
+            for attribute in re.findall(r"\.(\w+)", item) if "{" in item else ():  # as in "{0.scale}".format(config)
+                self.read_attribute(attribute)
+        elif captures.is_constant(item) or libraries.has_nothing_to_read(item):
+            pass
+        elif type(item) in (list, tuple, dict, set, frozenset):
+            self._visit_entries(item, name)
+        elif isinstance(item, Value):
+            self._visit_value(item, name)
         elif isinstance(item, np.ndarray):
             self._visit_array(item, name)
         elif isinstance(item, FunctionType):
-            self._visit_function(item, name, method_of)
+            self._visit_function(item, name)
+        elif isinstance(item, type):
+            self._visit_class(item, name)
         elif isinstance(item, captures.GENERATORS):
-            self._generators.append((item, captures.random_state(item), name))
-        elif captures.is_unrepeatable(item):
-            self._refuse(_UNREPEATABLE.format(name), name)
-        elif isinstance(item, (set, bytearray)):
-            self._require(f"{self._known(item)} == {self._known(copy.copy(item))}", name)
+            self.generators.append((item, captures.random_state(item), self.where))
         elif isinstance(item, Op):
             if not item.is_builtin:  # a user's primitive
-                self._queue(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
-        elif inspect.isbuiltin(item) or type(item).__name__ == "cython_function_or_method":
-            owner = getattr(item, "__self__", None)
-            module = sys.modules.get(getattr(item, "__module__", None) or "builtins")
-            if module is not None and not is_machinery(module):
-                self._refuse(f"`{name}` is compiled code, whose effects cannot be seen; use it outside", name)
-            elif not isinstance(owner, ModuleType):
-                self._queue(name, owner)
+                self.queue(name, *(getattr(each, "__wrapped__", None) for each in (item.forward, *item.rules)))
+        elif captures.is_c_function(item):
+            self._judge(item, name)
         elif parts := bound_parts(item):
-            self._queue(
-                name, *(part.item for part in parts), method_of=None if isinstance(item, partial) else method_of
-            )
-        elif type(item) in (list, tuple, dict):
-            self._visit_entries(item, name)
+            self.queue(name, *(part.item for part in parts))
         elif not captures.is_c_descriptor(item):
-            self._visit_object(item, name, method_of)
+            self._visit_instance(item, name)
 
-    def _visit_object(self, item: Any, name: str, method_of: type | None) -> None:
-        wrapped = dict_of(item).get("__wrapped__")
-        if isinstance(wrapped, FunctionType) and hasattr(item, "cache_clear"):
-            self._ran[id(wrapped.__code__)] = wrapped.__code__  # its result is used although it may not run
-        self._queue(name, wrapped, method_of=method_of)
-        if isinstance(item, (list, tuple, deque, Mapping)) and not captures.computes_entries(item):
-            self._visit_entries(item, name)
-        elif wrapped is not None or captures.is_harmless(item):
-            if is_machinery(type(item)):
-                return
-        elif not isinstance(item, (type, ModuleType)) and has_hidden_state(item):
-            kind = type(item).__name__
-            self._refuse(f"changes to `{name}`, a {kind}, cannot be seen; pass its data as an array", name)
-        self._add_owner(item)
+    def _judge(self, item: Any, name: str) -> None:
+        """A function or a class whose code is not read."""
+        if not libraries.is_repeatable(item):
+            self.refuse(captures.why_not_repeatable(item, name))
+        elif libraries.reads_any_attribute(item):
+            self.read_whole()
+        elif name and libraries.reads_a_whole_namespace(item):
+            self.read_whole(captures.is_namespace)
+
+    def _visit_value(self, value: Value, name: str) -> None:
+        self.values.add(id(value))
+        self.queue(name, base_of(value), *hooks_of(grad_node_of(base_of(value))))
+        if type(value) is not Value:
+            self._add_owner(value, name)
 
     def _visit_array(self, array: np.ndarray, name: str) -> None:
-        if is_immutable(array):
-            self._require(f"not {self._known(owner_of(array))}.flags.writeable", name)
-        elif array.dtype == object:
+        if type(array) not in (np.ndarray, np.memmap):  # a masked array, say
+            self._add_owner(array, name)
+        if array.dtype == object:
             self._visit_entries(array.flat, name)
-        elif array.nbytes > MAX_ARRAY_BYTES:
-            self._refuse(f"`{name}` is too large to check on each call; pass it as an argument", name)
-        else:
+        elif array.nbytes <= MAX_ARRAY_BYTES:
             self.arrays.append(array)
-            same, now, before = map(self._known, (captures.same_array, array, array.copy()))
+            same, now, before = map(self._known, (captures.same_array, np.asarray(array), np.array(array)))
             self._require(f"{same}({now}, {before})", name)
+        elif is_immutable(array):
+            self._require(f"not {self._known(owner_of(array))}.flags.writeable", name)
+        else:
+            self.refuse(f"`{name}` is too large to check on each call; pass it as an argument")
 
     def _visit_entries(self, container: Any, name: str) -> None:
-        if isinstance(container, tuple):
-            self._queue(name, *container)
-        elif type(container) is list and len(container) > 8 and set(map(type, container)) <= {int, float, str}:
-            self._require(f"{self._known(container)} == {self._known(container.copy())}", name)
+        known = self._known(container)
+        if isinstance(container, (tuple, frozenset)):
+            self.queue(name, *container)
+        elif isinstance(container, set):
+            self._require(f"{self._known(captures.same_items)}({known}, {self._known([*container])})", name)
+            self.queue(name, *container)
+        elif captures.is_list_of_numbers(container):
+            self._require(
+                f"{self._known(captures.bits_of)}({known}) == {self._known(captures.bits_of(container))}", name
+            )
         else:
-            if isinstance(container, Mapping) and set(map(type, container)) <= {int, str}:
-                self._require(f"[*{self._known(container)}] == {self._known(list(container))}", name)
+            if not isinstance(container, Mapping):
+                self._require(f"len({known}) == {len(container)}", name)
+            elif set(map(type, container)) <= {int, str}:
+                self._require(f"[*{known}] == {self._known([*container])}", name)
             else:
-                self._require(f"len({self._known(container)}) == {len(container)}", name)
+                self._require(f"{self._known(captures.same_items)}({known}, {self._known([*container])})", name)
             for entry in list(entries(container)):
-                self._pin(entry._replace(item=container[entry.key]), name)  # a subclass may have its own __getitem__
-                self._queue(name, entry.key)
+                self.pin(entry._replace(item=container[entry.key]), name)  # a subclass may have its own __getitem__
+                self.queue(name, entry.key)
+            self.pass_on([name])
 
-    def _visit_function(self, function: FunctionType, name: str, method_of: type | None) -> None:
-        if is_machinery(function.__code__):  # perhaps a wrapper, such as ag.grad returns
-            self._queue(name, *(variable.item for variable in closure(function)))
-        elif self._can_watch and id(function.__code__) not in self._ran:
-            self._unopened[id(function.__code__)].append((function, method_of))
-        else:
-            self._open(function, method_of)
-
-    def _open(self, function: FunctionType, method_of: type | None) -> None:
+    def _visit_function(self, function: FunctionType, name: str) -> None:
         code = function.__code__
-        self.conditions += self._if_opened.pop(id(function), [])
-        self._opened.add(id(function))
-        self._read_names(code, function.__globals__, method_of)
-        if author_of(code) is not Author.LAYERS:
-            self._require(f"{self._known(function)}.__code__ is {self._known(code)}", function.__name__)
-            self._queue(function.__name__, *(defaults.item for defaults in bound_parts(function)))
-            if method_of is None:
-                self._add_owner(function)
-        for variable in closure(function):
-            self._pin(variable, variable.key)
-
-    def _read_names(self, code: CodeType, variables: dict[str, Any], method_of: type | None) -> None:
-        """Guard the globals that the code names, and note the names, since any of them may be an attribute."""
-        names, in_layers = names_in(code), author_of(code) is Author.LAYERS
-        self._code += nested_code(code)
-        self._ran |= {id(inner): inner for inner in nested_code(code)[1:]}
-        self._names.update(names)
-        if _LOOKUPS_BY_STRING.intersection(names):
-            if in_layers:
-                self._searches_modules = True
+        if not is_machinery(code):
+            self._add_owner(function, name)
+            if id(code) in self._running:
+                self._open(function)
             else:
-                self._looks_up_by_string.add(method_of)
-        for variable in named(variables, Link.GLOBAL, globals_in(code)):
-            if in_layers:  # which promise to leave their globals alone
-                self._queue(variable.key, variable.item)
-            else:
-                self._pin(variable, variable.key)
-        # Unwatched, all layers count as running, though only their constructors draw numbers or read files.
-        if self._can_watch or not in_layers:
-            self._names_in_libraries.update(names)
-            for module in named(sys.modules, Link.GLOBAL, (name for name in names if name not in variables)):
-                self._queue(module.key, module.item)  # it may be imported inside the function
-
-    def _add_owner(self, item: Any) -> None:
-        classes = [cls for cls in (item if isinstance(item, type) else type(item)).__mro__ if not is_machinery(cls)]
-        implicit = {name for cls in classes for name, each in vars(cls).items() if name[:2] == "__" and callable(each)}
-        if isinstance(item, Block):
-            implicit.add("forward")
-        self._owners.append(_Owner(item, classes, implicit, set(), set()))
-        if _is_instance(item):  # an attribute that was missing may appear, or hide a method
-            self._require(f"len({self._known(dict_of(item))}) == {len(dict_of(item))}", "")
-
-    def _follow_attributes(self, owner: _Owner) -> None:
-        item, is_class = owner.item, isinstance(owner.item, type)
-        if isinstance(item, (ModuleType, type)) and is_machinery(item):
-            self._find_clocks_and_generators(owner)
+                self._unopened[id(code)].append(function)
             return
-        own, wanted = {} if is_class else dict_of(item), self._names | owner.implicit
-        if _is_instance(item):
-            # A library's own code is not read, so it may use any attribute.
-            from_library = not owner.classes and type(item) not in (SimpleNamespace, FunctionType)
-            if from_library or not self._looks_up_by_string.isdisjoint([None, *owner.classes]):
-                wanted.update(own)
-            elif self._searches_modules and isinstance(item, Block):
-                # `nn` searches all attributes for parameters. The others, such as a log of losses, may change freely.
-                for attribute in named(own, Link.ATTRIBUTE, own.keys() - wanted - owner.guarded):
-                    if captures.holds_parts(attribute.item):
-                        wanted.add(attribute.key)
-                    elif attribute.key not in owner.known_to_hold_no_parts:
-                        owner.known_to_hold_no_parts.add(attribute.key)
-                        self._require_no_parts(attribute)
+        if author_of(code) is Author.PLATFORM:
+            self._judge(function, name)
+        if author_of(code) is Author.ENGINE or libraries.is_wrapper(function):  # as from ag.grad or functools
+            self.queue(name, *(variable.item for variable in closure(function)))
 
-        for name in (wanted if is_class else wanted - _NOT_CALLED_BY_USE) - owner.guarded:
-            if name in own:
-                owner.guarded.add(name)
-                self._pin(Reference(own[name], name, own, Link.ATTRIBUTE), name)
-                continue
-            for cls in (cls for cls in owner.classes if name in vars(cls)):  # super() may reach any of them
-                owner.guarded.add(name)
-                self._follow_member(None if is_class else item, cls, name)
+    def _open(self, function: FunctionType) -> None:
+        self._opened.add(id(function.__code__))
+        if author_of(function.__code__) is not Author.LAYERS:  # which promise to leave their functions alone
+            self.pin(Reference(function.__code__, "__code__", function, Link.SLOT), function.__name__, visit=False)
+            for part in ("__defaults__", "__kwdefaults__"):
+                if (defaults := getattr(function, part)) is not None:
+                    self.pin(Reference(defaults, part, function, Link.SLOT), "")
+        for variable in closure(function):
+            self.pin(variable)
 
-    def _require_no_parts(self, attribute: Reference) -> None:
-        place, item = self._source_of(attribute), attribute.item
-        condition = f"not {self._known(captures.holds_parts)}({place})"
-        self._require(
-            f"({place} is {self._known(item)} or {condition})" if captures.is_atom(item) else condition, attribute.key
-        )
+    def _visit_class(self, cls: type, name: str) -> None:
+        for base in cls.__mro__:
+            if base is not type and captures.is_foreign_class(base):
+                self._judge(base, name if base is cls else "")
+        if cls is type:
+            self._judge(cls, name)
+        for base in _open_classes(cls):
+            self._require(f"len({self._known(self._class_dict(base))}) == {len(vars(base))}", base.__name__)
+            for attribute, member in vars(base).items():  # a method may run without being named, as __len__ does
+                if code := captures.code_inside(member):
+                    self._method_names[id(code)].add(attribute)
+                    if id(code) in self._running:
+                        self.read_attribute(attribute)
+        if not is_machinery(cls):
+            self.pin(Reference(cls.__mro__, "__mro__", cls, Link.SLOT), cls.__name__, visit=False)
+            self.queue(name, *(cls if isinstance(cls, enum.EnumType) else ()))
+        if not is_machinery(type(cls)):
+            self.queue(name, type(cls))
+        if author_of(cls) is not Author.ENGINE:
+            self._add_owner(cls, name)
 
-    def _follow_member(self, instance: Any, cls: type, name: str) -> None:
-        member = vars(cls)[name]
-        place = Reference(member, name, self._class_dict(cls), Link.ATTRIBUTE)
-        if type(member) is MemberDescriptorType:
-            if instance is not None and hasattr(instance, name):
-                self._pin(Reference(getattr(instance, name), name, instance, Link.SLOT), name)
-        elif isinstance(member, FunctionType) and id(member) not in self._opened and not is_machinery(member.__code__):
-            self._if_opened[id(member)].append(Condition(f"{self._source_of(place)} is {self._known(member)}", name))
-            self._queue(name, member, method_of=cls)
-        else:
-            self._pin(place, name, method_of=cls)
+    def _visit_instance(self, item: Any, name: str) -> None:
+        wrapped = _own(item).get("__wrapped__")
+        if wrapped is not None and is_machinery(type(item)):  # a compiled function, a cached one, or one of NumPy's
+            self.queue(name, wrapped)
+            if hasattr(item, "cache_clear"):
+                self._visit_cache(item, name)
+            return
+        if captures.is_context_decorator(item):
+            self.queue(name, *(_own(item).get(part) for part in ("func", "args", "kwds")))
+            return
+        if isinstance(item, captures.CONTAINERS) and not captures.computes_entries(item):
+            self._visit_entries(item, name)
+        elif has_hidden_state(item) and not isinstance(item, captures.CONSTANTS):
+            self.refuse(captures.why_not_visible(item, name))
+        if author_of(type(item)) is not Author.ENGINE:
+            self._add_owner(item, name)
 
-    def _find_clocks_and_generators(self, library: _Owner) -> None:
-        for name in (self._names_in_libraries & vars(library.item).keys()) - library.guarded:
-            library.guarded.add(name)
-            if name in ("now", "utcnow", "today"):
-                self._refuse(_UNREPEATABLE.format(name), name)
-            elif library.item in (np.random, random, time) or name in ("random", "urandom", "datetime", "date"):
-                self._queue(name, vars(library.item)[name])
+    def _visit_cache(self, function: Any, name: str) -> None:
+        """What `functools.cache` has kept is used although the function does not run, and may have been changed."""
+        if (code := captures.code_inside(function.__wrapped__)) and author_of(code) is not Author.LAYERS:
+            now, before = self._known(captures.ids_in_cache), self._known(captures.ids_in_cache(function))
+            self._require(f"{now}({self._known(function)}) == {before}", name)
+            self.queue(name, *cached_results(function))
+
+    # Attributes
+
+    def _add_owner(self, item: Any, name: str) -> None:
+        is_class = isinstance(item, type)
+        owner = _Owner(item, name, set() if is_class else set(_own(item)))
+        if not isinstance(item, (type, FunctionType)):
+            self.queue("", type(item))
+            if not is_machinery(type(item)) and not isinstance(item, Value):
+                self._require(f"type({self._known(item)}) is {self._known(type(item))}", name)
+        names = owner.had | captures.attributes_of_class(item if is_class else type(item), is_class)
+        if is_class or hasattr(item, "__dict__"):
+            self._owners.append(owner)
+            names |= self._names if hasattr(type(item), "__getattr__") else self._optional
+        for attribute in names:
+            if attribute in self._names:
+                self._follow(owner, attribute)
+            else:
+                self._holders[attribute].append(owner)
+        if captures.is_namespace(item) and any(captures.are_alike(item, other.item) for other in self._owners[:-1]):
+            self.read_whole(captures.is_namespace)  # they may be compared
+        if any(applies(item) for applies in self._read_whole) or libraries.uses_own_attributes(type(item)):
+            self._follow_all(owner)
+
+    def _follow_all(self, owner: _Owner) -> None:
+        item = owner.item
+        if isinstance(item, type) and is_machinery(item):
+            return
+        if not isinstance(item, type) and hasattr(item, "__dict__"):
+            self._require(f"len({self._known(item)}.__dict__) == {len(_own(item))}", owner.name)
+        for name in owner.had | captures.data_of_class(item if isinstance(item, type) else type(item)):
+            self._follow(owner, name)
+
+    def _follow(self, owner: _Owner, name: str) -> None:
+        if name in owner.followed:
+            return
+        owner.followed.add(name)
+        item = owner.item
+        member = captures.member_of(type(item), name)
+        if isinstance(item, type) and not (name == "__name__" and not is_machinery(item)):
+            self._follow_member(item, name)
+        elif name in (own := _own(item)) and not isinstance(item, type):
+            is_direct = member is None and not captures.code_inside(type(item).__getattribute__)
+            self.pin(self._attribute(item, own, name, is_direct))
+        elif type(member) in (MemberDescriptorType, GetSetDescriptorType):
+            if hasattr(item, name):
+                self.pin(Reference(getattr(item, name), name, item, Link.SLOT))
+            else:
+                self._require(f"not hasattr({self._known(item)}, {name!r})", name)
+        elif hasattr(item, "__dict__") and not (name.startswith("__") or inspect.isdatadescriptor(member)):
+            self.require_absent(name, f"{self._known(item)}.__dict__")  # it would hide what the class has
+
+    def _follow_member(self, cls: type, name: str) -> None:
+        for base in cls.__mro__:  # super() may reach any of them
+            if name not in vars(base):
+                if not is_machinery(base) and (base is cls or name in self._optional):
+                    self.require_absent(name, self._known(self._class_dict(base)))
+            elif not is_machinery(base):
+                self.pin(Reference(vars(base)[name], name, self._class_dict(base), Link.ATTRIBUTE))
+            elif author_of(base) is Author.PLATFORM and isinstance(vars(base)[name], (FunctionType, classmethod)):
+                self.queue(name, vars(base)[name])
+
+    def _attribute(self, item: Any, own: Mapping[str, Any], name: str, is_direct: bool) -> Reference:
+        """Where it can be, an attribute is checked just as the function reads it."""
+        if is_direct and str(name).isidentifier() and not keyword.iskeyword(name):
+            return Reference(own[name], name, item, Link.SLOT)
+        return Reference(own[name], name, own, Link.ATTRIBUTE)
+
+    def _follow_modules(self) -> None:
+        for owner in self._modules.values():
+            variable, own = owner.name.rpartition(".")[2], vars(owner.item)
+            names = self._attributes_after[variable]
+            if variable in self._passed_on:
+                is_whole = captures.is_anything in self._read_whole
+                names = self._names | ({name for name in own if not name.startswith("__")} if is_whole else set())
+            for name in names - owner.followed:
+                if name in own:  # a library may load a part only once the line has asked for it
+                    owner.followed.add(name)
+                    self.pin(self._attribute(owner.item, own, name, True), f"{owner.item.__name__}.{name}")
+                elif not is_machinery(owner.item) and (name in self._optional or "__getattr__" in own):
+                    owner.followed.add(name)
+                    self.require_absent(name, self._known(own))
+                    self.queue(name, own.get("__getattr__"))
+
+    def _follow_parts(self) -> None:
+        """`nn` searches all attributes for parameters. The others, such as a log of losses, may change freely."""
+        for owner in self._owners if self._searched is not None else ():
+            if self._searched is not None and isinstance(owner.item, Block) and id(owner) not in self._searched:
+                self._searched.add(id(owner))
+                own, holds_parts = _own(owner.item), self._known(captures.holds_parts)
+                self._require(f"len({self._known(owner.item)}.__dict__) == {len(own)}", owner.name)
+                for name in own.keys() - owner.followed:
+                    if captures.holds_parts(own[name]):
+                        self._follow(owner, name)
+                        continue
+                    place = f"{self._known(own)}[{name!r}]"
+                    same = f"{place} is {self._known(own[name])} or " if captures.is_atom(own[name]) else ""
+                    self._require(f"({same}not {holds_parts}({place}))", name)
 
 
-def _is_instance(item: Any) -> bool:
-    return hasattr(item, "__dict__") and not isinstance(item, (ModuleType, type))
+def _own(item: Any) -> Mapping[str, Any]:
+    return dict_of(item, object.__getattribute__)
+
+
+def _open_classes(cls: type) -> list[type]:
+    """It and its bases, but for those whose insides are taken not to change."""
+    return [base for base in cls.__mro__ if not is_machinery(base)]

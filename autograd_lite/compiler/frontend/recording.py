@@ -83,10 +83,9 @@ class Tracked(NamedTuple):
 class Trace(Recorder):
     """As the engine's Observer, it slips a Tracer into each Value just before the call uses it."""
 
-    def __init__(self, watch: object, copies_of_views: Iterable[Value]) -> None:
+    def __init__(self, copies_of_views: Iterable[Value]) -> None:
         super().__init__()
         self._copies_of_views = set(map(id, copies_of_views))
-        self._watch = watch  # the guards' trace function
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
         self.results: list[Any] = []
@@ -96,6 +95,7 @@ class Trace(Recorder):
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Tracer] = {}
         self._at_start: dict[Variable, tuple[Any, Any]] = {}  # each input, and a copy of what it held
+        self._tracers_of_arrays: dict[int, Tracer] = {}
         self._met: dict[int, Value] = {}
         self._outside_views: dict[int, ref[Value]] = {}
         self._made: dict[int, ref[Value]] = {}  # a WeakValueDictionary would take a third of a scalar op's time
@@ -159,16 +159,19 @@ class Trace(Recorder):
                 state.grad = grad_node.grad.variable
             elif reading:
                 grad_node.grad = None
+        if reading and type(gradient := grad_node.gradient()) is np.ndarray and not self.fallback_reason:
+            grad_node.grad = self.lift(gradient)  # it is a constant, but traced numbers may be written into it
 
     def during_backward(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
         """Built-in rules run none of the user's code, and watching for that would triple their time."""
         is_built_in = all(op.is_builtin or type(op) is Marker for op in {node.op for node in nodes})
-        return not_watching(self._watch) if is_built_in else nullcontext()
+        return not_watching() if is_built_in else nullcontext()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""
         leaves, self.argument_structure = tree_flatten((args, kwargs))
-        stand_ins = [self.new_input(leaf) if type(leaf) is float or is_real(leaf) else leaf for leaf in leaves]
+        stand_ins = list(map(self._argument, leaves))
+        self._tracers_of_arrays.clear()
         self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
         self._array_arguments = {id(each) for each in stand_ins if self._is_mine(each)}
         copies = tree_unflatten(self.argument_structure, stand_ins)
@@ -190,6 +193,16 @@ class Trace(Recorder):
             returned = [leaf for leaf in tree_flatten(result)[0] if isinstance(leaf, Value)]
             self._settle_values([*self._met.values(), *self._still_there(), *returned])
         return result
+
+    def _argument(self, leaf: Any) -> Any:
+        """What the function gets in its place. An array that is passed twice is one object there too."""
+        if not (type(leaf) is float or is_real(leaf)):
+            return leaf
+        self.traced_arguments.add(id(leaf))
+        tracer = self._tracers_of_arrays[id(leaf)] if id(leaf) in self._tracers_of_arrays else self.new_input(leaf)
+        if type(leaf) is np.ndarray:
+            self._tracers_of_arrays[id(leaf)] = tracer
+        return tracer
 
     def _own_value(self, leaf: Any) -> Any:
         """A replay gives each result memory of its own, so none is a view."""

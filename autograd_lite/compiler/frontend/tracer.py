@@ -26,6 +26,8 @@ from ...ops.places import is_dense
 from ...ops.shapes import broadcast_to
 from ...ops.special import scipy_ufunc
 from ...ops.ufuncs import write_ufunc_results
+from ...support.frames import is_called_by_user
+from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
 
@@ -42,6 +44,9 @@ class Recorder(Observer):
         self.program = Program()
         self.fallback_reason: str | None = None
         self.alive = 0
+        self.traced_arguments: set[int] = set()  # their ids
+        self.decides_booleans = False  # whether a comparison of scalars gives a real bool, as a branch would
+        self.mishap: str | None = None  # why this call, though perhaps not the next, cannot serve as a recording
         self._inputs_by_owner: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._written_owners: set[int] = set()
         self._numbers: dict[float | str, Variable] = {}  # the zeros go by their text, since 0.0 == -0.0
@@ -161,7 +166,7 @@ class Tracer(ArrayLike):
                 result = op.forward(*inputs, **params)
             result = result if dtype_of(result).kind == "b" else np.asarray(result).item()
         else:
-            result = op.forward(*inputs, **params)
+            result = _for_real(recorder, op.forward, inputs, params)
         if recorder is None:
             return result
         if op is indexing.numbers:
@@ -169,7 +174,8 @@ class Tracer(ArrayLike):
             return result
         if op.indexes:  # whether to work in place is for the compiler to decide
             params = {"key": params["key"]} if "key" in params else {}
-        return Tracer(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
+        tracer = Tracer(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
+        return tracer._decided() if recorder.decides_booleans and type(result) in (bool, np.bool_) else tracer
 
     def _renamed(self, data: Array) -> Array:
         """The same numbers, held as `data`."""
@@ -330,11 +336,71 @@ class Tracer(ArrayLike):
         return self if self._is_scalar else super().copy(order)
 
 
+def _for_real(recorder: Recorder | None, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
+    """Call NumPy. If the user's function catches an error from it, what it does next is right for this data only."""
+    if recorder is not None and numpy_raises():
+        recorder.give_up("NumPy is set to raise floating-point errors, and machine code cannot; test with np.isfinite")
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if recorder is not None:
+            recorder.mishap = f"it catches {type(error).__name__}; test the data with `if` ({users_line()})"
+        raise
+
+
+def _python_operator(name: str, usual: tuple[type, ...]) -> Callable[..., Any]:
+    """An operator that does among Python's numbers what Python does. If all have a `usual` type, so does NumPy.
+
+    They differ in that 1 / 0.0 raises, 1.0 > 0 is no NumPy scalar, and True + True is 2.
+    """
+    in_numpy = getattr(ArrayLike, f"__{name}__")
+    is_reflected = name.startswith("r")
+    in_python = getattr(operator, f"__{name[is_reflected:]}__", divmod)
+
+    def method(*operands: Any) -> Any:
+        first, last = type(operands[0]._array), type(concrete(operands[-1]))
+        is_usual = (first in usual and last in usual) or first not in PYTHON_NUMBERS or last not in PYTHON_NUMBERS
+        if is_usual or not is_called_by_user():  # the engine's scalars act as NumPy's
+            return in_numpy(*operands)
+        recorder, numbers = active_recorder(), list(map(concrete, operands))
+        real = _for_real(recorder, in_python, numbers[::-1] if is_reflected else numbers, {})
+        if recorder is None:
+            return real
+        if isinstance(real, complex) or not np.all(np.isfinite(real)):
+            recorder.mishap = f"its Python floats give {real}; use np.float64 ({users_line()})"
+            return real
+        if type(real) is bool:
+            result = in_numpy(*operands)
+            return result._renamed(real) if type(result) is Tracer else real
+        result = in_numpy(*map(_counted, operands))
+        if not usual:
+            bool(np.isfinite(result[0] if type(result) is tuple else result))  # a replay stops where Python would raise
+        return result
+
+    return method
+
+
+def _counted(x: Any) -> Any:
+    """A bool as the integer that it is in Python's arithmetic."""
+    if type(concrete(x)) is not bool:
+        return x
+    return astype(x, dtype=np.dtype(int))._renamed(int(x._array)) if type(x) is Tracer else int(x)
+
+
+for _names, _usual in [
+    ("truediv floordiv mod divmod pow lt le gt ge eq ne", ()),
+    ("add sub mul neg pos abs invert", (float, int)),
+]:
+    for _name in (prefix + name for name in _names.split() for prefix in ("", "r", "i")):
+        if hasattr(ArrayLike, f"__{_name}__"):
+            setattr(Tracer, f"__{_name}__", _python_operator(_name, _usual))
+
+
 def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: Params) -> Any:
     """The result of a NumPy function as recorded ops, or None if it is better called as it is."""
     # NumPy itself says what is an error here, and of what type, dtype and memory order the result is.
     real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
-    real = None if lowering.calls_back else lowering.numpy_function(*real_args, **real_kwargs)
+    real = None if lowering.calls_back else _for_real(recorder, lowering.numpy_function, real_args, real_kwargs)
     operands = [x for x in tree_flatten((tuple(args), kwargs))[0] if type(x) is Tracer]
     for operand in operands:
         if base_of(operand) is not operand:
@@ -391,7 +457,7 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
     recorder = active_recorder()
     variables = [] if recorder is None else [recorder.variable_of(operand) for operand in operands]
     arrays = [concrete(operand) for operand in operands]
-    result = forward(*arrays)
+    result = _for_real(recorder, forward, arrays, {})
     if recorder is None:
         return result
     if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(result):

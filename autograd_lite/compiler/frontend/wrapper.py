@@ -19,10 +19,9 @@ from ...engine.internal.accumulation import GRADIENT_LOCK
 from ...engine.modes import is_grad_enabled
 from ...engine.value import Value, constant, from_node
 from ...ops.op import Op
-from ..cpu.executable import Executable
 from ..ir import Variable
-from .captures import same_value
-from .guards import Guards
+from .captures import is_constant, same_value
+from .guards import Condition, Guards, first_broken
 from .recording import Argument, GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 from .tracer import PYTHON_NUMBERS
 
@@ -43,7 +42,8 @@ class Replay:
 
     def __init__(self, trace: Trace, guards: Guards) -> None:
         self._trace, self._known = trace, guards.namespace.name
-        self._conditions: list[str] = []
+        self._conditions: list[Condition] = []
+        self._subject = "no_grad"  # what the next conditions are about, for messages
         self._inputs: dict[Variable, str] = {}
         self._value_names: dict[int, str] = {}
         self._made: dict[int, str] = {}
@@ -52,11 +52,15 @@ class Replay:
         self.guards = guards
 
         self._require("not no_grad" if is_grad_enabled() else "no_grad")
-        self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments))
-        self._unpack(trace.argument_structure.children[1], "kwargs", arguments)
+        self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments), "args")
+        self._unpack(trace.argument_structure.children[1], "kwargs", arguments, "kwargs")
         array_arguments = set(self._inputs)
-        self._conditions += dict.fromkeys(condition.source for condition in guards.conditions)
+        self._conditions += {
+            source: Condition(source, f"`{name}`" if name else "an outside value") for source, name in guards.conditions
+        }.values()
+        self._subject = "which Values and arrays it is given, or whether they are tracked,"
         self._check_aliases(guards)
+        self._check_descriptions(guards)
         result = self._build(trace.result_structure, iter(trace.results))
         commits = [line for state in trace.states.values() for line in self._follow(state)]
 
@@ -67,6 +71,8 @@ class Replay:
         changed = {id(state.value) for state in trace.states.values() if trace.changes_data(state)}
         self.changed_values, self.changes_a_value_argument = changed, not changed.isdisjoint(self._value_names)
 
+        from ..cpu.executable import Executable  # loading LLVM takes time, and it may not be installed
+
         self.executable = Executable(trace.program, array_arguments)
         self.work, self.saving = trace.program.estimate()
         self.source = self._source(commits, result)
@@ -76,11 +82,19 @@ class Replay:
         del self._trace, self._inputs
 
     def _require(self, condition: str) -> None:
-        self._conditions.append(condition)
+        self._conditions.append(Condition(condition, self._subject))
 
-    def _unpack(self, structure: Any, place: str, leaves: Any) -> None:
+    def why_not(self, args: tuple[Any, ...], kwargs: dict[str, Any], no_grad: int) -> str:
+        """What differs in a call that this recording does not fit."""
+        broken = first_broken(
+            self._conditions, self.guards.namespace.objects, args=args, kwargs=kwargs, no_grad=no_grad
+        )
+        return broken.name if broken else "a branch, or a dtype,"
+
+    def _unpack(self, structure: Any, place: str, leaves: Any, path: str) -> None:
         """Require that the expression `place` has this structure, and give its leaves names."""
         known, name = self._known, f"a{len(self._conditions)}"
+        self._subject = f"the type or shape of `{path}`"
         if structure is None:
             self._require(f"{place} is None")
         elif structure is not ...:
@@ -94,8 +108,15 @@ class Replay:
                 f"tuple({name}) == {known(keys)}" if keys else f"len({name}) == {count}" if count else f"not {name}"
             )
             for index, child in enumerate(structure.children):
-                self._unpack(child, f"{name}[{known(keys[index]) if keys else index}]", leaves)
-        elif type(leaf := next(leaves)) is Variable:
+                self._unpack(
+                    child,
+                    f"{name}[{known(keys[index]) if keys else index}]",
+                    leaves,
+                    f"{path}[{keys[index] if keys else index!r}]",
+                )
+        elif type(leaf := next(leaves)) is Variable and leaf in self._inputs:
+            self._require(f"{place} is {self._inputs[leaf]}")
+        elif type(leaf) is Variable:
             self._require(f"type({name} := {place}) is {known(leaf.kind)}")
             self._inputs[leaf] = name
             if leaf.kind is np.ndarray:
@@ -105,9 +126,13 @@ class Replay:
         elif isinstance(leaf, Value):
             self._require(f"type({name} := {place}) is {known(type(leaf))} and {Source.is_own(name)}")
             self._value_names[id(leaf)] = name
-        elif isinstance(leaf, (int, str, bytes, complex, range, slice)):
+            if hasattr(leaf, "__dict__") and not vars(leaf):  # one with attributes is guarded as an outside object
+                self._require(f"not {name}.__dict__")
+        elif is_constant(leaf):
+            self._subject = f"`{path}`"
             self._require(f"({place} is {known(leaf)} or {known(same_value)}({place}, {known(leaf)}))")
         else:
+            self._subject = f"which {type(leaf).__name__} `{path}` is"
             self._require(f"{place} is {known(leaf)}")
 
     def _check_aliases(self, guards: Guards) -> None:
@@ -115,6 +140,12 @@ class Replay:
         for leaf in self._trace.arguments:
             if isinstance(leaf, Value) and id(leaf) in guards.values:
                 self._require(f"{self._value_names.pop(id(leaf), self._known(leaf))} is {self._known(leaf)}")
+        if guards.tests_identity and self._inputs:
+            arrays = [name for each, name in self._inputs.items() if each.kind is np.ndarray]
+            self._require(f"len({{*map(id, [{', '.join(arrays)}])}}) == {len(arrays)}")
+            self._require(
+                f"{self._known(set(guards.reached))}.isdisjoint(map(id, [{', '.join(self._inputs.values())}]))"
+            )
         written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
         for state in self._trace.states.values():
             if state.data in self._trace.program.updates and id(state.value) in self._value_names:
@@ -124,6 +155,18 @@ class Replay:
         if self._value_names:
             given = f"{{{', '.join(f'id({name})' for name in self._value_names.values())}}}"
             self._require(f"len({given} - {self._known(guards.values)}) == {len(self._value_names)}")
+
+    def _check_descriptions(self, guards: Guards) -> None:
+        """A Value tells its label, its shape and the like without the recording's hearing of it."""
+        used = {id(state.value) for state in self._trace.states.values()}
+        values = {
+            id(each): each for each in (*self._trace.arguments, *guards.reached.values()) if isinstance(each, Value)
+        }
+        for key, value in values.items():
+            names = list(filter(guards.may_read, ["label"] if key in used else ["label", "requires_grad", "is_leaf"]))
+            for name in names if key in used else [*names, "shape", "dtype"]:
+                place = self._value_names.get(key) or self._known(value)
+                self._require(f"{place}.{name} == {self._known(getattr(value, name))}")
 
     def _check_strides(self, arrays: set[Variable]) -> list[str]:
         """Returns those of the arrays that must be in C order. The machine code checks that at no cost."""
@@ -241,7 +284,7 @@ class Replay:
         return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join([*lines, *self._after, f"return {result}"])
 
     def _checks(self) -> list[str]:
-        miss, conditions = self._known(MISS), self._conditions
+        miss, conditions = self._known(MISS), [condition.source for condition in self._conditions]
         starts = range(0, len(conditions), _CONDITIONS_IN_A_LINE)
         groups = (" and ".join(conditions[start : start + _CONDITIONS_IN_A_LINE]) for start in starts)
         checks = [f"    if not ({group}): return {miss}" for group in groups]
