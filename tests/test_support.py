@@ -101,14 +101,16 @@ def test_users_line_skips_the_project_and_copes_without_frames(monkeypatch):
     assert (frames.users_line(), frames.callers_variables(3)) == ("an unknown line", [])
 
 
-def test_jit_follows_changes_where_calls_go_unreported(monkeypatch):
+def test_jit_runs_plain_where_calls_go_unreported(monkeypatch):
     monkeypatch.setattr(sys, "settrace", lambda hook: None)
+    monkeypatch.setattr(frames, "_TRACE", frames._Hook(sys.gettrace, sys.settrace))
     assert not frames.can_watch()
     config = SimpleNamespace(scale=2.0)
     f = ag.jit(lambda x: x * config.scale)
     assert f(1.0) == f(1.0) == 2
     config.scale = 3.0
     assert f(1.0) == 3
+    assert "runs uncompiled" in f.report()
 
 
 def test_unreadable_bytecode_gives_the_careful_answers(monkeypatch):

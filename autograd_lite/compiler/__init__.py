@@ -3,7 +3,8 @@
 jit.py      the cache of recordings, and when to run plain
 ir.py       the program that is recorded, and then rewritten
 target.py   what the passes know of the processor
-frontend/   records a call (tracer, recording), notes what it assumed (guards, captures), and replays it (wrapper)
+frontend/   records a call (tracer, recording) while it reads the lines that run (watcher, disguise),
+            notes what they assume (guards, captures, libraries), and replays the call (wrapper)
 passes/     program -> program: lower and slices, both through rewrites
             program -> kernels: fuse, then schedule (with layout and products), donation, partition, buffers, reroll
 cpu/        kernels -> LLVM's language (emit/) -> machine code (llvm), run by threads while that pays (pacing)

@@ -26,7 +26,10 @@ def names_in(code: CodeType) -> list[str]:
 
 @dataclass(slots=True)
 class Line:
-    """What one line of a function mentions. In `y = np.exp(x) * scale`, x and scale are passed on, and np is not."""
+    """What one line of a function mentions. In `y = np.exp(x) * scale`, x and scale are passed on, and np is not.
+
+    Where a name may be a variable's or an attribute's, the attribute's starts with a dot.
+    """
 
     globals: list[str] = field(default_factory=list)
     attributes: list[tuple[str | None, str]] = field(default_factory=list)  # each after the name that it follows
@@ -44,7 +47,7 @@ def lines_of(code: CodeType) -> dict[int, Line]:
 
     >>> (line,) = lines_of((lambda x: np.exp(x)).__code__).values()
     >>> line.globals, line.attributes, line.passed_on
-    (['np'], [('np', 'exp')], ['exp', 'x'])
+    (['np'], [('np', 'exp')], ['.exp', 'x'])
     """
     lines: defaultdict[int, Line] = defaultdict(Line)
     instructions = [each for each in dis.get_instructions(code) if each.opname not in ("EXTENDED_ARG", "NOP")]
@@ -72,6 +75,7 @@ def lines_of(code: CodeType) -> dict[int, Line]:
         line.formats |= kind.startswith("FORMAT_")
         is_name = "LOAD_" in kind and each.opcode not in dis.hasconst and isinstance(operand, (str, tuple))
         *earlier, loaded = (operand if type(operand) is tuple else [operand]) if is_name else [None]
+        loaded = f".{loaded}" if is_attribute and is_name else loaded
         line.passed_on += filter(None, earlier)  # one instruction may load two variables
     return dict(lines)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -63,11 +64,17 @@ def _new_context() -> Any:
     return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))  # LLVM 15 reads the type `ptr` only if asked to
 
 
+# Engines wait here to be freed by the next compilation. So LLVM only runs under jit's lock, and never during a fork.
+_retired: list[Any] = []
+
+
 class MachineCode:
     """Modules, each given as its text and a level of optimisation. Their code lives as long as this object."""
 
     def __init__(self, target: Target, modules: Sequence[tuple[str, int]]) -> None:
+        _retired.clear()
         self._engine = _new_engine(target)
+        weakref.finalize(self, _retired.append, self._engine).atexit = False
         (first, first_level), *others = modules
         for text, level in [(f"{first}\n{_LINK_CHECK}", first_level), *others]:
             # In a context of its own, LLVM frees the module's types and constants with it.

@@ -13,7 +13,7 @@ from ...support.bytecode import Line
 from ...support.frames import map_variables
 from ...support.trees import tree_flatten, tree_map
 from .guards import Guards
-from .tracer import Recorder, Tracer, active_recorder, concrete
+from .tracer import Recorder, Tracer, active_recorder, concrete, decided, given_up
 
 
 def stand_ins(guards: Guards, looks_up: Callable[[Any], None]) -> dict[int, Any]:
@@ -22,7 +22,7 @@ def stand_ins(guards: Guards, looks_up: Callable[[Any], None]) -> dict[int, Any]
     def get(item: Any, name: str, *default: Any) -> Any:
         looks_up(name)
         if type(item) is Tracer and hasattr(concrete(item), name) != hasattr(item, name):
-            item = item._leave() if hasattr(concrete(item), name) else concrete(item)
+            item = given_up(item) if hasattr(concrete(item), name) else concrete(item)
         return getattr(item, name, *default)
 
     def has(item: Any, name: str) -> bool:
@@ -39,7 +39,7 @@ def stand_ins(guards: Guards, looks_up: Callable[[Any], None]) -> dict[int, Any]
     def identity(item: Any) -> int:
         if isinstance(item, Value) and active_recorder() is not None:
             guards.values.add(id(item))  # if it is an argument, no other may take its place
-        return id(item._leave() if type(item) is Tracer else item)
+        return id(given_up(item))
 
     return {
         id(getattr): get,
@@ -74,7 +74,7 @@ def prepare_for(line: Line, may_miss_attributes: bool, frame: FrameType, recorde
     """No stand-in can answer `a is b`, or lack an attribute. Returns whether the line needs this each time it runs."""
     if line.tests_booleans:  # `(rate > 0) is True`
         recorder.decides_booleans = True
-        map_variables(frame, lambda x: x._decided() if type(x) is Tracer and is_boolean(x) else x)
+        map_variables(frame, lambda x: decided(x) if type(concrete(x)) in (bool, np.bool_) else x)
     if line.tests_identity:
         guards.tests_identity = True
         if not guards.reached.keys().isdisjoint(recorder.traced_arguments):
@@ -87,7 +87,3 @@ def prepare_for(line: Line, may_miss_attributes: bool, frame: FrameType, recorde
         map_variables(frame, lambda x: tree_map(concrete, x) if Tracer in map(type, tree_flatten(x)[0]) else x)
         return True
     return line.tests_booleans or line.tests_identity
-
-
-def is_boolean(tracer: Tracer) -> bool:
-    return type(concrete(tracer)) in (bool, np.bool_)

@@ -174,11 +174,13 @@ class Guards:
         """Visit what waits, and what that leads to."""
         while len(self.conditions) <= MAX_CONDITIONS:
             if not self._waiting:
+                before = len(self.conditions)
                 self._follow_modules()
                 self._follow_parts()
-                if not self._waiting:
+                if len(self.conditions) == before and not self._waiting:
                     return
-            self._visit(*self._waiting.popleft())
+            else:
+                self._visit(*self._waiting.popleft())
         self.refuse(f"it can reach more than {MAX_CONDITIONS:,} outside values; pass the data as an array")
 
     # After the call
@@ -215,7 +217,9 @@ class Guards:
             self._require(f"({place} is {known} or {self._known(captures.same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
-        if visit:
+        if isinstance(item, ModuleType) and reference.link is not Link.ENTRY:
+            self._add_module(item, reference.key if reference.link in (Link.GLOBAL, Link.CELL) else f".{reference.key}")
+        elif visit:
             self.queue(name, item)
 
     def _source_of(self, reference: Reference) -> str:
@@ -229,7 +233,7 @@ class Guards:
     def _visit(self, item: Any, name: str) -> None:
         item = concrete(item)
         if isinstance(item, ModuleType):
-            self._modules.setdefault((id(item), name), _Owner(item, name, set()))
+            self._add_module(item, "")
         elif id(item) not in self.reached:
             self.reached[id(item)] = item
             self._visit_new(item, name)
@@ -312,7 +316,6 @@ class Guards:
             for entry in list(entries(container)):
                 self.pin(entry._replace(item=container[entry.key]), name)  # a subclass may have its own __getitem__
                 self.queue(name, entry.key)
-            self.pass_on([name])
 
     def _visit_function(self, function: FunctionType, name: str) -> None:
         code = function.__code__
@@ -450,11 +453,14 @@ class Guards:
             return Reference(own[name], name, item, Link.SLOT)
         return Reference(own[name], name, own, Link.ATTRIBUTE)
 
+    def _add_module(self, module: ModuleType, spelling: str) -> None:
+        """`spelling` is how a line would name it: "np" for a variable, ".np" for an attribute, or else ""."""
+        self._modules.setdefault((id(module), spelling), _Owner(module, spelling, set()))
+
     def _follow_modules(self) -> None:
-        for owner in self._modules.values():
-            variable, own = owner.name.rpartition(".")[2], vars(owner.item)
-            names = self._attributes_after[variable]
-            if variable in self._passed_on:
+        for owner in list(self._modules.values()):
+            own, names = vars(owner.item), self._attributes_after[owner.name]
+            if owner.name in self._passed_on:
                 is_whole = captures.is_anything in self._read_whole
                 names = self._names | ({name for name in own if not name.startswith("__")} if is_whole else set())
             for name in names - owner.followed:

@@ -136,6 +136,16 @@ def concrete(x: Array) -> Array:
     return x._array if type(x) is Tracer else x
 
 
+def given_up(x: Array) -> Array:
+    """The same, for code that will go on with the real array, so that the recording must be given up."""
+    return x._leave() if type(x) is Tracer else x
+
+
+def decided(x: Array) -> Array:
+    """The same for a scalar, which each replay must then find here too."""
+    return x._decided() if type(x) is Tracer else x
+
+
 class Tracer(ArrayLike):
     """`_array` is the real array or number. Outside its own recording, a Tracer acts as just that."""
 

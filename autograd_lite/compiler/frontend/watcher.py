@@ -178,7 +178,7 @@ class Watcher:
     def _walk(self) -> None:
         for name in [name for name in self._imports if name in sys.modules]:
             self._imports.remove(name)
-            self.guards.pin(Reference(sys.modules[name], name, sys.modules, Link.GLOBAL), "")
+            self.guards.pin(Reference(sys.modules[name], name, sys.modules, Link.ENTRY))
         self.guards.walk()
 
     def _guard_warnings(self, caught: frozenset[str]) -> None:
