@@ -116,6 +116,10 @@ def is_foreign_class(cls: type) -> bool:
     return author_of(cls) is Author.PLATFORM or is_written_in_c(cls)
 
 
+def is_layer_class(cls: type) -> bool:
+    return author_of(cls) is Author.LAYERS
+
+
 def holds_parts(item: Any, above: tuple[int, ...] = ()) -> bool:
     """Whether it is a module or a parameter, or a container with one inside."""
     if isinstance(item, Value):

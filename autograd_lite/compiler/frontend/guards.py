@@ -217,9 +217,14 @@ class Guards:
             self._require(f"({place} is {known} or {self._known(captures.same_value)}({place}, {known}))", name)
         else:
             self._require(f"{place} is {known}", name)
-        if isinstance(item, ModuleType) and reference.link is not Link.ENTRY:
-            self._add_module(item, reference.key if reference.link in (Link.GLOBAL, Link.CELL) else f".{reference.key}")
-        elif visit:
+        if visit:
+            self.reach(reference, name)
+
+    def reach(self, reference: Reference, name: str) -> None:
+        item, key, _, link = reference
+        if isinstance(item, ModuleType) and link is not Link.ENTRY:
+            self._add_module(item, key if link in (Link.GLOBAL, Link.CELL) else f".{key}")
+        else:
             self.queue(name, item)
 
     def _source_of(self, reference: Reference) -> str:
@@ -272,7 +277,7 @@ class Guards:
             self.refuse(captures.why_not_repeatable(item, name))
         elif libraries.reads_any_attribute(item):
             self.read_whole()
-        elif name and libraries.reads_a_whole_namespace(item):
+        elif name.endswith(item.__name__) and libraries.reads_a_whole_namespace(item):
             self.read_whole(captures.is_namespace)
 
     def _visit_value(self, value: Value, name: str) -> None:
@@ -435,12 +440,16 @@ class Guards:
             else:
                 self._require(f"not hasattr({self._known(item)}, {name!r})", name)
         elif hasattr(item, "__dict__") and not (name.startswith("__") or inspect.isdatadescriptor(member)):
-            self.require_absent(name, f"{self._known(item)}.__dict__")  # it would hide what the class has
+            # It would hide what the class has. The layers have many methods, so for those one count must do.
+            if captures.is_layer_class(type(item)) and name not in self._optional:
+                self._require(f"len({self._known(item)}.__dict__) == {len(owner.had)}", owner.name)
+            else:
+                self.require_absent(name, f"{self._known(item)}.__dict__")
 
     def _follow_member(self, cls: type, name: str) -> None:
         for base in cls.__mro__:  # super() may reach any of them
             if name not in vars(base):
-                if not is_machinery(base) and (base is cls or name in self._optional):
+                if not is_machinery(base) and not captures.is_layer_class(base):
                     self.require_absent(name, self._known(self._class_dict(base)))
             elif not is_machinery(base):
                 self.pin(Reference(vars(base)[name], name, self._class_dict(base), Link.ATTRIBUTE))

@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
@@ -45,6 +46,7 @@ class Watcher:
             [function, *others], f"{code.co_filename}:{code.co_firstlineno}" if code else frames.users_line()
         )
         self._stand_ins = disguise.stand_ins(self.guards, self._looks_up)
+        self._for_layers = disguise.stand_ins(self.guards, partial(self._looks_up, in_layers=True))
         with self._reading():
             self.guards.walk()
 
@@ -74,7 +76,7 @@ class Watcher:
             self._recorder.fallback_reason = self._recorder.fallback_reason or self.guards.fallback_reason
 
     def _is_stand_in(self, item: Any) -> bool:
-        return id(item) in map(id, self._stand_ins.values())
+        return id(item) in map(id, (*self._stand_ins.values(), *self._for_layers.values()))
 
     def line_of(self, name: str = "") -> str:
         """The line that writes to `name`, or else the first that mentions it, or else the function's first."""
@@ -159,14 +161,14 @@ class Watcher:
     def _read_global(self, name: str, variables: dict[str, Any], builtins: Any, in_layers: bool) -> None:
         before = variables.get(name, _ABSENT)
         item = builtins.get(name) if before is _ABSENT else before
-        stand_in = self._stand_ins.get(id(item))
+        stand_in = (self._for_layers if in_layers else self._stand_ins).get(id(item))
         if self._is_stand_in(item):
             return
         if in_layers and (stand_in is None or id(item) in map(id, (type, isinstance, id))):  # they know of tracers
             if item is vars:
                 self.guards.search_modules()
             elif before is not _ABSENT:  # they promise to leave their globals alone
-                self.guards.queue(name, item)
+                self.guards.reach(Reference(item, name, variables, Link.GLOBAL), name)
         elif stand_in is None:
             self.guards.read_variable(name, variables, builtins)
         else:
@@ -187,12 +189,12 @@ class Watcher:
                 self.guards.refuse("it may catch NumPy's warnings, which are set to raise; test with np.isfinite")
             self.guards.conditions.append(Condition(f"not {self.guards.namespace.name(_warnings_are_errors)}()", ""))
 
-    def _looks_up(self, name: Any) -> None:
+    def _looks_up(self, name: Any, in_layers: bool = False) -> None:
         """`getattr` or one of its kin is about to run."""
         if isinstance(name, str) and active_recorder() is self._recorder and not self._aside and not self._is_reading:
             with frames.not_watching(), self._reading():
                 self.guards.read_attribute(name, optional=True)
-                if name in _LOOKUPS:
+                if name in _LOOKUPS and not in_layers:
                     self.guards.read_whole()
                 self._walk()
 
