@@ -267,6 +267,13 @@ def test_a_generator_that_is_made_inside_gives_fresh_noise(draw):
         assert len({f(0.0) for _ in range(4)}) == 4
 
 
+def test_a_compiled_draw_gives_each_example_of_a_vmap_its_own_noise():
+    stream = ag.RandomStream(0)
+    draw = ag.jit(lambda scale: scale * stream.uniform())
+    draw(1.0)
+    assert len(set(ag.vmap(lambda x: x + draw(1.0))(np.zeros(4)))) == 4
+
+
 def test_another_threads_random_numbers_are_not_blamed():
     def draw():
         while not done.is_set():

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.internal.access import base_of, is_current, is_view, level_of, numbers_of, unaliased
+from ..engine.internal.randomness import running_vmaps
 from ..engine.modes import current_mode
 from ..engine.value import Value
 from ..support.bytecode import is_readable
@@ -106,7 +107,7 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if self._fallback_reason is not None or mode.observers or mode.debug or numpy_raises():
+        if self._fallback_reason is not None or mode.observers or mode.debug or numpy_raises() or running_vmaps():
             return self.__wrapped__(*args, **kwargs)
         replays = self._replays
         for replay in replays:

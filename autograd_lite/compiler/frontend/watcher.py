@@ -146,8 +146,10 @@ class Watcher:
             self._read_global(name, variables, builtins, in_layers)
         may_be_missing = not in_layers and _may_miss_attributes(code)
         for owner, name in line.attributes:
+            if in_layers and name.startswith("__"):  # they look inside objects only to check them
+                continue
             guards.read_attribute(name, of=owner, optional=may_be_missing)
-            if name in _LOOKUPS and not in_layers:
+            if name in _LOOKUPS:
                 guards.read_whole()
             elif name == "__subclasses__":
                 guards.refuse("it lists the subclasses of a class; do that outside")
@@ -191,10 +193,11 @@ class Watcher:
 
     def _looks_up(self, name: Any, in_layers: bool = False) -> None:
         """`getattr` or one of its kin is about to run."""
-        if isinstance(name, str) and active_recorder() is self._recorder and not self._aside and not self._is_reading:
+        is_wanted = isinstance(name, str) and not (in_layers and name.startswith("__"))
+        if is_wanted and active_recorder() is self._recorder and not self._aside and not self._is_reading:
             with frames.not_watching(), self._reading():
                 self.guards.read_attribute(name, optional=True)
-                if name in _LOOKUPS and not in_layers:
+                if name in _LOOKUPS:
                     self.guards.read_whole()
                 self._walk()
 

@@ -22,6 +22,7 @@ _STARTS = 1 << 52  # a float counts exactly up to twice as far
 
 # For each vmap that is running, outermost first: the number of the present example, and how many there are.
 _examples: ContextVar[tuple[tuple[Any, int], ...]] = ContextVar("autograd_lite examples", default=())
+running_vmaps = _examples.get
 
 
 @contextmanager
@@ -61,7 +62,7 @@ class RandomStream(Value):
         shape, dtype = as_shape(shape), float_dtype(0.0, dtype)
         position, count = self.data, math.prod(shape)
         bits = np.arange(count, dtype=np.uint64) + np.astype(np.positive(position), np.uint64)
-        for example, examples in reversed(_examples.get()):
+        for example, examples in reversed(running_vmaps()):
             bits, count = bits + example * np.uint64(count), count * examples
         self.data = position + count
         bits *= _STEP
