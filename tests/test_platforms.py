@@ -77,10 +77,9 @@ def test_code_that_needs_any_other_missing_symbol_is_never_run(hide_symbols):
 
 
 def test_reference_counts_are_not_trusted_unless_they_count(monkeypatch):
-    for name, replacement in [("getrefcount", lambda x: 2), ("_is_gil_enabled", lambda: False)]:
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, name, replacement, raising=False)
-            assert cpython._count_for_one_holder.__wrapped__() is None
+    assert cpython._count_for_one_holder.__wrapped__() is not None
+    monkeypatch.setattr(sys, "getrefcount", lambda x: 2)
+    assert cpython._count_for_one_holder.__wrapped__() is None
 
 
 @pytest.mark.parametrize(

@@ -127,5 +127,5 @@ def test_unreadable_bytecode_gives_the_careful_answers(monkeypatch):
 def test_a_wrong_constant_of_the_layout_is_noticed(name, monkeypatch):
     check = object_layout.layout_is_as_expected.__wrapped__
     assert check()
-    monkeypatch.setattr(object_layout, name, getattr(object_layout, name) + 8)
+    monkeypatch.setattr(object_layout, name, (getattr(object_layout, name) or 0) + 8)
     assert not check()

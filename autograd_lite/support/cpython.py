@@ -33,7 +33,7 @@ def has_one_holder(fetch: Callable[[Any, Any], Any], holder: Any, key: Any) -> b
 
 @cache
 def _count_for_one_holder() -> int | None:
-    if not hasattr(sys, "getrefcount") or not getattr(sys, "_is_gil_enabled", lambda: True)():
+    if not hasattr(sys, "getrefcount"):
         return None
     probe = [object()]
     alone = sys.getrefcount(getitem(probe, 0))

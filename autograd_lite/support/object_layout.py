@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+import sysconfig
+import threading
 import weakref
 from collections import deque
 from functools import cache
@@ -11,7 +13,10 @@ from typing import Any
 import numpy as np
 
 _HEADER = object.__basicsize__
-REFERENCE_COUNT, TYPE, FIRST_ITEM = 0, _HEADER - 8, tuple.__basicsize__
+TYPE, FIRST_ITEM = _HEADER - 8, tuple.__basicsize__
+# A free-threaded Python counts the references of the thread that made an object apart from those of all other threads.
+# The second count lies above two bits of flags.
+REFERENCE_COUNT, SHARED_COUNT = (12, 16) if sysconfig.get_config_var("Py_GIL_DISABLED") else (0, None)
 # PyArrayObject_fields. A float or a NumPy scalar holds its number where an array holds its data pointer.
 DATA, NDIM, DIMENSIONS, BASE, DTYPE, FLAGS, WEAK_REFERENCES = (_HEADER + at for at in (0, 8, 16, 32, 40, 48, 56))
 SCALAR_TYPE, BYTE_ORDER = _HEADER, _HEADER + 10  # PyArray_Descr
@@ -31,6 +36,15 @@ def has_hidden_state(item: object) -> bool:
     return any(cls.__basicsize__ > _HEADER and cls is not SimpleNamespace for cls in in_c)
 
 
+def _counts_other_threads(offset: int) -> bool:
+    item, holder = np.ones(1), list[object]()
+    count = ctypes.c_int64.from_address(id(item) + offset)
+    before, thread = count.value >> 2, threading.Thread(target=lambda: holder.append(item))
+    thread.start()
+    thread.join()
+    return (before, count.value >> 2) == (0, 1)
+
+
 @cache
 def layout_is_as_expected() -> bool:
     """Whether each constant above finds what it should in real objects."""
@@ -46,6 +60,7 @@ def layout_is_as_expected() -> bool:
     pointers = [(TYPE, np.ndarray), (BASE, view.base), (DTYPE, view.dtype), (WEAK_REFERENCES, weak)]
     return (
         count == HOLDERS_OF_A_FREE_ARRAY
+        and (SHARED_COUNT is None or _counts_other_threads(SHARED_COUNT))
         and holds(arguments, FIRST_ITEM, id(workspace[0]))
         and all(holds(view, offset, id(target)) for offset, target in pointers)
         and holds(view, DATA, view.ctypes.data)

@@ -74,6 +74,14 @@ def _field(code: Code, pointer: str, offset: int, dtype: np.dtype[np.generic] = 
     return code.load(code.offset(pointer, offset), dtype)
 
 
+def _has_holders(code: Code, item: str, count: int) -> Vector:
+    """Whether an object has just so many references. On a free-threaded Python, one thread must have made them all."""
+    is_right = _field(code, item, layout.REFERENCE_COUNT, INT32).equals(count)
+    if layout.SHARED_COUNT is None:
+        return is_right
+    return is_right & (_field(code, item, layout.SHARED_COUNT) >> 2).equals(0)
+
+
 def _table(schedule: Schedule) -> np.ndarray:
     """A row for each input and allocation: type, scalar type, flags, bytes, rank, shape, and last a status."""
     program, allocated = schedule.program, [Variable(shape, dtype) for shape, dtype in schedule.allocations]
@@ -98,11 +106,11 @@ def emit_input_checks(code: Code, schedule: Schedule, arguments: set[Variable]) 
 
     def check_output(pointers: list[str]) -> None:
         item, status = code.load_pointer(pointers[0], 0), _field(code, pointers[1], table.strides[0] - 8, INT32)
-        is_free = _field(code, item, layout.REFERENCE_COUNT, INT32).equals(layout.HOLDERS_OF_A_FREE_ARRAY)
+        is_free = _has_holders(code, item, layout.HOLDERS_OF_A_FREE_ARRAY)
         code.fail_unless(is_free & _field(code, item, layout.WEAK_REFERENCES).equals(0), status)
         with code.only_if(_field(code, item, layout.BASE).differs(0)):  # a view of it would refer to its base
             base = code.load_pointer(item, layout.BASE)
-            code.fail_unless(_field(code, base, layout.REFERENCE_COUNT, INT32).equals(1), status)
+            code.fail_unless(_has_holders(code, base, 1), status)
         _check_layout(code, pointers, most_axes, status)
 
     for_each(0, inputs, lambda pointers: _check_layout(code, pointers, most_axes))
