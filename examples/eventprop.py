@@ -186,7 +186,7 @@ hidden.requires_grad = False
 train("output layer", 1 if options.quick else 25, lr=2e-2, decay=0.88, margin=0.2, haste=0.0003)
 
 accuracy = np.mean(classify(weights, test_x) == test_y)
-scorecard.add("test accuracy", accuracy, ".2%", "the paper: 98.1 ± 0.2%", at_least=0.8 if options.quick else 0.975)
+scorecard.add("test accuracy", accuracy, ".2%", "the paper: 98.1 +/- 0.2%", at_least=0.8 if options.quick else 0.975)
 
 plot = ag.Plot(2, size=(9, 4))
 regions, race = plot.axes

@@ -30,7 +30,7 @@ fit = scipy.optimize.minimize(ag.value_and_grad(negative_log_likelihood), np.zer
 # Near its peak the likelihood is a Gaussian, whose covariance is the inverse of the Hessian.
 errors = np.sqrt(np.diag(np.linalg.inv(ag.hessian(negative_log_likelihood)(fit.x))))
 for name, true, fitted, error in zip(NAMES, TRUTH, np.exp(fit.x), errors):
-    print(f"{name:10} {fitted:.3f} ± {fitted * error:.3f}   (true: {true})")
+    print(f"{name:10} {fitted:.3f} +/- {fitted * error:.3f}   (true: {true})")
 
 peer = GaussianProcessRegressor(1.0 * kernels.RBF() + kernels.WhiteKernel()).fit(x[:, None], y)
 print(f"log likelihood {-fit.fun:.4f}   (scikit-learn: {peer.log_marginal_likelihood_value_:.4f})")

@@ -32,8 +32,8 @@ def train(model, x, y):
 
 scorecard, plot = Scorecard(), ag.Plot(2, size=(8, 4.2))
 experiments = [
-    ("30 hidden units", [30, 3], "97.6 ± 1.5%", 0.92 if options.quick else 0.961),
-    ("no hidden layer", [3], "63.8 ± 1.0%", 0.58 if options.quick else 0.628),
+    ("30 hidden units", [30, 3], "97.6 +/- 1.5%", 0.92 if options.quick else 0.961),
+    ("no hidden layer", [3], "63.8 +/- 1.0%", 0.58 if options.quick else 0.628),
 ]
 for axes, (name, widths, published, bar) in zip(plot.axes, experiments):
     accuracies = []

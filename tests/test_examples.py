@@ -33,7 +33,7 @@ def test_an_example_reaches_its_result(name, tmp_path):
     [
         ("iris", "test accuracy"),
         ("moons", "test accuracy"),
-        ("yin_yang", "97.6 ± 1.5%"),
+        ("yin_yang", "97.6 +/- 1.5%"),
         ("classics", "rank-10 residual"),
     ],
 )
