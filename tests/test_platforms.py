@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +41,17 @@ def test_only_packages_that_have_a_wheel_are_required(system, machine, python, e
     platform = {"sys_platform": system, "platform_machine": machine, "python_version": python}
     listed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"])
     assert {each.name for each in listed if each.marker and each.marker.evaluate(platform)} == expected
+
+
+def test_everything_runs_without_llvmlite_and_pygraphviz():
+    code = """
+import sys; sys.modules.update(llvmlite=None, pygraphviz=None)
+import numpy as np, autograd_lite as ag, nn
+x, model = np.linspace(-1, 1, 64)[:, None], nn.Linear(1, 1)
+nn.fit(model, x, 3 * x, loss=nn.MSELoss(), optimizer=nn.SGD(model.parameters(), lr=0.3), epochs=100, progress=False)
+print(round(model.weight.item(), 3), ag.jit(ag.grad(np.sin))(0.0), "digraph" in str(ag.draw(ag.Value(1.0) * 2)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split() == ["3.0", "1.0", "True"]
 
 
 @pytest.fixture
