@@ -56,6 +56,8 @@ class Variable:
     """What the plain run holds here: an array, a NumPy scalar, or a Python number."""
     number: int = -1
     """Of a lowered step: the later it was made, the higher."""
+    depth: int = 0
+    """Of a recorded step: the number of loops around it, of those in whose passes it changes."""
 
     @property
     def size(self) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 from ...engine.dispatch import ArrayLike
 from ...engine.internal.access import base_of, level_of
 from ...engine.internal.debugging import users_line
-from ...engine.internal.storage import owner_of, snapshot
+from ...engine.internal.storage import Results, owner_of, snapshot
 from ...engine.modes import Observer, current_mode
 from ...ops import indexing
 from ...ops.arithmetic import astype, cast, stop_gradient
@@ -42,6 +42,7 @@ class Recorder(Observer):
 
     def __init__(self) -> None:
         self.program = Program()
+        self.bodies = [self.program]  # and then those of the loops that are being recorded, outermost first
         self.fallback_reason: str | None = None
         self.alive = 0
         self.traced_arguments: set[int] = set()  # their ids
@@ -72,7 +73,9 @@ class Recorder(Observer):
         if op is not broadcast_to and all(arg.constant is not None for arg in args):
             return constant(result)
         variable = Variable(shape_of(result), dtype_of(result), op, tuple(args), params, kind=type(result))
-        self.program.steps.append(variable)
+        if len(self.bodies) > 1:  # what is the same in every pass of a loop goes before that loop
+            variable.depth = max(arg.depth for arg in args)
+        self.bodies[variable.depth].steps.append(variable)
         if len(self.program.steps) > MAX_STEPS:
             self.give_up(f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body")
         return variable
@@ -94,6 +97,7 @@ class Recorder(Observer):
         steps = self.program.steps
         if (
             op.composite
+            or len(self.bodies) > 1
             or len(steps) >= MAX_STEPS
             or not (variables[0].constant is None or variables[-1].constant is None)
         ):
@@ -133,7 +137,7 @@ def active_recorder() -> Recorder | None:
 
 
 def concrete(x: Array) -> Array:
-    return x._array if type(x) is Tracer else x
+    return x._array if type(x) is Tracer else Results(list(map(concrete, x.items))) if type(x) is Results else x
 
 
 def given_up(x: Array) -> Array:
@@ -415,7 +419,7 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
     for operand in operands:
         if base_of(operand) is not operand:
             operand._current()  # a view keeps what it reads, so those steps must not be among the ones deleted below
-    steps, before = recorder.program.steps, len(recorder.program.steps)
+    steps, before = recorder.bodies[-1].steps, len(recorder.bodies[-1].steps)
     try:
         with np.errstate(all="ignore"):
             result = lowering(args, kwargs)

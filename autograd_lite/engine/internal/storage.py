@@ -156,8 +156,21 @@ def shape_only_like(x: Array) -> Array:
     return shape_only(shape, x.dtype) if shape else x if innermost(x) is x else as_data(np.zeros((), x.dtype))
 
 
+class Results(Box):
+    """The data of a node that has several results: see `several.py`. To all else, it is an array with no numbers."""
+
+    __slots__ = ("items",)
+    shape, dtype = (0,), FLOAT64
+
+    def __init__(self, items: Sequence[Array]) -> None:
+        self._array, self._level, self._alias, self.items = shape_only(self.shape, FLOAT64), -2, None, tuple(items)
+
+    def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
+        return op.forward(*args, **params)
+
+
 def is_shape_only(x: Array) -> bool:
-    return type(x) is ndarray and x.base is _NANS
+    return x.base is _NANS if type(x) is ndarray else type(x) is Results
 
 
 class _PickledShape(NamedTuple):
