@@ -84,6 +84,7 @@ def test_a_graph_deeper_than_the_stack_is_drawn_and_pickled():
     assert x.grad == 2
 
 
+@pytest.mark.skipif(object.__basicsize__ > 16, reason="every object is larger on free-threaded Python")
 def test_a_scalar_node_takes_under_250_bytes():
     x = y = Value(1.0)
     tracemalloc.start()
@@ -388,7 +389,8 @@ def test_modes_belong_to_their_thread_and_task():
             thread.join()
 
     asyncio.run(main())
-    assert tracked == [True, False, True]
+    inherits = getattr(sys.flags, "thread_inherit_context", False)  # as a new thread does on free-threaded Python
+    assert tracked == [True, False, not inherits]
 
 
 def test_a_scalar_that_is_both_indexed_and_used_as_it_is():

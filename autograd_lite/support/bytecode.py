@@ -12,6 +12,7 @@ from itertools import takewhile
 from types import CodeType
 
 _IN_A_CLAUSE = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "BUILD_TUPLE")
+_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")  # the second has None, True and False from Python 3.15
 
 
 def nested_code(code: CodeType) -> list[CodeType]:
@@ -66,14 +67,14 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             line.imports.append(operand)
         elif kind == "MATCH_CLASS":
             line.attributes.append((None, "__match_args__"))
-        elif kind == "LOAD_CONST":
+        elif kind in _CONSTANTS:
             line.texts += [operand] if type(operand) is str else []
-        elif kind == "IS_OP":
-            constant = before.argval if before.opname == "LOAD_CONST" else ...
+        elif kind == "IS_OP" and not callable(before.argval):  # Python itself tests `all is all`, to inline that call
+            constant = before.argval if before.opname in _CONSTANTS else ...
             line.tests_booleans |= type(constant) is bool
             line.tests_identity |= constant is not None and type(constant) is not bool
         line.formats |= kind.startswith("FORMAT_")
-        is_name = "LOAD_" in kind and each.opcode not in dis.hasconst and isinstance(operand, (str, tuple))
+        is_name = "LOAD_" in kind and kind not in _CONSTANTS and isinstance(operand, (str, tuple))
         *earlier, loaded = (operand if type(operand) is tuple else [operand]) if is_name else [None]
         loaded = f".{loaded}" if is_attribute and is_name else loaded
         line.passed_on += filter(None, earlier)  # one instruction may load two variables
