@@ -223,4 +223,5 @@ def _may_miss_attributes(code: CodeType) -> bool:
 
 
 def _warnings_are_errors() -> bool:
-    return any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, *_ in warnings.filters)
+    filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()  # from 3.14, a context may have its own
+    return any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, *_ in filters)
