@@ -111,7 +111,7 @@ def peak_flops():
         code.lines.append(f"store volatile {total}, ptr %out, align 1")
     code.lines.append("ret void")
     name = module.define(code, "void", ["ptr %out"])
-    compiled = MachineCode(host(), [(str(module), 2)])
+    compiled = MachineCode(host(), [module.source()])
     run, outputs = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled.address(name)), np.empty((CORES, 64), single)
     with ThreadPoolExecutor(CORES) as threads:
         seconds = seconds_for(lambda: list(threads.map(run, [row.ctypes.data for row in outputs])))

@@ -62,9 +62,10 @@ class Executable:
         driver = Driver(self.schedule, target.machine, self.pacer.wants_help)
         first = driver.entry_point("entry0", stages[0], arguments)
         later = [driver.entry_point(f"entry{n}", stage) if stage else None for n, stage in enumerate(stages[1:], 1)]
-        straight = str(driver.entries)
-        modules = [(str(driver.kernels), 2), (straight, 0 if len(straight) > _LONGEST_OPTIMISED_TEXT else 2)]
-        code = llvm.MachineCode(target, modules)
+        straight = driver.entries.source()
+        if len(straight.text) > _LONGEST_OPTIMISED_TEXT:
+            straight = straight._replace(level=0)
+        code = llvm.MachineCode(target, [driver.kernels.source(), straight])
         addressed = code, self.schedule, driver.kernels.tables, driver.entries.tables  # the code points into these
         self.start = builtin_function(code.address(first), keep_alive=addressed)
         self._later_stages = [builtin_function(code.address(name), addressed) if name else None for name in later]

@@ -9,8 +9,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from ..target import C_FUNCTIONS, Machine
+from .emit.builder import Source
 from .emit.elementwise import INSTRUCTIONS
 
 # If any symbol is missing, LLVM's linker says nothing and fills in no address at all, so a call would jump to 0.
@@ -69,21 +71,29 @@ _retired: list[Any] = []
 
 
 class MachineCode:
-    """Modules, each given as its text and a level of optimisation. Their code lives as long as this object."""
+    """Modules, compiled and linked together. Their code lives as long as this object."""
 
-    def __init__(self, target: Target, modules: Sequence[tuple[str, int]]) -> None:
+    def __init__(self, target: Target, modules: Sequence[Source]) -> None:
         _retired.clear()
         self._engine = _new_engine(target)
         weakref.finalize(self, _retired.append, self._engine).atexit = False
-        (first, first_level), *others = modules
-        for text, level in [(f"{first}\n{_LINK_CHECK}", first_level), *others]:
+        first, *others = modules
+        for text, _, level in [first._replace(text=f"{first.text}\n{_LINK_CHECK}"), *others]:
             # In a context of its own, LLVM frees the module's types and constants with it.
             with _new_context() as context, llvm.parse_assembly(text, context) as parsed:
                 compiled = target.code_generator(level).emit_object(parsed)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
         self._engine.finalize_object()
-        if not ctypes.c_void_p.from_address(self._engine.get_global_value_address("is_linked")):
+        if not self.words("is_linked", 1)[0]:
             raise ImportError("its machine code needs a function that this system's C library lacks")
+        for module in modules:
+            for name, addresses in module.addresses.items():
+                self.words(name, len(addresses))[:] = addresses
+
+    def words(self, variable: str, count: int) -> np.ndarray:
+        """The memory of a global variable."""
+        address = self._engine.get_global_value_address(variable)
+        return np.asarray((ctypes.c_int64 * count).from_address(address))
 
     def address(self, function: str) -> int:
         return int(self._engine.get_function_address(function))

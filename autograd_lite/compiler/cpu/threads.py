@@ -21,6 +21,7 @@ from string import Template
 import numpy as np
 
 from ...support.native import held_lock, never_free, python_function, start_thread
+from .emit.builder import Source
 from .llvm import MachineCode, host
 
 _MOST_THREADS = 16
@@ -32,8 +33,13 @@ _WORDS_IN_A_ROW = 16  # so that no two rows lie in one cache line
 # Then each thread has a row: its pieces as first | stop << 32, whether it is asleep, and the lock it sleeps on.
 _SOURCE = Template("""
 $declarations
+@table = global [$rows x [$words x i64]] zeroinitializer, align 128
+@acquire = global ptr null
+@release = global ptr null
+@held_lock = global ptr null
+
 define internal ptr @word(i64 %row, i64 %column) alwaysinline {
-  %word = getelementptr [$words x i64], ptr inttoptr (i64 $table to ptr), i64 %row, i64 %column
+  %word = getelementptr [$words x i64], ptr @table, i64 %row, i64 %column
   ret ptr %word
 }
 
@@ -63,10 +69,10 @@ take:
   %is_taken = extractvalue {i64, i1} %attempt, 1
   br i1 %is_taken, label %run, label %look
 run:
-  %task = load ptr, ptr inttoptr (i64 $task to ptr)
-  %arguments = load ptr, ptr inttoptr (i64 $arguments to ptr)
+  %task = load ptr, ptr $task
+  %arguments = load ptr, ptr $arguments
   call void %task(ptr %arguments, i64 %piece)
-  atomicrmw add ptr inttoptr (i64 $done to ptr), i64 1 release
+  atomicrmw add ptr $done, i64 1 release
   br label %look
 empty:
   %next_turn = add i64 %turn, 1
@@ -100,12 +106,13 @@ start:
   %asleep = call ptr @word(i64 %row, i64 1)
   %lock_place = call ptr @word(i64 %row, i64 2)
   %lock = load ptr, ptr %lock_place
-  %rounds = load i64, ptr inttoptr (i64 $rounds_awake to ptr)
+  %rounds = load i64, ptr $rounds_awake
   br label %again
 again:
   call void @spin(i64 %me, i64 %rounds)
   store atomic i64 1, ptr %asleep seq_cst, align 8
-  call i32 inttoptr (i64 $acquire to ptr)(ptr %lock, i64 -1, i32 0)
+  %acquire = load ptr, ptr @acquire
+  call i32 %acquire(ptr %lock, i64 -1, i32 0)
   br label %again
 }
 
@@ -114,7 +121,7 @@ define void @parallel_for(ptr %task, ptr %arguments, i64 %count, i1 %wants_help)
 start:
   br i1 %wants_help, label %ask, label %alone
 ask:
-  %was_on = atomicrmw xchg ptr inttoptr (i64 $is_on to ptr), i64 1 acquire
+  %was_on = atomicrmw xchg ptr $is_on, i64 1 acquire
   %is_free = icmp eq i64 %was_on, 0
   br i1 %is_free, label %post, label %alone
 alone:
@@ -124,9 +131,9 @@ alone:
   %is_last = icmp eq i64 %next_piece, %count
   br i1 %is_last, label %end, label %alone
 post:
-  store ptr %task, ptr inttoptr (i64 $task to ptr)
-  store ptr %arguments, ptr inttoptr (i64 $arguments to ptr)
-  store atomic i64 0, ptr inttoptr (i64 $done to ptr) monotonic, align 8
+  store ptr %task, ptr $task
+  store ptr %arguments, ptr $arguments
+  store atomic i64 0, ptr $done monotonic, align 8
   br label %deal
 deal:
   %thread = phi i64 [0, %post], [%next_thread, %dealt]
@@ -148,18 +155,19 @@ wake:
   store atomic i64 0, ptr %asleep seq_cst, align 8
   %lock_place = call ptr @word(i64 %row, i64 2)
   %lock = load ptr, ptr %lock_place
-  call void inttoptr (i64 $release to ptr)(ptr %lock)
+  %release = load ptr, ptr @release
+  call void %release(ptr %lock)
   br label %dealt
 dealt:
   %is_dealt = icmp eq i64 %next_thread, $threads
   br i1 %is_dealt, label %own_pieces, label %deal
 own_pieces:
   call i1 @work(i64 0)
-  %patience = load i64, ptr inttoptr (i64 $rounds_waiting to ptr)
+  %patience = load i64, ptr $rounds_waiting
   br label %wait
 wait:
   %waited = phi i64 [0, %own_pieces], [%longer, %go_on], [%waited, %nap]
-  %done = load atomic i64, ptr inttoptr (i64 $done to ptr) acquire, align 8
+  %done = load atomic i64, ptr $done acquire, align 8
   %is_done = icmp eq i64 %done, %count
   br i1 %is_done, label %finish, label %go_on
 go_on:
@@ -168,10 +176,12 @@ go_on:
   %is_late = icmp ugt i64 %longer, %patience
   br i1 %is_late, label %nap, label %wait
 nap:
-  call i32 inttoptr (i64 $acquire to ptr)(ptr inttoptr (i64 $held_lock to ptr), i64 10, i32 0)
+  %acquire = load ptr, ptr @acquire
+  %held_lock = load ptr, ptr @held_lock
+  call i32 %acquire(ptr %held_lock, i64 10, i32 0)
   br label %wait
 finish:
-  store atomic i64 0, ptr inttoptr (i64 $is_on to ptr) release, align 8
+  store atomic i64 0, ptr $is_on release, align 8
   br label %end
 end:
   ret void
@@ -203,24 +213,31 @@ def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
                         yield math.ceil(quota / period)
 
 
+def _word(row: int, column: int) -> str:
+    return f"getelementptr (i64, ptr @table, i64 {row * _WORDS_IN_A_ROW + column})"
+
+
 class Pool:
     """`parallel_for(task, arguments, count, wants_help)` calls `task(arguments, piece)` for each piece."""
 
     def __init__(self) -> None:
         self._threads, self._has_started = thread_count(), False
-        self._table = np.zeros((2 + self._threads, _WORDS_IN_A_ROW), np.int64)
-        job, control = (row.ctypes.data for row in self._table[:2])
+        rows = 2 + self._threads
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        source = _SOURCE.substitute(
+        text = _SOURCE.substitute(
             declarations="declare void @llvm.x86.sse2.pause()" * is_x86,
             pause="call void @llvm.x86.sse2.pause()" * is_x86,
-            threads=self._threads, helpers=self._threads - 1, words=_WORDS_IN_A_ROW,
-            table=job, task=job, arguments=job + 8, done=job + 16,
-            is_on=control, rounds_awake=control + 8, rounds_waiting=control + 16,
-            acquire=python_function("PyThread_acquire_lock_timed"), release=python_function("PyThread_release_lock"),
-            held_lock=held_lock(),
+            threads=self._threads, helpers=self._threads - 1, rows=rows, words=_WORDS_IN_A_ROW,
+            task=_word(0, 0), arguments=_word(0, 1), done=_word(0, 2),
+            is_on=_word(1, 0), rounds_awake=_word(1, 1), rounds_waiting=_word(1, 2),
         )  # fmt: skip
-        self._code = MachineCode(host(), [(source, 2)])
+        addresses = {
+            "acquire": [python_function("PyThread_acquire_lock_timed")],
+            "release": [python_function("PyThread_release_lock")],
+            "held_lock": [held_lock()],
+        }
+        self._code = MachineCode(host(), [Source(text, addresses)])
+        self._table = self._code.words("table", rows * _WORDS_IN_A_ROW).reshape(rows, -1)
         self.parallel_for = self._code.address("parallel_for")
         never_free(self)  # the helpers outlive the interpreter
         if hasattr(os, "register_at_fork"):

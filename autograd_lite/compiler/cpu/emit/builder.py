@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -144,6 +144,14 @@ class Vector:
         return scalar if self.lanes == 1 else self.same(f"insertelement {self}, {scalar}, i32 {lane}")
 
 
+class Source(NamedTuple):
+    """A module, ready for LLVM. Its text holds no address, so it is the same in every process and can be cached."""
+
+    text: str
+    addresses: dict[str, list[int]]  # the module's global arrays of pointers, which are filled in after linking
+    level: int = 2  # of optimisation
+
+
 class Module:
     """Functions, each written once however often it is asked for."""
 
@@ -152,17 +160,20 @@ class Module:
         self.declarations: dict[str, str] = {}
         self.functions: dict[str, str] = {}  # text -> name
         self.helpers: dict[Any, str] = {}
-        self.tables: list[np.ndarray] = []  # the code holds their addresses
+        self.addresses: dict[int, int] = {}  # of outside memory, each with its place in the module's array of them
+        self.tables: list[np.ndarray] = []  # these must live as long as the code
 
     def define(self, code: Code, result: str, parameters: Sequence[str], name: str | None = None) -> str:
         text = f"{result} NAME({', '.join(parameters)}) #0 {{\nstart:\n" + "\n".join(code.lines) + "\n}"
         return self.functions.setdefault(text, name or f"{self.prefix}{len(self.functions)}")
 
-    def __str__(self) -> str:
-        bits = 8 * self.machine.vector_bytes
+    def source(self) -> Source:
+        bits, name = 8 * self.machine.vector_bytes, f"addresses_of_{self.prefix}"
+        array = f"@{name} = global [{len(self.addresses) or 1} x ptr] zeroinitializer"
         definitions = ["define " + text.replace("NAME", f"@{name}", 1) for text, name in self.functions.items()]
         attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
-        return "\n".join([*self.declarations.values(), *definitions, attributes])
+        text = "\n".join([array, *self.declarations.values(), *definitions, attributes])
+        return Source(text, {name: list(self.addresses)})
 
 
 class Code:
@@ -205,7 +216,9 @@ class Code:
         return self.assign(f"getelementptr i8, ptr {pointer}, {distance}")
 
     def address(self, number: int) -> str:
-        return self.assign(f"inttoptr i64 {number} to ptr")
+        """A pointer to outside memory or to a C function. The number itself stays out of the text."""
+        place = self.module.addresses.setdefault(number, len(self.module.addresses))
+        return self.load_pointer(f"@addresses_of_{self.module.prefix}", 8 * place)
 
     def table(self, array: np.ndarray) -> str:
         self.module.tables.append(array)

@@ -74,6 +74,10 @@ def _field(code: Code, pointer: str, offset: int, dtype: np.dtype[np.generic] = 
     return code.load(code.offset(pointer, offset), dtype)
 
 
+def _is_ndarray(code: Code, kind: Vector) -> Vector:
+    return kind.equals(code.value(f"ptrtoint ptr {code.address(id(np.ndarray))} to i64", INT64))
+
+
 def _has_holders(code: Code, item: str, count: int) -> Vector:
     """Whether an object has just so many references. On a free-threaded Python, one thread must have made them all."""
     is_right = _field(code, item, layout.REFERENCE_COUNT, INT32).equals(count)
@@ -124,7 +128,7 @@ def _check_layout(code: Code, pointers: list[str], most_axes: int, status: Vecto
     item, row = code.load_pointer(pointers[0], 0), pointers[1]
     kind = _field(code, row, _KIND)
     code.fail_unless(_field(code, item, layout.TYPE).equals(kind), status)
-    with code.only_if(kind.equals(id(np.ndarray))):
+    with code.only_if(_is_ndarray(code, kind)):
         dtype = code.load_pointer(item, layout.DTYPE)
         flags, ndim = _field(code, row, _NEEDED_FLAGS), _field(code, row, _RANK)
         code.fail_unless(
@@ -146,7 +150,7 @@ def _check_apart(code: Code, pointers: list[str], slot: int, own_row: np.ndarray
     own_place = code.offset("%objects", layout.FIRST_ITEM + 8 * slot)
     is_other = code.value(f"icmp ne ptr {pointers[0]}, {own_place}", np.dtype(bool))
     either_written = ((_field(code, row, _NEEDED_FLAGS) | own_flags) & layout.WRITEABLE).differs(0)
-    with code.only_if(is_other & either_written & _field(code, row, _KIND).equals(id(np.ndarray))):
+    with code.only_if(is_other & either_written & _is_ndarray(code, _field(code, row, _KIND))):
         mine = _field(code, _item(code, slot), layout.DATA)
         theirs = _field(code, code.load_pointer(pointers[0], 0), layout.DATA)
         code.fail_unless((mine + own_bytes <= theirs) | (theirs + _field(code, row, _BYTES) <= mine))
