@@ -1,5 +1,6 @@
 """Fixtures for the tests, and for the examples in docstrings and docs."""
 
+import os
 import threading
 from collections import Counter
 
@@ -10,6 +11,8 @@ import autograd_lite as ag
 import nn
 from autograd_lite.compiler import jit
 from autograd_lite.engine.internal import fast_paths
+
+os.environ["AUTOGRAD_LITE_CACHE"] = ""  # tests, and the processes that they start, leave the user's cache alone
 
 
 def pytest_addoption(parser):

@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -43,6 +44,27 @@ def import_times():
     for modules in ("autograd_lite, nn", "numpy", "torch", "jax"):
         code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
         print(f"import {modules}: {statistics.median(in_a_new_process(code) for _ in range(7)) * 1e3:.0f} ms")
+
+
+def first_calls_with_a_cache():
+    """In a new process, so that each includes loading LLVM."""
+    for module, case in [
+        (training, training.CASES[0]),
+        (training, STEPS[WIDE[2]]),
+        *((arrays, x) for x in arrays.CASES),
+    ]:
+        times = []
+        for _ in range(7):
+            with tempfile.TemporaryDirectory() as folder:
+                code = (
+                    f"import os, time; from {module.__name__} import CASES\n"
+                    f"os.environ['AUTOGRAD_LITE_CACHE'] = {folder!r}\n"
+                    f"call = CASES[{module.CASES.index(case)}].ours['compiled']().call\n"
+                    "start = time.perf_counter(); call(); print(time.perf_counter() - start)"
+                )
+                times.append([in_a_new_process(code), in_a_new_process(code)])
+        empty, warm = np.min(times, 0) * 1e3
+        print(f"first call of {case.name}: {empty:.0f} ms, or {warm:.0f} with a warm cache ({warm / empty:.2f})")
 
 
 def peak_memory():
@@ -149,6 +171,7 @@ def shares_of_the_peak():
 
 if __name__ == "__main__":
     import_times()
+    first_calls_with_a_cache()
     peak_memory()
     memory_over_a_million_calls()
     beside_a_busy_process()

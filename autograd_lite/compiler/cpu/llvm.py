@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
 from ..target import C_FUNCTIONS, Machine
+from .cache import cached
 from .emit.builder import Source
 from .emit.elementwise import INSTRUCTIONS
 
@@ -66,6 +68,16 @@ def _new_context() -> Any:
     return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))  # LLVM 15 reads the type `ptr` only if asked to
 
 
+def _object_code(target: Target, text: str, level: int) -> bytes:
+    def compile_module() -> bytes:
+        # In a context of its own, LLVM frees the module's types and constants with it.
+        with _new_context() as context, llvm.parse_assembly(text, context) as parsed:
+            return bytes(target.code_generator(level).emit_object(parsed))
+
+    compiler = llvmlite.__version__, llvm.llvm_version_info
+    return cached(f"{compiler} {llvm.get_process_triple()} {target} {level}\n{text}", compile_module)
+
+
 # Engines wait here to be freed by the next compilation. So LLVM only runs under jit's lock, and never during a fork.
 _retired: list[Any] = []
 
@@ -79,10 +91,7 @@ class MachineCode:
         weakref.finalize(self, _retired.append, self._engine).atexit = False
         first, *others = modules
         for text, _, level in [first._replace(text=f"{first.text}\n{_LINK_CHECK}"), *others]:
-            # In a context of its own, LLVM frees the module's types and constants with it.
-            with _new_context() as context, llvm.parse_assembly(text, context) as parsed:
-                compiled = target.code_generator(level).emit_object(parsed)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(target, text, level)))
         self._engine.finalize_object()
         if not self.words("is_linked", 1)[0]:
             raise ImportError("its machine code needs a function that this system's C library lacks")

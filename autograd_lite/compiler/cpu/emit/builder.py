@@ -10,6 +10,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ PointerTo = Callable[[View], str]  # gives a kernel the register that points to 
 LoopBody = Callable[[list[str], list["Vector"]], list["Vector"]]
 
 
+@cache
 def type_name(dtype: Dtype, lanes: int = 1) -> str:
     scalar = {4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{_bits(dtype)}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
@@ -33,6 +35,7 @@ def _bits(dtype: Dtype) -> int:
     return 1 if dtype.kind == "b" else 8 * dtype.itemsize
 
 
+@cache
 def _mangled(dtype: Dtype, lanes: int) -> str:
     return ("" if lanes == 1 else f"v{lanes}") + ("f" if dtype.kind == "f" else "i") + str(_bits(dtype))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from functools import cache, wraps
 
 import numpy as np
@@ -116,8 +115,11 @@ def log1p(x: Vector) -> Vector:
     return u.equals(1).choose(x, log(u) - correction)
 
 
+@cache
 def _parts_of_half_pi(count: int) -> list[float]:
     """Their sum is π/2. All but the last have 30 bits, so that a product with a quadrant's number is exact."""
+    from fractions import Fraction  # here, so that only a program with a sine waits for the import
+
     rest, parts = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2, []
     for _ in range(count - 1):
         mantissa, exponent = math.frexp(rest)
