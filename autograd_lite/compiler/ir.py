@@ -1,7 +1,7 @@
 """The intermediate representation: a list of steps, each one op on arrays of known shape and dtype.
 
 A recorded program may hold any op. A lowered one holds only elementwise ops, VIEWS, REDUCTIONS, matmul, gather,
-scatter, put, add_at, and the ops that are defined here.
+scatter, put, add_at, cumsum, cumprod, and the ops that are defined here and in passes/linalg.py.
 """
 
 from __future__ import annotations
@@ -19,6 +19,10 @@ from ..ops.products import matmul
 
 class NumPyCall(Op):
     """An op that has no machine code: the compiled program stops to call its `forward`."""
+
+
+class CheckedOp(Op):
+    """An op whose kernel stops the call on some data, as on a singular matrix."""
 
 
 # Control flow depended on its argument, which was params["value"] when the program was recorded. If it differs
@@ -74,7 +78,9 @@ class Variable:
     @property
     def can_fail(self) -> bool:
         """Whether a call may stop here, so that no input may be overwritten before this step."""
-        return self.op in _CHECKED or (type(self.op) is NumPyCall and not isinstance(self.op.forward, np.ufunc))
+        if type(self.op) is NumPyCall:
+            return not isinstance(self.op.forward, np.ufunc)
+        return self.op in _CHECKED or type(self.op) is CheckedOp
 
     @property
     def base(self) -> Variable:

@@ -19,7 +19,8 @@ C_FUNCTIONS = {
     "power": "pow",
 }
 """Computed one element at a time by the C library, where they have these names."""
-_COSTS = {"divide": 6, "reciprocal": 6, "sqrt": 8}
+DIVISIONS = ("floor_divide", "remainder")
+_COSTS = {"divide": 6, "reciprocal": 6, "sqrt": 8, "logaddexp": 60, "floor_divide": 60, "remainder": 60}
 _COSTS |= dict.fromkeys(VECTOR_FUNCTIONS, 25) | dict.fromkeys(C_FUNCTIONS, 400)
 
 
@@ -37,7 +38,9 @@ class Machine(NamedTuple):
     def has_kernel(self, op: Op, dtypes: Sequence[Dtype]) -> bool:
         """Whether there is machine code for an elementwise op on operands of these dtypes."""
         dtypes_agree = op.name == "where" or dtypes[0] == dtypes[-1]
-        return dtypes_agree and op.name in self.elementwise_ops[dtypes[-1].kind]
+        ops = self.elementwise_ops[dtypes[-1].kind]
+        lacks_fmod = op.name in DIVISIONS and dtypes[-1].kind == "f" and "fmod" not in ops
+        return dtypes_agree and op.name in ops and not lacks_fmod
 
     def lanes(self, dtype: Dtype) -> int:
         """How many numbers one vector holds."""
@@ -61,3 +64,8 @@ class Machine(NamedTuple):
     def largest_product(self) -> int:
         """In multiplications; larger ones go to BLAS. With narrow vectors it may have matrix hardware to use."""
         return 1 << (31 if self.vector_bytes >= 32 else 22)
+
+    @property
+    def largest_elimination(self) -> int:
+        """The most that `n * n * max(n, k)` may be, for n equations and k right-hand sides. More goes to LAPACK."""
+        return 1 << (27 if self.vector_bytes >= 32 else 21)

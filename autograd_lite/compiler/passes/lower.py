@@ -16,15 +16,17 @@ import numpy as np
 from ...ops import arithmetic, indexing, memory, products, reductions
 from ...ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
 from ..ir import ASSEMBLE, BLAS_PRODUCT, GUARD, REDUCTIONS, REPLACE, NumPyCall, Program, Variable
-from ..target import C_FUNCTIONS, INT64, Dtype, Machine
+from ..target import C_FUNCTIONS, DIVISIONS, INT32, INT64, Dtype, Machine
+from . import linalg
 from .regions import region_of, shape_of, slab, whole
 from .rewrites import Rewriter
 
-_CASTS = (arithmetic.astype, arithmetic.to_integer, memory.copy, arithmetic.positive)
+_CASTS = (arithmetic.astype, arithmetic.to_integer, memory.copy, arithmetic.positive, arithmetic.values_of)
 _SCALAR_OPS = {OPS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "tanh", "exp", "maximum")}
 _LARGEST_PRODUCT_BESIDE_LAPACK = 1 << 22
 _HIGHEST_MULTIPLIED_POWER = 8
 _MOST_C_CALLS = 512  # elements given to the C library one by one; on more, NumPy's own vector code wins
+_LONGEST_SEARCH = 1 << 14  # for argmax, which keeps a constant that long; beyond it NumPy is as quick
 _LONGEST_SUM_OF_PRODUCTS = 2048  # so that a panel of the right operand stays in cache
 
 
@@ -42,7 +44,8 @@ class _Lowering(Rewriter):
         super().__init__()
         self.machine, self.lowered = machine, dict[Variable, Variable]()
         # After a call of LAPACK, BLAS's own threads hold the cores for a while, so large products are quicker there.
-        uses_lapack = any(step.op is not None and step.op.core_ndim == 2 for step in program.steps)
+        on_matrices = (step for step in program.steps if step.op is not None and step.op.core_ndim == 2)
+        uses_lapack = not all(linalg.has_kernel(step, machine) for step in on_matrices)
         self.largest_product = _LARGEST_PRODUCT_BESIDE_LAPACK if uses_lapack else machine.largest_product
 
     def find(self, x: Variable) -> Variable:
@@ -82,11 +85,19 @@ class _Lowering(Rewriter):
             return self._elementwise(op, step, args)
         if op in REDUCTIONS:
             return self._reduction(op, step, args[0])
+        if linalg.has_kernel(step, self.machine):
+            return linalg.lower(self, op, step, args)
         match op.name:
             case "guard":
-                recorded = self.constant(step.params["value"].reshape(()))
-                holds = self.elementwise(OPS["equal"], [self.reshape(args[0], ()), recorded], BOOL)
-                return self.make(GUARD, [holds], (), BOOL)
+                return self._guard("equal", args[0], step.params["value"])
+            case "cumsum" | "cumprod" if step.size:
+                axis, shape = step.params["axis"], step.shape
+                around = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+                terms = self.reshape(self.cast(args[0], step.dtype), around)
+                return self.reshape(self.make(op, [terms], around, step.dtype), shape)
+            case "argmax" | "argmin" if step.size and args[0].shape[step.params["axis"]] <= _LONGEST_SEARCH:
+                extreme = reductions.largest if op.name == "argmax" else reductions.smallest
+                return self._position(extreme, step, args[0])
             case "replace":
                 return self._replace(step, *args)
             case "concatenate":
@@ -106,6 +117,10 @@ class _Lowering(Rewriter):
                 return self._matmul(step, args)
         return None
 
+    def _guard(self, comparison: str, x: Variable, number: np.ndarray) -> Variable:
+        holds = self.elementwise(OPS[comparison], [self.reshape(x, ()), self.constant(number.reshape(()))], BOOL)
+        return self.make(GUARD, [holds], (), BOOL)
+
     # Arithmetic
 
     def _elementwise(self, op: Op, step: Variable, args: list[Variable]) -> Variable | None:
@@ -114,6 +129,8 @@ class _Lowering(Rewriter):
         if (dtypes := _operand_dtypes(op, step)) is None:
             return None
         args = [self.cast(arg, dtype) for arg, dtype in zip(args, dtypes)]
+        if op.name in DIVISIONS and all(arg.kind is int for arg in step.args) and args[1].constant is None:
+            self._guard("not_equal", args[1], np.zeros((), dtypes[1]))  # where NumPy gives 0, Python raises
         if op is arithmetic.power and (multiplied := self._small_power(*args)):
             return multiplied
         if op is arithmetic.add and (total := self._add_in_place(*args) or self._add_in_place(*args[::-1])):
@@ -146,12 +163,17 @@ class _Lowering(Rewriter):
 
         if exponent == -1 or (exponent == 0.5 and x.shape):  # for a scalar, NumPy's is no square root at -inf
             return apply("sqrt" if exponent > 0 else "reciprocal", x)
-        if exponent not in range(1, _HIGHEST_MULTIPLIED_POWER + 1):
+        if 2 * abs(exponent) not in range(1, 2 * _HIGHEST_MULTIPLIED_POWER + 1):
             return None
+        whole, half = divmod(abs(exponent), 1)
         result = x
-        for bit in f"{int(exponent):b}"[1:]:  # square and multiply
+        for bit in f"{int(whole):b}"[1:]:  # square and multiply
             result = apply("multiply", apply("square", result), x) if bit == "1" else apply("square", result)
-        return result
+        if half:  # unlike a square root, such a power of -inf or -0.0 is that of inf or 0.0
+            is_lowest = self.elementwise(OPS["equal"], [x, self.constant(np.array(-np.inf, x.dtype))], BOOL)
+            root = apply("sqrt", apply("where", is_lowest, apply("negative", x), x))
+            result = apply("absolute", apply("multiply", result, root) if whole else root)
+        return result if exponent > 0 else apply("reciprocal", result)
 
     def _reduction(self, op: Op, step: Variable, x: Variable) -> Variable:
         if not x.size:
@@ -159,6 +181,18 @@ class _Lowering(Rewriter):
         axis = step.params["axis"]
         dtype = np.dtype(np.float64) if op is reductions.total and reductions.is_long_sum(x, axis) else step.dtype
         return self.reshape(self.cast(self.reduction(op, self.cast(x, dtype), axis), step.dtype), step.shape)
+
+    def _position(self, extreme: Op, step: Variable, x: Variable) -> Variable:
+        """The least index at which x is its extreme, or NaN."""
+        axis = step.params["axis"] % x.ndim
+        length = x.shape[axis]
+        is_found = self.elementwise(OPS["equal"], [x, self.reduction(extreme, x, (axis,))], BOOL)
+        is_found = self.combine(OPS["logical_or"], [is_found, self.elementwise(OPS["isnan"], [x], BOOL)])
+        indices = self.constant(np.arange(length, dtype=INT32).reshape(length, *[1] * (x.ndim - axis - 1)))
+        found = self.elementwise(
+            arithmetic.where, [is_found, indices, self.constant(np.array(length - 1, INT32))], INT32
+        )
+        return self.reshape(self.cast(self.reduction(reductions.smallest, found, (axis,)), step.dtype), step.shape)
 
     def _matmul(self, step: Variable, args: list[Variable]) -> Variable:
         a, b = (self.cast(arg, step.dtype) for arg in args)

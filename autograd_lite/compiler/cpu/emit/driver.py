@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ....ops.op import BOOL
-from ....ops.products import matmul
 from ...ir import GUARD, Variable
 from ...passes.buffers import Axis, View
 from ...passes.kernels import Call, Kernel, Loop, Parallel, Scalars, Schedule
@@ -17,9 +16,8 @@ from ...passes.reroll import reroll
 from ...target import INT32, INT64, Dtype, Machine
 from ..threads import pool
 from .builder import Code, Module, PointerTo, Vector
-from .lookups import emit_lookup
+from .calls import EMITTERS
 from .loops import LoopWriter
-from .matrices import emit_matmul
 from .objects import data_pointer, emit_builtin, emit_input_checks, pointer_in_row, row_for
 from .scalars import emit_segment
 
@@ -32,7 +30,7 @@ def _emit(code: Code, kernel: Loop | Call, pointer_to: PointerTo) -> None:
     elif kernel.op is GUARD:
         code.fail_unless(code.load(pointer_to(kernel.args[0]), BOOL))
     else:
-        (emit_matmul if kernel.op is matmul else emit_lookup)(code, kernel, pointer_to)
+        EMITTERS[kernel.op](code, kernel, pointer_to)
 
 
 class Driver:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -15,6 +16,39 @@ Instructions = Callable[..., Vector]
 
 def _extreme(beats: Instructions) -> Instructions:
     return lambda x, y: (beats(x, y) | x.differs(x)).choose(x, y)  # NaN wins, as in NumPy
+
+
+def _logaddexp(x: Vector, y: Vector) -> Vector:
+    excess = mathematics.log1p(mathematics.exp(-(x - y).intrinsic("fabs")))
+    return apply("maximum", x, y) + x.equals(y).choose(math.log(2), excess)  # equal infinities have no difference
+
+
+def _divmod(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """As in Python, the quotient is rounded down, and so the remainder has the sign of `y`."""
+    quotient, rest = (_truncated_floats if x.dtype.kind == "f" else _truncated_integers)(x, y)
+    was_rounded_up = rest.differs(0) & ((rest < 0) ^ (y < 0)) & y.differs(0)
+    return was_rounded_up.choose(quotient - 1, quotient), was_rounded_up.choose(rest + y, rest)
+
+
+def _truncated_floats(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    rest = apply("fmod", x, y)
+    return y.equals(0).choose(x, x - rest) / y, rest
+
+
+def _truncated_integers(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    is_signed = x.dtype.kind == "i"
+    # The processor traps on x / 0, for which NumPy gives 0, and on the lowest integer / -1. Both equal x * y.
+    would_trap = y.equals(0) | y.equals(-1) if is_signed else y.equals(0)
+    quotient = x.same(f"{'sdiv' if is_signed else 'udiv'} {x}, {would_trap.choose(1, y).name}")
+    return would_trap.choose(x * y, quotient), would_trap.choose(0, x - quotient * y)
+
+
+def _floor_divide(x: Vector, y: Vector) -> Vector:
+    quotient = _divmod(x, y)[0]
+    if x.dtype.kind != "f":
+        return quotient
+    whole = quotient.intrinsic("floor")  # it is a whole number but for rounding
+    return (quotient - whole > 0.5).choose(whole + 1, whole)
 
 
 _FOR_ALL: dict[str, Instructions] = {
@@ -35,6 +69,8 @@ _FOR_NUMBERS: dict[str, Instructions] = {
     "subtract": operator.sub,
     "negative": operator.neg,
     "positive": lambda x: x,
+    "floor_divide": _floor_divide,
+    "remainder": lambda x, y: _divmod(x, y)[1],
     "square": lambda x: x * x,
     "absolute": lambda x: x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x),
     "sign": lambda x: (x > 0).choose(1, (x < 0).choose(-1, x.equals(0).choose(0, x))),
@@ -44,6 +80,7 @@ _FOR_FLOATS: dict[str, Instructions] = {
     "reciprocal": lambda x: 1 / x,
     "isinf": lambda x: x.intrinsic("fabs").equals(float("inf")),
     "isfinite": lambda x: x.intrinsic("fabs") < float("inf"),
+    "logaddexp": _logaddexp,
     "copysign": lambda x, y: x.intrinsic("copysign", y),
     **{name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(mathematics, name) for name in VECTOR_FUNCTIONS},
