@@ -42,6 +42,8 @@ from .transforms.forward import jvp as jvp
 from .transforms.jacobians import hessian as hessian
 from .transforms.jacobians import hvp as hvp
 from .transforms.jacobians import jacobian as jacobian
+from .transforms.loops.scan import scan as scan
+from .transforms.loops.scan import while_loop as while_loop
 from .transforms.primitive import primitive as primitive
 from .transforms.reverse import grad as grad
 from .transforms.reverse import value_and_grad as value_and_grad

@@ -3,13 +3,14 @@
 import argparse
 import math
 
-from .cases import arrays, fitting, gradients, scalars, training, transforms
+from .cases import arrays, fitting, gradients, loops, scalars, training, transforms
 from .chart import chart
 from .harness import Bench
 
 SUITES = {
     "training": training,
     "arrays": arrays,
+    "loops": loops,
     "fitting": fitting,
     "scalars": scalars,
     "gradients": gradients,

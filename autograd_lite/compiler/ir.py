@@ -32,6 +32,8 @@ SLICE = Op("slice", np.take)  # the elements in params["region"], which is a ran
 REPLACE = Op("replace", np.put)  # the first argument, with the second in params["region"]
 ASSEMBLE = Op("assemble", np.block)  # zeros, with each argument put in its own one of params["regions"]
 OVERLAY = Op("overlay", np.block)  # the same, for regions that overlap, and add up
+SCAN = Op("scan", np.positive)  # a loop: see Scan, which is params["scan"]
+RESULT = Op("result", np.positive)  # of the SCAN that is its argument, the one numbered params["index"]
 BLAS_PRODUCT = NumPyCall("matmul", matmul.forward)
 
 VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast_to, SLICE, windows.windows}
@@ -62,6 +64,8 @@ class Variable:
     """Of a lowered step: the later it was made, the higher."""
     depth: int = 0
     """Of a recorded step: the number of loops around it, of those in whose passes it changes."""
+    is_checked: bool = True
+    """False for a recorded step that was only tried out: unless its result is used, a replay need not run it."""
 
     @property
     def size(self) -> int:
@@ -78,6 +82,8 @@ class Variable:
     @property
     def can_fail(self) -> bool:
         """Whether a call may stop here, so that no input may be overwritten before this step."""
+        if self.op is SCAN:
+            return any(step.can_fail for step in self.params["scan"].body.steps)
         if type(self.op) is NumPyCall:
             return not isinstance(self.op.forward, np.ufunc)
         return self.op in _CHECKED or type(self.op) is CheckedOp
@@ -118,4 +124,36 @@ class Program:
         """Very roughly, in nanoseconds: how long it takes compiled, and how much longer plain."""
         elements = (step.size * step.args[0].shape[-1] / 16 if step.op is matmul else step.size for step in self.steps)
         work = 500 + sum(elements) / 4
-        return work, work / 2 + 1000 * len(self.steps)
+        saving = work / 2 + 1000 * len(self.steps)
+        for scan in (step.params["scan"] for step in self.steps if step.op is SCAN):
+            passes = scan.length if scan.gate is None else min(scan.length, 100)
+            one_pass, saved = scan.body.estimate()
+            work, saving = work + passes * (one_pass - 490), saving + passes * saved
+        return work, saving
+
+
+@dataclass(slots=True, eq=False, frozen=True)
+class Scan:
+    """The one form of loop: for `ag.scan`, for `ag.while_loop`, and for Python's loops once they are rolled up.
+
+    The arguments of its step are the first carries, the arrays of which pass i reads row i, and those that all passes
+    share. The body has an input for each. Its outputs are the next carries and then the ys, and the loop's results are
+    the last carries and the ys stacked.
+    """
+
+    body: Program
+    carries: int
+    rows: int
+    length: int
+    reverse: bool = False
+    gate: int | None = None
+    """The place of a boolean input. A pass is skipped if that is false, and its ys are zeros."""
+
+    def results(self, step: Variable) -> list[Variable]:
+        """A new RESULT step for each result."""
+        forms = [(x.shape, x.dtype, x.kind) for x in self.body.inputs[: self.carries]]
+        forms += [((self.length, *y.shape), y.dtype, np.ndarray) for y in self.body.outputs[self.carries :]]
+        return [
+            Variable(shape, dtype, RESULT, (step,), {"index": index}, kind=kind, depth=step.depth)
+            for index, (shape, dtype, kind) in enumerate(forms)
+        ]

@@ -35,6 +35,9 @@ class Observer:
     def during_backward(self, nodes: Sequence[Any]) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def loops(self, failure: type[Exception]) -> Any:
+        """If it can take a whole loop as one step, what does that: see `transforms/loops`."""
+
 
 class Scope(NamedTuple):
     """One entry into a `scope` block."""

@@ -6,21 +6,24 @@ a function changed, and the pictures to find what the user calls each Value.
 
 from __future__ import annotations
 
+import builtins
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
+from random import Random
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .bytecode import names_in
-from .user_code import is_machinery
+from .user_code import Author, author_of, is_machinery
 
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None), np.float32, np.float64})
 _LONGEST_NAME = 200
+_MOST_BYTES_COMPARED = 1 << 26
 
 
 class Link(Enum):
@@ -137,3 +140,43 @@ def walk(roots: Iterable[tuple[str, Any]], follow: Callable[[Found], Iterable[Re
             yield found
             owner, held = found.name[-_LONGEST_NAME:], follow(found)
             waiting += (Found(each.path(owner), each.item, found.depth + 1) for each in held)
+
+
+def fingerprint(root: Any, opaque: type, state_of: Callable[[Any], object]) -> list[Any]:
+    """Two of these are equal only if nothing that `root` leads to has changed in between.
+
+    `state_of` speaks for the objects of the class `opaque`. An iterator or a generator always counts as changed.
+
+    >>> log = []
+    >>> before = fingerprint(log, bool, id)
+    >>> log.append(1.0)
+    >>> fingerprint(log, bool, id) == before
+    False
+    """
+
+    def follow(item: Any) -> Iterable[Reference]:
+        is_ours = author_of(type(item)) is Author.ENGINE and "__wrapped__" not in dict_of(item)
+        held = () if is_ours or issubclass(type(item), opaque) else references(item)
+        return [each for each in held if each.link is not Link.GLOBAL or each.key not in vars(builtins)]  # jit's own
+
+    def state(item: Any) -> Any:
+        if issubclass(type(item), opaque):
+            return state_of(item)
+        if isinstance(item, np.ndarray):  # a larger one is taken for a set of data
+            return item.nbytes <= _MOST_BYTES_COMPARED and hash(item.tobytes())
+        if isinstance(item, (Iterator, np.random.BitGenerator, np.random.RandomState, Random, bytearray)):
+            return object()
+        held = entries(item) if isinstance(item, (dict, list, set, deque)) else follow(item)
+        return [_Same(each.item) for each in held if each.link is not Link.FIXED]
+
+    return [state(found.item) for found in walk([("", root)], lambda found: follow(found.item))]
+
+
+class _Same:
+    """Equal to another for the very same object."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.item is self.item

@@ -214,15 +214,17 @@ class _Layers(_Recurrent):
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_inputs, update = linear(x, weight_ih, bias_ih), _UPDATES[self.nonlinearity]
         recurrence = weight_hh.T.copy()  # BLAS is quicker on a small matrix that is not transposed
-        outputs: list[Any] = [None] * len(x)
-        for time in reversed(range(len(x))) if backwards else range(len(x)):
+
+        def step(state: State, now: tuple[Any, Any]) -> tuple[State, Any]:
+            from_input, goes_on = now
             from_hidden = state[0] @ recurrence
-            new = update(from_inputs[time], from_hidden if bias_hh is None else from_hidden + bias_hh, state)
+            new = update(from_input, from_hidden if bias_hh is None else from_hidden + bias_hh, state)
             if weight_hr is not None:
                 new = linear(new[0], weight_hr), new[1]
-            state = new if running is None else tuple(np.where(running[time], *pair) for pair in zip(new, state))
-            outputs[time] = state[0]
-        output = np.stack(outputs)
+            state = new if goes_on is None else tuple(np.where(goes_on, *pair) for pair in zip(new, state))
+            return state, state[0]
+
+        state, output = ag.scan(step, state, (from_inputs, running), reverse=backwards)
         return output if running is None else np.where(running, output, 0.0), state
 
 

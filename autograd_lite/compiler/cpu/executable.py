@@ -5,6 +5,8 @@ Ops without machine code cut the kernels into stages: native kernels, a NumPy ca
 
 from __future__ import annotations
 
+from _thread import interrupt_main
+from ctypes import CFUNCTYPE, c_int32, c_int64, c_void_p, cast, py_object
 from operator import getitem
 from typing import Any
 
@@ -15,14 +17,14 @@ from ...support.cpython import has_one_holder
 from ...support.native import builtin_function
 from ..ir import NumPyCall, Program, Variable
 from ..passes.buffers import ALIGNMENT, View
-from ..passes.kernels import Call, Kernel, Parallel
+from ..passes.kernels import Call, Kernel, Parallel, in_time_order
 from ..passes.lower import lower
 from ..passes.schedule import schedule
 from ..passes.slices import push_slices
 from ..target import BYTE, Dtype
 from . import llvm
 from .emit.builder import FAILED
-from .emit.driver import Driver
+from .emit.driver import CALLED_BACK, Driver
 from .emit.objects import IN_USE
 from .pacing import Pacer
 from .threads import pool, thread_count
@@ -31,6 +33,7 @@ Inputs = tuple[Any, ...]
 Workspace = list[np.ndarray]
 """An array for each allocation of the schedule, and then the scratch block."""
 
+_CALL_BACK = CFUNCTYPE(c_int32, py_object, c_int64)
 _LONGEST_OPTIMISED_TEXT = 100_000  # optimising long straight code takes seconds, and gains almost nothing
 
 
@@ -46,7 +49,7 @@ class Executable:
         self._written = [slot for slot, each in enumerate(program.inputs) if each in program.updates]
         arrays_only_read = {each for each in arguments if each.shape and each not in program.updates}
         self._only_read = [slot for slot, each in enumerate(program.inputs) if each in arrays_only_read]
-        self.is_threaded = any(isinstance(kernel, Parallel) for kernel in self.schedule.kernels) and thread_count() > 1
+        self.is_threaded = Parallel in map(type, in_time_order(self.schedule.kernels)) and thread_count() > 1
         self.pacer = Pacer()
         # A thread in a call holds one pair. The two take turns, since the last call's results are often still in use.
         self.spare_workspaces: list[list[Workspace]] = []
@@ -59,14 +62,21 @@ class Executable:
                 stages.append([])
             else:
                 stages[-1].append(kernel)
-        driver = Driver(self.schedule, target.machine, self.pacer.wants_help)
+        calls_in_loops: list[Call] = []
+        self.calls_in_loops = calls_in_loops
+        call_back = _CALL_BACK(lambda objects, number: _call_in_loop(calls_in_loops[number], objects))
+        driver = Driver(self.schedule, target.machine, self.pacer.wants_help, cast(call_back, c_void_p).value or 0)
         first = driver.entry_point("entry0", stages[0], arguments)
         later = [driver.entry_point(f"entry{n}", stage) if stage else None for n, stage in enumerate(stages[1:], 1)]
+        calls_in_loops += driver.calls_in_loops
         straight = driver.entries.source()
         if len(straight.text) > _LONGEST_OPTIMISED_TEXT:
             straight = straight._replace(level=0)
-        code = llvm.MachineCode(target, [driver.kernels.source(), straight])
-        addressed = code, self.schedule, driver.kernels.tables, driver.entries.tables  # the code points into these
+        code = llvm.MachineCode(
+            target, [driver.kernels.source(), *([driver.bodies.source()] if driver.bodies.functions else []), straight]
+        )
+        tables = [module.tables for module in (driver.kernels, driver.bodies, driver.entries)]
+        addressed = code, self.schedule, tables, call_back  # the code points into these
         self.start = builtin_function(code.address(first), keep_alive=addressed)
         self._later_stages = [builtin_function(code.address(name), addressed) if name else None for name in later]
 
@@ -78,6 +88,15 @@ class Executable:
                 return FAILED
         workspace[:] = objects[len(inputs) :]
         return 0
+
+    def run(self, inputs: list[np.ndarray]) -> list[np.ndarray] | None:
+        """The outputs in new memory, or None if it stopped. This is for a single call; see `Replay` for many."""
+        workspace = self.new_workspaces()[0]
+        if self.start(*inputs, *workspace) or (self.numpy_calls and self.finish(tuple(inputs), workspace)):
+            return None
+        return [
+            workspace[at] if element is None else workspace[at][element, ...] for at, element in self.schedule.places
+        ]
 
     def new_workspaces(self) -> list[Workspace]:
         if self.is_threaded:
@@ -111,11 +130,24 @@ def _aligned(shape: Shape, dtype: Dtype) -> np.ndarray:
 
 def _array(view: View, objects: list[Any]) -> np.ndarray:
     """The view as a NumPy array. Temporaries lie in the scratch block, which is the last object."""
-    buffer = view.buffer
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
+    buffer, offset = view.buffer, view.offset
+    while (inside := buffer.inside) is not None:
+        number = 0 if inside.counter is None else int(_array(inside.counter, objects))
+        buffer, offset = inside.buffer, offset + inside.offset + inside.stride * ((number + inside.shift) & inside.mask)
     memory = buffer.constant if buffer.constant is not None else objects[-1 if buffer.slot is None else buffer.slot]
-    return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + view.offset, view.strides)
+    return np.ndarray(view.shape, view.dtype, np.asarray(memory), buffer.start + offset, view.strides)
+
+
+def _call_in_loop(call: Call, objects: tuple[Any, ...]) -> int:
+    """Between stages, Python makes the calls of NumPy. Inside a loop, the machine code calls back for them."""
+    try:
+        with np.errstate(all="ignore"):
+            return _call_numpy(call, list(objects), len(objects)) or CALLED_BACK
+    except KeyboardInterrupt:  # it cannot pass through machine code, so it comes again when that has stopped
+        interrupt_main()
+        return FAILED
 
 
 def _call_numpy(call: Call, objects: list[Any], input_count: int) -> int:

@@ -23,6 +23,7 @@ from ...ops.shapes import reshape
 from ...support.frames import not_watching
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import Variable
+from .loops import LoopRecording
 from .tracer import Recorder, Tracer, concrete, is_real
 
 Outcome = Variable | None
@@ -143,6 +144,14 @@ class Trace(Recorder):
                 self.uses(base, as_operand=True)
             if id(base) in self._met:  # the view will read its tracer, and must forget that afterwards
                 self._outside_views[id(view)] = ref(view) if isinstance(view, Value) else ref(base)
+
+    def loops(self, failure: type[Exception]) -> LoopRecording | None:
+        return None if self.fallback_reason else LoopRecording(self, failure, self._is_untouched)
+
+    def _is_untouched(self, box: Any) -> bool:
+        """Whether it is an outside Value, or a view of one, that the call has not yet used."""
+        base = access.base_of(box)
+        return level_of(base) == 0 and id(base) not in self._met and not self._made_here(base)
 
     def writes(self) -> None:
         self.wrote = True

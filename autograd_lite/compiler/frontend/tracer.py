@@ -43,6 +43,7 @@ class Recorder(Observer):
     def __init__(self) -> None:
         self.program = Program()
         self.bodies = [self.program]  # and then those of the loops that are being recorded, outermost first
+        self.shared: dict[Variable, Array] = {}  # the numbers that those loops read from outside
         self.fallback_reason: str | None = None
         self.alive = 0
         self.traced_arguments: set[int] = set()  # their ids
@@ -112,7 +113,10 @@ class Recorder(Observer):
     def variable_of(self, x: Array) -> Variable:
         if type(x) is not Tracer or x.recorder is not self:
             return constant(concrete(x))
-        return (x if x._alias is None else x._current()).variable
+        now = x if x._alias is None else x._current()
+        if len(self.bodies) > 1 and now.variable.depth < len(self.bodies) - 1 and now.variable not in self.shared:
+            self.shared[now.variable] = snapshot(now._array)
+        return now.variable
 
     def check_write(self, base: Tracer) -> None:
         """Give up unless the write can be followed by its own array and that array's views."""

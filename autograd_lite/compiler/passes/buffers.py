@@ -25,16 +25,28 @@ ALIGNMENT = 64
 
 @dataclass(slots=True, eq=False)
 class Buffer:
-    """Memory: a constant, item `slot` of the tuple that a call is given, or else part of the scratch block."""
+    """Memory: a constant, item `slot` of the tuple that a call is given, part of another, or else a temporary."""
 
     nbytes: int = 0  # given only for a temporary
     slot: int | None = None
     start: int = 0
     constant: np.ndarray | None = None
+    inside: Inside | None = None
 
     @property
     def is_temporary(self) -> bool:
-        return self.slot is None and self.constant is None
+        return self.slot is None and self.constant is None and self.inside is None
+
+
+class Inside(NamedTuple):
+    """Where a buffer of a loop's body lies in pass i: `offset + stride * ((i + shift) & mask)` bytes into another."""
+
+    buffer: Buffer
+    offset: int = 0
+    stride: int = 0
+    counter: View | None = None  # holds i
+    shift: int = 0
+    mask: int = -1
 
 
 class View(NamedTuple):

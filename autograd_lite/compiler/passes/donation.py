@@ -31,7 +31,7 @@ def place_outputs(program: Program, layout: Layout) -> tuple[list[tuple[Shape, D
             allocations[allocation : allocation + 1] = [((element + 1,), output.dtype)]  # appends, or grows by one
         places.append(OutputPlace(allocation, None if output.shape else element))
         view = layout.view(output)
-        buffer = view.buffer if _can_move(view) else layout.copy(view).buffer
+        buffer = view.buffer if can_move(view) else layout.copy(view).buffer
         buffer.slot, buffer.start = len(program.inputs) + allocation, element * output.dtype.itemsize
     return allocations, places
 
@@ -55,15 +55,21 @@ def donate_inputs(program: Program, layout: Layout) -> None:
 
     for target, new in updates.items():
         old = layout.views[target]
-        if _can_move(new) and can_overwrite(old.buffer, new.buffer):
+        if can_move(new) and can_overwrite(old.buffer, new.buffer):
             new.buffer.slot = old.buffer.slot
         else:  # `new` may by now lie in another input, but no later copy writes to that one
             layout.copy(new, old)
 
 
-def _can_move(view: View) -> bool:
+def can_move(view: View) -> bool:
     """Whether it is all of a temporary, in C order, so that the temporary can be put where the result belongs."""
     return view.buffer.is_temporary and view.is_contiguous and view.buffer.nbytes == view.nbytes
+
+
+def may_take_over(kernels: list[Kernel], old: Buffer, new: Buffer) -> bool:
+    """Whether `new` can be computed in the memory of `old`."""
+    using = [kernel for kernel in kernels if any(view.buffer is old or view.buffer is new for view in kernel.views())]
+    return _reads_before_writing(using, old, new)
 
 
 def _reads_before_writing(kernels: list[Kernel], old: Buffer, new: Buffer) -> bool:

@@ -21,7 +21,6 @@ PUT = Op("put", np.positive, elementwise=True)
 
 _MOST_FUSED = 100  # steps in one loop; more would only spill registers
 _MOST_STREAMS = 16  # arrays that one loop reads and writes; the processor prefetches no more
-_LONG_SCALAR_RUN = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -35,9 +34,9 @@ class Group:
         return {arg for step in self.steps for arg in step.args}.difference(self.steps)
 
 
-def fuse(steps: list[Variable]) -> list[Group]:
+def fuse(steps: list[Variable], long_scalar_run: float) -> list[Group]:
     """The groups, in an order in which they can run. Views belong to none."""
-    return _merge_loops(_fuse_into_users(_with_puts(_scalars_first(steps))))
+    return _merge_loops(_fuse_into_users(_with_puts(_scalars_first(steps)), long_scalar_run))
 
 
 def _scalars_first(steps: list[Variable]) -> list[Variable]:
@@ -76,7 +75,7 @@ class _FirstUse(NamedTuple):
     is_aligned: bool = False  # that group is a loop, and needs only element i of the variable for its own element i
 
 
-def _fuse_into_users(steps: list[Variable]) -> list[Group]:
+def _fuse_into_users(steps: list[Variable], long_scalar_run: float) -> list[Group]:
     """Working backwards, an elementwise step joins the first loop that uses it, if that use is aligned."""
     groups: list[Group] = []
     first_use: defaultdict[Variable, _FirstUse] = defaultdict(_FirstUse)
@@ -89,7 +88,7 @@ def _fuse_into_users(steps: list[Variable]) -> list[Group]:
 
     for is_scalar, consecutive in groupby((step for step in reversed(steps) if step.op not in VIEWS), _is_scalar):
         run = list(consecutive)
-        if is_scalar and len(run) >= _LONG_SCALAR_RUN:
+        if is_scalar and len(run) >= long_scalar_run:
             groups.append(Group("scalars", run))
             for arg in groups[-1].operands():
                 note_use(arg, len(groups) - 1)

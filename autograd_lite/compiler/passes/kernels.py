@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,7 +81,37 @@ class Parallel:
         return self.piece.views()
 
 
-Kernel = Loop | Call | Scalars | Parallel
+@dataclass(slots=True)
+class Repeat:
+    """Runs its kernels `length` times. Before each pass it stores the number of that pass in `counter`."""
+
+    kernels: list[Kernel]
+    length: int
+    reverse: bool
+    counter: View
+    gate: View | None  # a pass is skipped if this is false
+    stops: bool  # and then so are all that follow
+    used: list[View]
+
+    @property
+    def can_fail(self) -> bool:
+        return any(kernel.can_fail for kernel in self.kernels)
+
+    def views(self) -> list[View]:
+        """What its body reads and writes of the memory outside it."""
+        return self.used
+
+
+Kernel = Loop | Call | Scalars | Parallel | Repeat
+
+
+def in_time_order(kernels: list[Kernel]) -> Iterator[Kernel]:
+    """With the kernels inside each Repeat, which itself comes both before and after them."""
+    for kernel in kernels:
+        yield kernel
+        if isinstance(kernel, Repeat):
+            yield from in_time_order(kernel.kernels)
+            yield kernel
 
 
 class OutputPlace(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ...ops import arithmetic
 from ...ops.op import Shape
-from ..ir import Program, Variable
+from ..ir import Variable
 from .buffers import Buffer, View, contiguous, merged_axes
 from .kernels import Kernel, Loop, Store
 
@@ -16,9 +16,10 @@ from .kernels import Kernel, Loop, Store
 class Layout:
     """An order lists axes from the outermost in memory to the innermost. Where none is given, it is C order."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, inputs: dict[Variable, View]) -> None:
         self.kernels: list[Kernel] = []
-        self.views = {x: contiguous(x.shape, x.dtype, Buffer(slot=slot)) for slot, x in enumerate(program.inputs)}
+        self.views = inputs
+        self.may_overwrite: set[Variable] = set()  # the inputs whose memory is free once they have been read
         self._copies: dict[tuple[View, Shape], View] = {}
 
     def view(self, x: Variable) -> View:

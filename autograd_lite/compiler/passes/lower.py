@@ -7,6 +7,7 @@ after:   multiply(square(x), x)     ASSEMBLE(a, b)     NumPyCall(x)
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,11 +16,12 @@ import numpy as np
 
 from ...ops import arithmetic, indexing, memory, products, reductions
 from ...ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
-from ..ir import ASSEMBLE, BLAS_PRODUCT, GUARD, REDUCTIONS, REPLACE, NumPyCall, Program, Variable
+from ..ir import ASSEMBLE, BLAS_PRODUCT, GUARD, REDUCTIONS, REPLACE, RESULT, SCAN, NumPyCall, Program, Scan, Variable
 from ..target import C_FUNCTIONS, DIVISIONS, INT32, INT64, Dtype, Machine
 from . import linalg
 from .regions import region_of, shape_of, slab, whole
 from .rewrites import Rewriter
+from .slices import push_slices
 
 _CASTS = (arithmetic.astype, arithmetic.to_integer, memory.copy, arithmetic.positive, arithmetic.values_of)
 _SCALAR_OPS = {OPS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "tanh", "exp", "maximum")}
@@ -32,9 +34,19 @@ _LONGEST_SUM_OF_PRODUCTS = 2048  # so that a panel of the right operand stays in
 
 def lower(program: Program, machine: Machine) -> Program:
     lowering = _Lowering(program, machine)
-    for step in program.steps:
+    for step in _without_trials(program):
         lowering.lowered[step] = lowering.lower(step)
     return lowering.finish(program, lowering.find)
+
+
+def _without_trials(program: Program) -> list[Variable]:
+    if all(step.is_checked for step in program.steps):
+        return program.steps
+    needed = set(program.results())
+    for step in reversed(program.steps):
+        if step in needed or step.is_checked:
+            needed.update((step, *step.args))
+    return [step for step in program.steps if step in needed]
 
 
 class _Lowering(Rewriter):
@@ -58,6 +70,8 @@ class _Lowering(Rewriter):
         args = list(map(self.find, step.args))
         if not step.shape and op in _SCALAR_OPS and args[0].dtype is args[-1].dtype is FLOAT64:
             return self.make(op, args, (), FLOAT64)  # a shortcut for most of a scalar program
+        if op is SCAN or op is RESULT:
+            return self._loop(step, args)
         is_ours = op.is_builtin or op is GUARD
         if is_ours and (lowered := self._as_view(op, step, args[0]) or self._as_kernel(op, step, args)):
             return lowered
@@ -120,6 +134,17 @@ class _Lowering(Rewriter):
     def _guard(self, comparison: str, x: Variable, number: np.ndarray) -> Variable:
         holds = self.elementwise(OPS[comparison], [self.reshape(x, ()), self.constant(number.reshape(()))], BOOL)
         return self.make(GUARD, [holds], (), BOOL)
+
+    def _loop(self, step: Variable, args: list[Variable]) -> Variable:
+        if step.op is SCAN:
+            body = push_slices(lower(step.params["scan"].body, self.machine))
+            return self.make(SCAN, args, step.shape, step.dtype, scan=replace(step.params["scan"], body=body))
+        scan: Scan = args[0].params["scan"]
+        index: int = step.params["index"]
+        rows = scan.body.inputs[scan.carries : scan.carries + scan.rows]
+        if index >= scan.carries and scan.gate is None and scan.body.outputs[index] in rows:  # it would only be a copy
+            return args[0].args[scan.carries + rows.index(scan.body.outputs[index])]
+        return self.make(RESULT, args, step.shape, step.dtype, index=index)
 
     # Arithmetic
 

@@ -13,7 +13,7 @@ from ...ops.products import matmul
 from ..ir import Variable
 from ..target import Machine, cost_of
 from .buffers import Buffer, View, contiguous
-from .kernels import Call, Kernel, Loop, Parallel, Store
+from .kernels import Call, Kernel, Loop, Parallel, Repeat, Store
 
 _FEWEST_CYCLES = 16_000  # in a kernel that is worth cutting
 _CYCLES_IN_A_PIECE = 12_000
@@ -29,7 +29,9 @@ def partition(kernels: list[Kernel], machine: Machine) -> Iterator[Kernel]:
         fetched = sum(view.nbytes for view in kernel.views() if view.buffer in spread and view.is_dense)
         least_cycles = _FEWEST_CYCLES if fetched >= _MANY_BYTES else 0
         parts = [kernel]
-        if isinstance(kernel, Loop) and kernel.shape:
+        if isinstance(kernel, Repeat):
+            kernel.kernels = list(partition(kernel.kernels, machine))
+        elif isinstance(kernel, Loop) and kernel.shape:
             parts = _partition_loop(kernel, machine, least_cycles)
         elif isinstance(kernel, Call) and kernel.op is matmul:
             parts = [_partition_product(kernel, machine, least_cycles)]

@@ -20,6 +20,7 @@ from ...ops import arithmetic, shapes
 from ...ops.op import Op, Shape
 from ..ir import ASSEMBLE, OVERLAY, REDUCTIONS, REPLACE, SLICE, VIEWS, Program, Variable, constant
 from .buffers import View, contiguous
+from .pruning import without_dead_steps
 from .regions import Region, are_apart, as_key, inverse, of_operand, relative, shape_of, size_of, slab, whole, within
 
 MOST_PIECES = 64  # that one loop is cut into
@@ -38,12 +39,7 @@ class Rewriter:
         """The new program, without dead steps. `find` gives what has become of each result of `old`."""
         outputs = list(map(find, old.outputs))
         updates = {target: find(final) for target, final in old.updates.items()}
-        needed, steps = {*outputs, *updates.values()}, []
-        for step in reversed(self.steps):
-            if step in needed or step.can_fail:
-                needed.update(step.args)
-                steps.append(step)
-        return Program(old.inputs, steps[::-1], outputs, updates)
+        return Program(old.inputs, without_dead_steps(self.steps, [*outputs, *updates.values()]), outputs, updates)
 
     def make(self, op: Op, args: Sequence[Variable], shape: Shape, dtype: Any, /, **params: Any) -> Variable:
         key = (op, *args, shape, dtype, *params.values())

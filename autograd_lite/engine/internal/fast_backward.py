@@ -61,7 +61,7 @@ def _run_usual_nodes(nodes: Iterable[Node], cotangents: Accumulator) -> Iterator
             elif (args := node.args) and op is VERSION and args[0] not in totals and not args[0].args:
                 totals[args[0]] = totals.pop(node)
                 continue
-            elif op.writes or op is VERSION or not args:
+            elif op.writes or op is VERSION or not args or type(g) is Sparse:
                 contributions = None
             elif len(args) == 1 and rules:
                 params = node.params

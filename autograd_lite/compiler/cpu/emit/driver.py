@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from ....ops.op import BOOL
-from ...ir import GUARD, Variable
-from ...passes.buffers import Axis, View
-from ...passes.kernels import Call, Kernel, Loop, Parallel, Scalars, Schedule
+from ...ir import GUARD, NumPyCall, Variable
+from ...passes.buffers import Axis, Buffer, View
+from ...passes.kernels import Call, Kernel, Loop, Parallel, Repeat, Scalars, Schedule
 from ...passes.reroll import reroll
 from ...target import INT32, INT64, Dtype, Machine
 from ..threads import pool
@@ -21,6 +22,7 @@ from .loops import LoopWriter
 from .objects import data_pointer, emit_builtin, emit_input_checks, pointer_in_row, row_for
 from .scalars import emit_segment
 
+CALLED_BACK = 0xCA11  # what a call of NumPy gives if all went well; after an exception, ctypes gives what it likes
 _LINES_IN_A_FUNCTION = 2000  # LLVM's time grows faster than a function's length
 
 
@@ -34,43 +36,79 @@ def _emit(code: Code, kernel: Loop | Call, pointer_to: PointerTo) -> None:
 
 
 class Driver:
-    """Loops go to one module, where equal ones are written once. Straight code goes to the other."""
+    """Loops go to one module, where equal ones are written once. The bodies of scans go to a second, and
+    straight code, which is not always worth optimising, to a third.
+    """
 
-    def __init__(self, schedule: Schedule, machine: Machine, wants_help: np.ndarray) -> None:
-        self.schedule, self.wants_help = schedule, wants_help
+    def __init__(self, schedule: Schedule, machine: Machine, wants_help: np.ndarray, call_back: int) -> None:
+        """`call_back(objects, number)` is the address of a C function that makes one of `calls_in_loops`."""
+        self.schedule, self.wants_help, self.call_back = schedule, wants_help, call_back
+        self.calls_in_loops: list[Call] = []
         self.kernels, self.entries = Module(machine, "kernel"), Module(machine, "part")
+        self.bodies = Module(machine, "body")
         self._functions: dict[Any, tuple[str, list[int]]] = {}
-        self._bases: dict[int, str] = {}  # by slot, the data pointers that the current function has loaded
+        self._bases: dict[int | Buffer, str] = {}  # the pointers that the current function has, by slot or by buffer
 
     def entry_point(self, name: str, kernels: Sequence[Kernel], arguments: set[Variable] | None = None) -> str:
         """`arguments` are given for the first stage, which checks what it is called with."""
-        checks, parts = None, []
+        checks = None
         if arguments is not None:
             code = Code(self.kernels)
             emit_input_checks(code, self.schedule, arguments)
             checks = _finish(code, ["ptr %objects"])
-        code, self._bases = Code(self.entries), {}
+        emit_builtin(Code(self.entries), name, checks, self._sequence(kernels, self.entries))
+        return name
+
+    def _sequence(self, kernels: Sequence[Kernel], module: Module) -> str:
+        """A function that runs the kernels in order."""
+        bases, parts = self._bases, []
+        code, self._bases = Code(module), {}
         for position, kernel in enumerate(kernels):
             self._add(code, kernel)
             if len(code.lines) > _LINES_IN_A_FUNCTION or position == len(kernels) - 1:
                 parts.append(_finish(code, ["ptr %objects"]))
-                code, self._bases = Code(self.entries), {}
+                code, self._bases = Code(module), {}
+        self._bases = bases
         for part in parts:
             _call(code, part, ["ptr %objects"])
-        emit_builtin(Code(self.entries), name, checks, _finish(code, ["ptr %objects"]))
-        return name
+        return parts[0] if len(parts) == 1 else _finish(code, ["ptr %objects"])
 
     def _add(self, code: Code, kernel: Kernel) -> None:
         if isinstance(kernel, Scalars):
             self._add_scalars(code, kernel)
         elif isinstance(kernel, Parallel):
             self._add_parallel(code, kernel)
+        elif isinstance(kernel, Repeat):
+            _call(code, self._repeat(kernel), ["ptr %objects"])
+        elif isinstance(kernel, Call) and type(kernel.op) is NumPyCall:
+            call = f"call i32 {code.address(self.call_back)}(ptr %objects, i64 {len(self.calls_in_loops)})"
+            self.calls_in_loops.append(kernel)
+            code.fail_unless(code.value(call, INT32).equals(CALLED_BACK))
         elif all(length == 1 for view in kernel.views() for length in view.shape):  # too small to be worth a call
             _emit(code, kernel, lambda view: self._pointer(code, view))
         else:
             name, used = self._function(kernel)
             views = kernel.views()
             _call(code, name, [f"ptr {self._pointer(code, views[place])}" for place in used], kernel.can_fail)
+
+    def _repeat(self, repeat: Repeat) -> str:
+        body, bases = self._sequence(repeat.kernels, self.bodies), self._bases
+        code, self._bases = Code(self.bodies), {}
+        counter = self._pointer(code, repeat.counter)
+
+        def one_pass(_: list[str], carried: list[Vector]) -> list[Vector]:
+            code.store(counter, carried[0])
+            goes_on = None if repeat.gate is None else code.load(self._pointer(code, repeat.gate), BOOL)
+            if goes_on is not None and repeat.stops:
+                code.fail_unless(goes_on, code.constant(0, INT32))  # which is no failure
+            with nullcontext() if goes_on is None else code.only_if(goes_on):
+                _call(code, body, ["ptr %objects"], repeat.can_fail)
+            return [carried[0] + (-1 if repeat.reverse else 1)]
+
+        first = code.constant(repeat.length - 1 if repeat.reverse else 0, INT64)
+        code.loop([Axis(repeat.length, ())], [], one_pass, [first])
+        self._bases = bases
+        return _finish(code, ["ptr %objects"])
 
     def _function(self, kernel: Loop | Call) -> tuple[str, list[int]]:
         """The kernel as a function, and the places among its views of those that it takes pointers to."""
@@ -137,6 +175,14 @@ class Driver:
             code.each([Axis(len(table), table.strides[:1])], [code.table(table)], move)
 
     def _pointer(self, code: Code, view: View) -> str:
+        if (inside := view.buffer.inside) is not None:
+            if view.buffer not in self._bases:
+                start = self._pointer(code, view._replace(buffer=inside.buffer, offset=inside.offset))
+                if inside.counter is not None:
+                    number = code.load(self._pointer(code, inside.counter), INT64)
+                    start = code.offset(start, inside.stride, (number + inside.shift) & inside.mask)
+                self._bases[view.buffer] = start
+            return code.offset(self._bases[view.buffer], view.offset)
         slot, is_array, offset = row_for(self.schedule, view)
         if slot < 0:
             return code.address(offset)
