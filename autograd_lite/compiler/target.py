@@ -68,4 +68,4 @@ class Machine(NamedTuple):
     @property
     def largest_elimination(self) -> int:
         """The most that `n * n * max(n, k)` may be, for n equations and k right-hand sides. More goes to LAPACK."""
-        return 1 << (27 if self.vector_bytes >= 32 else 21)
+        return 1 << (26 if self.vector_bytes >= 32 else 21)
