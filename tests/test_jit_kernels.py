@@ -60,6 +60,12 @@ def test_linear_algebra(natively, rng, size, columns):
     assert_close(natively(everything, *args), everything(*args), 1e-10)
 
 
+def test_a_stack_of_which_some_are_symmetric(natively, rng):
+    a, b = np.stack([positive_definite(rng, 17)] * 3), rng.standard_normal((17, 2))
+    a[0, 1, 0] = a[2, 15, 16] = 5
+    assert_close(natively(everything, a, a[1], b), everything(a, a[1], b), 1e-10)
+
+
 @pytest.mark.parametrize("target", [name for name in TARGETS if TARGETS[name]])
 def test_linear_algebra_with_narrower_vectors(natively, rng, monkeypatch, target):
     if not set(TARGETS[target][1].split(",")) <= set(llvm.host().features.split(",")):
@@ -180,7 +186,7 @@ def test_running_sums_and_positions(natively, rng, dtype):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64, np.uint64, np.float32, np.float64])
 def test_floor_division_and_remainder(natively, dtype):
     def function(x):
-        return *np.divmod(x[:, None], x), x % 4, x // 3, x[5] % x[3]
+        return *np.divmod(x[:, None], x), x % 4, x // 3, x[5] % x[3], x**2
 
     if np.dtype(dtype).kind == "f":
         x = EDGES.astype(dtype)
@@ -191,10 +197,18 @@ def test_floor_division_and_remainder(natively, dtype):
             assert_array_equal(ours, theirs, strict=True)
 
 
+def test_python_integers_still_refuse_to_divide_by_zero():
+    compiled = ag.jit(lambda x: 7 % (3 * (x > 0)))
+    assert compiled(1.0) == compiled(2.0) == 1
+    with pytest.raises(ZeroDivisionError):
+        compiled(-1.0)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_logaddexp_and_small_powers(natively, dtype):
+def test_elementwise_ops_at_their_edges(natively, dtype):
     def function(x):
-        return np.logaddexp(x[:, None], x), *(x**power for power in (-3, -2, -2.5, -1.5, -0.5, 1.5, 2.5))
+        binary = [f(x[:14, None], x) for f in (np.logaddexp, np.fmax, np.fmin, np.heaviside)]
+        return *binary, np.round(x), 1.0 * np.signbit(x), *(x**power for power in (-3, -2, -2.5, -1.5, -0.5, 1.5, 2.5))
 
     x, info = np.tile(EDGES, 40).astype(dtype), np.finfo(dtype)
     with np.errstate(all="ignore"):
@@ -233,7 +247,15 @@ def particles_step(p):
     return np.linalg.norm(np.cross(x, x - 0.01 * pull.sum(1)), axis=1).mean()
 
 
-@pytest.mark.parametrize("function", [kalman_step, hmm_step, gaussian_process, particles_step])
+def ode_step(p):
+    def slope(t, y):
+        return np.stack([y[1], -p[2] * np.sin(y[0]) - p[3] * y[1] * np.abs(y[1]) + np.cos(t % 2.0)])
+
+    y, t, dt = p[:2], p[4], 0.1
+    return np.sum((y + dt * slope(t + dt / 2, y + dt / 2 * slope(t, y))) ** 2)
+
+
+@pytest.mark.parametrize("function", [kalman_step, hmm_step, ode_step, gaussian_process, particles_step])
 def test_scientific_gradients_need_no_numpy_call(natively, rng, function):
     p = rng.uniform(-1, 1, 13)
     value, gradient = natively(ag.value_and_grad(function), p)

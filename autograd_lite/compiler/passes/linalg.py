@@ -7,6 +7,7 @@ after:   f = LU(a);  SOLVE(f, b)       LOG_DETERMINANT(f)     SOLVE(f, eye)
 from __future__ import annotations
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +19,18 @@ from .regions import slab
 from .rewrites import Rewriter
 
 # L below the diagonal and U from it up, as LAPACK has them. One more row says which row each was swapped with.
+# A second argument is LU of the transpose, which is the answer if the matrix proves to be symmetric.
 LU = CheckedOp("lu", np.linalg.solve)
 # Stops the call if a pivot of LU is only rounding. Whether that matrix counts as singular is for NumPy to say.
 CHECK_PIVOTS = CheckedOp("check_pivots", np.all)
-SOLVE = CheckedOp("solve", np.linalg.solve)
+CHECK_DIAGONAL = CheckedOp("check_diagonal", np.all)  # stops the call if there is a 0 on it
+SOLVE = Op("solve", np.linalg.solve)
 LOG_DETERMINANT = Op("log_determinant", np.linalg.slogdet)  # a row that holds the sign and the logarithm
 CHOLESKY = CheckedOp("cholesky", np.linalg.cholesky)  # the upper factor, from the upper triangle
 SOLVE_TRIANGULAR = {  # by whether it is lower, and whether its diagonal is taken to be ones
-    kind: CheckedOp("solve_triangular", np.linalg.solve) for kind in product((False, True), repeat=2)
+    kind: Op("solve_triangular", np.linalg.solve) for kind in product((False, True), repeat=2)
 }
+_SMALLEST_TESTED_FOR_SYMMETRY = 16
 _NAMES = ("solve", "inv", "det", "slogdet", "cholesky", "solve_triangular")
 
 
@@ -40,22 +44,31 @@ def has_kernel(step: Variable, machine: Machine) -> bool:
     return rows * rows * max(rows, columns) <= machine.largest_elimination
 
 
-def lower(rewriter: Rewriter, op: Op, step: Variable, args: list[Variable]) -> Variable:
+def lower(rewriter: Rewriter, step: Variable, args: list[Variable], factored: dict[Variable, Variable]) -> Variable:
+    """`factored` holds LU of each matrix so far."""
+    op: Any = step.op
     if op.name == "solve_triangular":
         solver = SOLVE_TRIANGULAR[bool(step.params["lower"]), bool(step.params["unit_diagonal"])]
-        return rewriter.make(solver, [rewriter.cast(arg, step.dtype) for arg in args], step.shape, step.dtype)
+        a, b = (rewriter.cast(arg, step.dtype) for arg in args)
+        if not step.params["unit_diagonal"]:
+            rewriter.make(CHECK_DIAGONAL, [a], (*a.shape[:-2], 1, 1), BOOL)
+        return rewriter.make(solver, [a, b], step.shape, step.dtype)
     a, *right = (rewriter.cast(arg, FLOAT64) for arg in args)  # NumPy too works in float64
     *stack, size, _ = a.shape
+    swapped = (*range(len(stack)), a.ndim - 1, a.ndim - 2)
     if op.name == "cholesky":
-        swapped = (*range(len(stack)), a.ndim - 1, a.ndim - 2)
         upper = rewriter.make(CHOLESKY, [rewriter.transpose(a, swapped)], a.shape, FLOAT64)
         return rewriter.cast(rewriter.transpose(upper, swapped), step.dtype)
-    # A gradient solves with a.T, for which these factors could serve. But if the rows of `a` differ in scale,
-    # their pivots are poor ones for that, so it gets its own, as in NumPy.
-    factors = rewriter.make(LU, [a], (*stack, size + 1, size), FLOAT64)
+    if a not in factored:
+        # A gradient solves with the transpose. That gets pivots of its own, as in NumPy: where rows differ in scale,
+        # the first ones would lose digits.
+        mirror = factored.get(rewriter.transpose(a, swapped)) if size >= _SMALLEST_TESTED_FOR_SYMMETRY else None
+        factored[a] = rewriter.make(LU, [a, mirror] if mirror else [a], (*stack, size + 1, size), FLOAT64)
+    factors = factored[a]
     if op.name != "det" and size > 1:
         rewriter.make(CHECK_PIVOTS, [factors], (*stack, 1, 1), BOOL)
     if op.name in ("solve", "inv"):
+        rewriter.make(CHECK_DIAGONAL, [factors], (*stack, 1, 1), BOOL)
         b = right[0] if right else rewriter.constant(np.eye(size))
         return rewriter.cast(rewriter.make(SOLVE, [factors, b], step.shape, FLOAT64), step.dtype)
     result = rewriter.make(LOG_DETERMINANT, [factors], (*stack, 1, 2), FLOAT64)

@@ -55,6 +55,7 @@ class _Lowering(Rewriter):
     def __init__(self, program: Program, machine: Machine) -> None:
         super().__init__()
         self.machine, self.lowered = machine, dict[Variable, Variable]()
+        self.factored: dict[Variable, Variable] = {}
         # After a call of LAPACK, BLAS's own threads hold the cores for a while, so large products are quicker there.
         on_matrices = (step for step in program.steps if step.op is not None and step.op.core_ndim == 2)
         uses_lapack = not all(linalg.has_kernel(step, machine) for step in on_matrices)
@@ -100,7 +101,7 @@ class _Lowering(Rewriter):
         if op in REDUCTIONS:
             return self._reduction(op, step, args[0])
         if linalg.has_kernel(step, self.machine):
-            return linalg.lower(self, op, step, args)
+            return linalg.lower(self, step, args, self.factored)
         match op.name:
             case "guard":
                 return self._guard("equal", args[0], step.params["value"])
@@ -151,6 +152,8 @@ class _Lowering(Rewriter):
     def _elementwise(self, op: Op, step: Variable, args: list[Variable]) -> Variable | None:
         if op in _CASTS:
             return self.cast(args[0], step.dtype)
+        if op is arithmetic.rounded and step.dtype.kind == "f" and step.params["decimals"] == 0:
+            return self.elementwise(OPS["rint"], args, step.dtype)
         if (dtypes := _operand_dtypes(op, step)) is None:
             return None
         args = [self.cast(arg, dtype) for arg, dtype in zip(args, dtypes)]
@@ -179,7 +182,7 @@ class _Lowering(Rewriter):
         return x
 
     def _small_power(self, x: Variable, power: Variable) -> Variable | None:
-        if x.dtype.kind != "f" or power.constant is None or power.shape:
+        if power.constant is None or power.shape or (x.dtype.kind != "f" and power.constant < 1):
             return None
         exponent = float(power.constant)
 

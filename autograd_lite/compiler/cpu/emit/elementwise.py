@@ -61,6 +61,8 @@ _FOR_ALL: dict[str, Instructions] = {
     "isnan": lambda x: x.differs(x),
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),
+    "fmax": lambda x, y: ((x > y) | y.differs(y)).choose(x, y),
+    "fmin": lambda x, y: ((x < y) | y.differs(y)).choose(x, y),
     "multiply": operator.mul,
     "where": Vector.choose,
 }
@@ -81,6 +83,8 @@ _FOR_FLOATS: dict[str, Instructions] = {
     "isinf": lambda x: x.intrinsic("fabs").equals(float("inf")),
     "isfinite": lambda x: x.intrinsic("fabs") < float("inf"),
     "logaddexp": _logaddexp,
+    "heaviside": lambda x, y: x.equals(0).choose(y, (x < 0).choose(0, apply("sign", x))),
+    "signbit": lambda x: x.like(1).intrinsic("copysign", x) < 0,
     "copysign": lambda x, y: x.intrinsic("copysign", y),
     **{name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(mathematics, name) for name in VECTOR_FUNCTIONS},

@@ -183,8 +183,6 @@ def _unscaled(i: Index, row: Vector) -> Vector:
 def _solve_in_place(t: Matrix, x: Matrix, lower: bool, unit_diagonal: bool) -> None:
     if not lower:
         t, x = t.upside_down().T.upside_down().T, x.upside_down()
-    for i in _range(x.code, 0, 0 if unit_diagonal else t.rows):
-        x.code.fail_unless(t.load(i, i).differs(0))
     for column, lanes in x.panels():
         _substitute(t, x, 0, x.rows, column, lanes, _unscaled if unit_diagonal else partial(_over_diagonal, t))
 
@@ -216,10 +214,29 @@ def _cholesky(a: Matrix, u: Matrix) -> None:
             u.store(row, column, code.constant(0, u.dtype, lanes))
 
 
-def _lu(a: Matrix, factors: Matrix) -> None:
-    """Gaussian elimination with partial pivoting. Each panel first catches up with the panels to its left."""
-    code, size = a.code, a.rows
+def _lu(a: Matrix, *others: Matrix) -> None:
+    (*of_transpose, factors), code = others, a.code
     factors.copy_from(a)
+    is_needed = code.constant(True, BOOL)
+    if of_transpose:
+        is_needed = _is_asymmetric(a)
+        with code.only_if(~is_needed):
+            factors.copy_from(of_transpose[0])
+    with code.only_if(is_needed):
+        _eliminate(factors)
+
+
+def _is_asymmetric(a: Matrix) -> Vector:
+    found = [a.code.constant(False, BOOL)]
+    for row in _range(a.code, 0, a.rows, carried=found):
+        for column in _range(a.code, 0, row, carried=found):
+            found[0] |= a.load(row, column).differs(a.load(column, row))
+    return found[0]
+
+
+def _eliminate(factors: Matrix) -> None:
+    """Gaussian elimination with partial pivoting. Each panel first catches up with the panels to its left."""
+    code, size = factors.code, factors.columns
     for column, lanes in factors.panels():
         if isinstance(column, Vector) or column > 0:
             _substitute(factors, factors, 0, column, column, lanes, _unscaled)
@@ -259,6 +276,11 @@ def _check_pivots(factors: Matrix, unused: Matrix) -> None:
         code.fail_unless(is_clear[0] | pivot.equals(0))
 
 
+def _check_diagonal(a: Matrix, unused: Matrix) -> None:
+    for i in _range(a.code, 0, a.columns):
+        a.code.fail_unless(a.load(i, i).differs(0))
+
+
 def _solve(factors: Matrix, b: Matrix, x: Matrix) -> None:
     size = factors.columns
     x.copy_from(b)
@@ -293,6 +315,7 @@ def _for_each_matrix(write: Callable[..., None], code: Code, call: Call, pointer
 _WRITERS: dict[Op, Callable[..., None]] = {
     linalg.LU: _lu,
     linalg.CHECK_PIVOTS: _check_pivots,
+    linalg.CHECK_DIAGONAL: _check_diagonal,
     linalg.SOLVE: _solve,
     linalg.LOG_DETERMINANT: _log_determinant,
     linalg.CHOLESKY: _cholesky,
