@@ -27,6 +27,8 @@ from ..support.numpy_errors import numpy_raises
 from ..support.object_layout import layout_is_as_expected
 from ..support.trees import tree_flatten, tree_map
 from ..support.user_code import Author, author_of
+from . import policy
+from .frontend.changing import Changing, Place, arguments_by_path, changed
 from .frontend.recording import Trace
 from .frontend.tracer import Tracer, concrete, is_real
 from .frontend.watcher import Watcher
@@ -34,9 +36,8 @@ from .frontend.wrapper import GUARD_FAILED, MISS, Replay
 from .passes.kernels import Parallel
 
 MAX_RECORDINGS = 32
-# Once the cache is full, a call that fits no recording runs plain, and only one in this many records.
-CALLS_BETWEEN_EVICTIONS = 1000
-_MOST_CALLS_LOST = 200
+_PLAIN_CALLS_BEFORE_WARNING = 200
+_AGAIN = object()  # a call has been taken back, to be recorded with other inputs
 
 _recording = threading.RLock()  # a recording puts stand-ins into Values that other threads may share
 # A child that was forked in the middle of a recording would keep its stand-ins, and LLVM's lock, for good.
@@ -93,115 +94,129 @@ class Compiled:
     __wrapped__: Callable[..., Any]
     __qualname__: str
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], at_once: int) -> None:
         if not callable(function):
             raise TypeError(f"ag.jit needs a function, not {type(function).__name__}. Pass it without calling it.")
+        if type(at_once) is not int or not 1 <= at_once <= MAX_RECORDINGS:
+            raise ValueError(f"at_once must be an integer from 1 to {MAX_RECORDINGS}, not {at_once!r}.")
         update_wrapper(self, function, updated=())
         self._replays: list[Replay] = []  # the most recently used comes first
         self._fallback_reason: str | None = None
         self._mishap: str | None = None  # why the last recording could not be kept; twice running, that is final
-        self._changing: str | None = None  # what made the last call that fitted no recording differ
-        self._replayed = self._misses = self._unfit = 0
+        self._difference: str | None = None  # what made a recent call that fitted no recording differ
+        self._policy, self._changing = policy.Policy(at_once), Changing()
+        self._misses = self._unfit = 0
         self._where = ""  # the function's first line
-        self._saved = 0.0  # nanoseconds, compared with running plain
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
         if self._fallback_reason is not None or mode.observers or mode.debug or numpy_raises() or running_vmaps():
             return self.__wrapped__(*args, **kwargs)
-        replays = self._replays
+        replays, wasted = self._replays, 0.0
         for replay in replays:
             result = replay.call(args, kwargs, mode.lowest_tracked_level)
             if result is GUARD_FAILED:
-                self._saved -= replay.work
+                wasted += replay.costs.failing
             elif result is not MISS:
+                self._policy.balance += replay.saving
+                replay.uses += 1
+                self._mishap = None
                 if replay is not replays[0]:
                     self._replays = [replay, *(other for other in replays if other is not replay)]
-                    self._give_up_if_losing(replay)
-                self._saved += replay.saving
-                self._replayed += 1
-                self._mishap = None
+                    self._count_waste(wasted, replay)
                 return result
-        if replays:
-            self._give_up_if_losing(replays[0])
-        return self._miss(args, kwargs, tried=replays)
+        if wasted:
+            self._count_waste(wasted, replays[0])
+        return self._miss(args, kwargs, replays, is_new_path=bool(wasted))
 
-    def _give_up_if_losing(self, replay: Replay) -> None:
-        """Trying the wrong recordings first may cost more than compiling saves.
-
-        This goes by estimates and not by the clock, so that a run can be repeated bit for bit.
-        """
-        plain_call = replay.work + replay.saving
-        self._saved = min(self._saved, _MOST_CALLS_LOST * plain_call)
-        if self._saved < -_MOST_CALLS_LOST * plain_call and self._fallback_reason is None:
+    def _count_waste(self, wasted: float, replay: Replay) -> None:
+        self._policy.balance -= wasted
+        if self._policy.is_losing(replay.costs) and self._fallback_reason is None:
             self._fall_back(f"its branches go too many ways; compile the parts between them ({self._where})")
 
     def _fall_back(self, reason: str) -> None:
         self._fallback_reason, self._replays = reason, []
         self._warn(reason)
 
-    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay]) -> Any:
+    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay], is_new_path: bool) -> Any:
         leaves, _ = tree_flatten((args, kwargs))
-        is_ready = all(is_current(leaf) for leaf in leaves if isinstance(leaf, Value)) and np.memmap not in map(
-            type, leaves
-        )
         if any(level_of(leaf) > 0 for leaf in leaves):  # inside grad, vmap or the like
             return self.__wrapped__(*args, **kwargs)
-        call = _Call.of(args, kwargs)
-        if not is_ready and (result := self._replay(call, self._replays)) is not MISS:
-            self._replayed += 1
+        is_ready = all(is_current(leaf) if isinstance(leaf, Value) else type(leaf) is not np.memmap for leaf in leaves)
+        if not is_ready and (result := self._replay(_Call.of(args, kwargs), self._replays)) is not MISS:
             return result
-        if tried and (len(tried) < MAX_RECORDINGS or not self._misses):
-            self._changing = tried[0].why_not(call.args, call.kwargs, current_mode().lowest_tracked_level)
-        if len(tried) >= MAX_RECORDINGS and not self._may_evict():
+        if tried and not self._is_worth_recording(args, kwargs, leaves, tried, is_new_path):
             return self.__wrapped__(*args, **kwargs)
         with _recording:
             by_other_threads = [each for each in self._replays if each not in tried]
-            if (result := self._replay(call, by_other_threads)) is not MISS:
+            if (result := self._replay(_Call.of(args, kwargs), by_other_threads)) is not MISS:
                 return result
             if self._fallback_reason is None and (reason := _why_nothing_compiles()):
                 self._fall_back(reason)
             if self._fallback_reason is None and can_watch():
                 with without_collecting():  # finalizers are no part of the function
-                    if (result := self._record(call)) is not MISS:
-                        return result
+                    while (result := self._record(_Call.of(args, kwargs))) is _AGAIN:
+                        pass
+                if result is not MISS:
+                    return result
         return self.__wrapped__(*args, **kwargs)
+
+    def _is_worth_recording(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], tried: list[Replay], is_new_path: bool
+    ) -> bool:
+        self._misses += 1
+        looks_closely = self._misses <= MAX_RECORDINGS or not self._misses % MAX_RECORDINGS  # as that takes time
+        is_general = looks_closely and self._changing.learn(
+            changed(tried[0].compiled_in, dict(arguments_by_path(args, kwargs)))
+        )
+        shapes = tuple([leaf.shape for leaf in leaves if isinstance(leaf, (np.ndarray, Value))])
+        is_due = self._policy.is_due(shapes, tried, is_new_path, is_general)
+        plain_calls = self._policy.plain_calls
+        if is_due or plain_calls.bit_count() == 1:
+            call, level = _Call.of(args, kwargs), current_mode().lowest_tracked_level
+            self._difference = (
+                "a branch, or a dtype," if is_new_path else tried[0].why_not(call.args, call.kwargs, level)
+            )
+        if not is_due and plain_calls == _PLAIN_CALLS_BEFORE_WARNING and plain_calls > sum(each.uses for each in tried):
+            self._warn(f"{self._difference} keeps changing; a variant is compiled once it has come often enough to pay")
+        return is_due
 
     def _replay(self, call: _Call, replays: list[Replay]) -> Any:
         for replay in filter(call.may_use, replays):
             result = replay.call(call.args, call.kwargs, current_mode().lowest_tracked_level)
             if result is not MISS and result is not GUARD_FAILED:
+                self._policy.balance += replay.saving
+                replay.uses += 1
                 return result
         return MISS
-
-    def _may_evict(self) -> bool:
-        self._misses += 1
-        if self._misses == 1:
-            self._warn(
-                f"{self._changing} keeps changing, and it has {MAX_RECORDINGS} recordings; "
-                "pass what changes as an array or a float"
-            )
-        return not self._misses % CALLS_BETWEEN_EVICTIONS
 
     def _record(self, call: _Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
         function, leaves = self.__wrapped__, tree_flatten((call.args, call.kwargs))[0]
-        trace = Trace([copy for _, copy in call.views])
+        trace = Trace([copy for _, copy in call.views], self._changing.inputs)
         watcher = Watcher(function, list(filter(_is_guarded_as_outside, leaves)), trace)
-        guards, self._where = watcher.guards, watcher.line_of()
-        if guards.fallback_reason:
-            self._fall_back(guards.fallback_reason)
+        self._where, numbers = watcher.line_of(), trace.numbers
+        if watcher.guards.fallback_reason:
+            numbers.settle()
+            self._fall_back(watcher.guards.fallback_reason)
             return MISS
         try:
-            with watcher.watching():
-                result = trace.run(function, call.args, call.kwargs)
-            leaked = trace.has_leaked(result)
-        finally:
-            if trace.alive:
-                replace_instances(Tracer, concrete)
+            result, leaked = _run(trace, watcher, function, call)
+        except Exception:
+            if not numbers.traced or _why_never_replayable(trace, watcher) or _changed_outside(trace, watcher):
+                raise
+            result = MISS
+        if result is MISS:  # if the error is the function's own, it is raised again here
+            trace.undo()
+            result = function(*call.args, **call.kwargs)
+            self._changing.refuse(set(numbers.traced))
+            return result
 
         reason = _why_never_replayable(trace, watcher)
-        mishap = None if reason else trace.mishap or _change_outside(watcher, leaked)
+        if not (reason or trace.mishap) and self._reconsiders_inputs(trace, watcher, leaked):
+            trace.undo()
+            return _AGAIN
+        mishap = None if reason else trace.mishap or _change_outside(trace, watcher, leaked)
         if mishap is None:
             reason = reason or _unnamed_value(trace, watcher, leaves)
         elif self._mishap is not None:  # the first time, it may only have been setting something up
@@ -209,28 +224,59 @@ class Compiled:
         self._mishap = mishap
         if reason or mishap:
             call.check_views_agree()
-            if reason:
+            if reason and numbers.traced:
+                self._changing.refuse(set(numbers.traced))
+            elif reason:
                 self._fall_back(reason)
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
         trace.undo()
         del result
+        return self._compile(trace, watcher, call)
+
+    def _reconsiders_inputs(self, trace: Trace, watcher: Watcher, leaked: bool) -> bool:
+        """Whether the call is better recorded with other inputs. If so, all that it did is ready to be undone."""
+        numbers = trace.numbers
+        counters = {
+            place: place.get()
+            for place in changed(numbers.compiled_in, {})
+            if isinstance(place, Place) and not watcher.stores.isdisjoint({place.key, place.name, "[]"})
+        }
+        for place in counters:
+            place.set(numbers.compiled_in[place])
+        is_all_undone = not _changed_outside(trace, watcher)
+        if is_all_undone and not leaked and self._changing.learn(counters):
+            return True
+        if is_all_undone and leaked and numbers.traced:  # as when one has become the axis of an op
+            self._changing.refuse(set(numbers.traced))
+            return True
+        for place, number in counters.items():
+            place.set(number)
+        return False
+
+    def _compile(self, trace: Trace, watcher: Watcher, call: _Call) -> Any:
         try:
-            replay = Replay(trace, guards)
+            replay = Replay(trace, watcher.guards)
         except ImportError as error:  # the machine code could not be linked
             self._fall_back(str(error))
             return MISS
         if not call.may_use(replay):
             self._fall_back(f"it changes a Value of which an argument is a view; pass the whole Value ({self._where})")
             return MISS
-        self._replays = [replay, *self._replays[: MAX_RECORDINGS - 1]]
-        if (result := self._replay(call, [replay])) is MISS:  # as when rounding decides a branch the other way
-            del self._replays[0]
+        result, traced = self._replay(call, [replay]), set(trace.numbers.traced)
+        if result is MISS:  # as when rounding decides a branch the other way, or an integer is too large for an input
             self._unfit += 1
             self._mishap = f"a recording does not fit the call that made it ({self._where})"
+            self._changing.refuse(traced - self._changing.proven)
             if self._unfit >= MAX_RECORDINGS:
                 self._fall_back(self._mishap)
+            return MISS
+        replay.uses = 0
+        self._changing.proven |= traced
+        supersedes = set() if trace.formulas.has_fixed_a_number else traced
+        kept = [each for each in self._replays if supersedes.isdisjoint(each.compiled_in)]
+        self._replays = [replay, *kept[: MAX_RECORDINGS - 1]]
         return result
 
     def _warn(self, reason: str) -> None:
@@ -250,10 +296,11 @@ class Compiled:
         if not self._replays:
             return f"{self._name} has not been recorded yet" + (f": {self._mishap}" if self._mishap else "")
         lines = [f"{self._name} is compiled"]
-        if self._changing and not self._replayed:
-            lines = [f"{self._name} has never reused a recording: {self._changing} keeps changing"]
-        elif self._misses:
-            lines[0] += f", but ran plain in {self._misses} calls: {self._changing} keeps changing"
+        plain_calls = self._policy.plain_calls
+        if (len(self._replays) > 1 or plain_calls) and not any(each.uses for each in self._replays):
+            lines = [f"{self._name} has never reused a recording: {self._difference} keeps changing"]
+        elif plain_calls:
+            lines[0] += f", but ran plain in {plain_calls} calls: {self._difference} keeps changing"
         for number, replay in enumerate(self._replays, 1):
             plan, calls = replay.executable.schedule, replay.executable.numpy_calls
             names = Counter(call.op.name for call in calls)
@@ -271,10 +318,12 @@ class Compiled:
     def __reduce__(self) -> tuple[Any, ...] | str:
         """Machine code does not travel, so a copy records again."""
         if _found_by_name(self) is not self or not isinstance(self.__wrapped__, FunctionType):
-            return Compiled, (self.__wrapped__,)
+            return Compiled, (self.__wrapped__, self._policy.at_once)
         # The decorator has taken the function's name. A script's function must also reach workers that do not have
         # the script, as Dask's do not: cloudpickle sends `_by_name` whole, and pickle sends its name.
-        return self.__qualname__ if self.__module__ != "__main__" else (_unpickle, (self._by_name,))
+        return (
+            self.__qualname__ if self.__module__ != "__main__" else (_unpickle, (self._by_name, self._policy.at_once))
+        )
 
     @cached_property
     def _by_name(self) -> FunctionType:
@@ -292,9 +341,9 @@ def _found_by_name(function: Any, suffix: str = "") -> Any:
     return None
 
 
-def _unpickle(function: Any) -> Compiled:
+def _unpickle(function: Any, at_once: int) -> Compiled:
     found = _found_by_name(function, "._by_name")
-    return found if isinstance(found, Compiled) and found._by_name is function else Compiled(function)
+    return found if isinstance(found, Compiled) and found._by_name is function else Compiled(function, at_once)
 
 
 def _why_nothing_compiles() -> str | None:
@@ -317,13 +366,32 @@ def _is_guarded_as_outside(argument: Any) -> bool:
     return not (type(argument) is float or is_real(argument))
 
 
+def _run(trace: Trace, watcher: Watcher, function: Callable[..., Any], call: _Call) -> tuple[Any, bool]:
+    """The result, and whether the call has leaked something that it computed. No stand-in is left behind."""
+    try:
+        try:
+            with watcher.watching():
+                result = trace.run(function, call.args, call.kwargs)
+        finally:
+            trace.numbers.settle()
+        return result, trace.has_leaked(result)
+    finally:
+        if trace.alive:
+            replace_instances(Tracer, concrete)
+
+
 def _why_never_replayable(trace: Trace, watcher: Watcher) -> str | None:
     late = trace.late_fallback_reason and f"{trace.late_fallback_reason} ({watcher.line_of()})"
     return trace.fallback_reason or watcher.guards.drew_random_numbers() or late
 
 
-def _change_outside(watcher: Watcher, leaked: bool) -> str | None:
-    name = watcher.guards.changed_by_the_call()
+def _changed_outside(trace: Trace, watcher: Watcher) -> bool:
+    return trace.numbers.overwritten is not None or watcher.guards.changed_by_the_call() is not None
+
+
+def _change_outside(trace: Trace, watcher: Watcher, leaked: bool) -> str | None:
+    overwritten = trace.numbers.overwritten
+    name = watcher.guards.changed_by_the_call() if overwritten is None else overwritten
     if name is None and not leaked:
         return None
     what, where = f"`{name}`" if name else "something", watcher.line_of(name or "")
@@ -337,12 +405,14 @@ def _unnamed_value(trace: Trace, watcher: Watcher, arguments: list[Any]) -> str 
     return f"it uses a Value that no name leads to; pass it as an argument ({watcher.line_of()})"
 
 
-def jit(function: Callable[..., Any]) -> Compiled:
+def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled:
     """Record what `function` does, backward pass and optimizer included, and replay it as machine code.
 
     The compiled function returns what the plain one would, and leaves Values and their gradients as
     it would. It records again when a shape, a branch or an outside value changes. What cannot be
     replayed runs plain, with a `JitWarning`.
+
+    Up to `at_once` variants, 8 by default, are compiled when first seen. Later ones run plain until that pays.
 
     >>> w = Value([1.0, 2.0])
     >>> @ag.jit
@@ -355,4 +425,4 @@ def jit(function: Callable[..., Any]) -> Compiled:
     >>> [step(np.ones(2)).item() for _ in range(3)]
     [9.0, 2.25, 0.5625]
     """
-    return Compiled(function)
+    return Compiled(function, policy.AT_ONCE if at_once is None else at_once)

@@ -33,12 +33,16 @@ class Line:
     """
 
     globals: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)  # the globals again, each time that one is called
+    stores: list[str] = field(default_factory=list)  # the names that it assigns to, and "[]" for an entry
     attributes: list[tuple[str | None, str]] = field(default_factory=list)  # each after the name that it follows
     passed_on: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     formats: bool = False  # it has an f-string
-    tests_identity: bool = False  # it has an `is`, and not with None, True or False
+    identical_to: list[str | None] = field(
+        default_factory=list
+    )  # what follows each `is`, if a name; but for None, True and False
     tests_booleans: bool = False  # it has an `is` with True or False
 
 
@@ -72,7 +76,12 @@ def lines_of(code: CodeType) -> dict[int, Line]:
         elif kind == "IS_OP" and not callable(before.argval):  # Python itself tests `all is all`, to inline that call
             constant = before.argval if before.opname in _CONSTANTS else ...
             line.tests_booleans |= type(constant) is bool
-            line.tests_identity |= constant is not None and type(constant) is not bool
+            if constant is not None and type(constant) is not bool:
+                line.identical_to.append(loaded)
+        if kind == "LOAD_GLOBAL" and "NULL" in each.argrepr:
+            line.calls.append(operand)
+        elif kind in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR"):
+            line.stores.append(operand or "[]")
         line.formats |= kind.startswith("FORMAT_")
         is_name = "LOAD_" in kind and kind not in _CONSTANTS and isinstance(operand, (str, tuple))
         *earlier, loaded = (operand if type(operand) is tuple else [operand]) if is_name else [None]

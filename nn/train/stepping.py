@@ -92,7 +92,8 @@ class Stepper:
         self.state = ModelState(model, optimizer)
         parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
         self._plain = _training_step(objective, optimizer, parameters, max_grad_norm)
-        self._step: Any = ag.jit(self._plain) if compile else self._plain
+        # No variant waits to be compiled, since a resumed run would then round differently.
+        self._step: Any = ag.jit(self._plain, at_once=32) if compile else self._plain
         self.compilation = "step runs uncompiled: compile=False"
         self._last_good: tuple[Snapshot, Batch] | None = None  # weights, and a batch on which they were finite
 

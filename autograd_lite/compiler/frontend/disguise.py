@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from ...engine.value import Value
 from ...support.bytecode import Line
 from ...support.frames import map_variables
 from ...support.trees import tree_flatten, tree_map
+from .formulas import is_number
 from .guards import Guards
-from .tracer import Recorder, Tracer, active_recorder, concrete, decided, given_up
+from .operators import traced
+from .recording import Trace
+from .tracer import Tracer, active_recorder, concrete, decided, given_up
 
 
 def stand_ins(guards: Guards, looks_up: Callable[[Any], None]) -> dict[int, Any]:
@@ -70,20 +74,84 @@ class _Type(type, metaclass=_ActsAsType):
     """`type`, for which a Tracer is what it stands in for."""
 
 
-def prepare_for(line: Line, may_miss_attributes: bool, frame: FrameType, recorder: Recorder, guards: Guards) -> bool:
+def _converting(kind: type) -> type:
+    """Stands in for `float` or `int`. To another thread, it is still good as a dtype and for isinstance."""
+    methods = {
+        "__call__": staticmethod(traced(kind)),
+        "__instancecheck__": lambda _, item: isinstance(item, kind),
+        "__subclasscheck__": lambda _, other: issubclass(other, kind),
+        "__eq__": lambda cls, other: other is kind or other is cls,
+        "__hash__": lambda _: hash(kind),
+    }
+    return type("Converting", (type,), methods)(kind.__name__, (kind,), {"dtype": np.dtype(kind)})  # type: ignore[no-any-return]
+
+
+_MATH = ModuleType("math")
+vars(_MATH).update({name: traced(each) if type(each) is type(abs) else each for name, each in vars(math).items()})
+_ON_NUMBERS = {
+    **{id(each): getattr(_MATH, name) for name, each in vars(math).items() if type(each) is type(abs)},
+    id(math): _MATH,
+    **{id(each): traced(each) for each in (min, max)},
+    **{id(kind): _converting(kind) for kind in (float, int)},
+}
+_ABSENT = object()
+
+
+class NumberFunctions:
+    """`float(step)` and `math.cos(step)` need real numbers. So a line that calls them gets stand-ins among its globals.
+
+    Each lasts for that line only, since elsewhere the name may be more than called, as in `type(x) is float`.
+    """
+
+    def __init__(self) -> None:
+        self.replaced: list[tuple[FrameType, str, Any, Any]] = []  # each with what was there, and what is
+
+    def install(self, line: Line, frame: FrameType) -> bool:
+        """Returns whether the line names any of these functions, and so must be heard of each time it runs."""
+        variables, names_any = frame.f_globals, False
+        for name in set(line.globals):
+            before = variables.get(name, _ABSENT)
+            if stand_in := _ON_NUMBERS.get(id(frame.f_builtins.get(name) if before is _ABSENT else before)):
+                names_any = True
+                is_only_called = line.calls.count(name) == line.globals.count(name)
+                if name not in line.passed_on if before is math else is_only_called:
+                    self.replaced.append((frame, name, before, stand_in))
+                    variables[name] = stand_in
+        return names_any
+
+    def remove(self, applies: Callable[[FrameType, str], bool] = lambda *_: True) -> None:
+        kept = []
+        for frame, name, before, stand_in in self.replaced:
+            if not applies(frame, name):
+                kept.append((frame, name, before, stand_in))
+            elif frame.f_globals.get(name) is stand_in:
+                frame.f_globals.pop(name) if before is _ABSENT else frame.f_globals.update({name: before})
+        self.replaced = kept
+
+
+def prepare_for(line: Line, may_miss_attributes: bool, frame: FrameType, recorder: Trace, guards: Guards) -> bool:
     """No stand-in can answer `a is b`, or lack an attribute. Returns whether the line needs this each time it runs."""
     if line.tests_booleans:  # `(rate > 0) is True`
         recorder.decides_booleans = True
         map_variables(frame, lambda x: decided(x) if type(concrete(x)) in (bool, np.bool_) else x)
-    if line.tests_identity:
+    if line.identical_to:
         guards.tests_identity = True
+        if recorder.numbers.traced and any(_may_be_a_number(name, frame) for name in line.identical_to):
+            recorder.give_up("it tests a number with `is`; compare with ==")
         if not guards.reached.keys().isdisjoint(recorder.traced_arguments):
             recorder.give_up("it tests with `is`, and an argument is also an outside value; compare with ==")
     for owner, name in line.attributes if may_miss_attributes else ():
         if type(item := frame.f_locals.get(owner or "")) is Tracer and not hasattr(concrete(item), name):
             recorder.give_up(f"it tries `{owner}.{name}`, which a {type(concrete(item)).__name__} lacks; use hasattr")
-    is_needed = line.tests_booleans or line.tests_identity or may_miss_attributes
+    is_needed = line.tests_booleans or line.identical_to or may_miss_attributes
     if is_needed and recorder.fallback_reason is not None:
         map_variables(frame, lambda x: tree_map(concrete, x) if Tracer in map(type, tree_flatten(x)[0]) else x)
         return True
-    return line.tests_booleans or line.tests_identity
+    return line.tests_booleans or bool(line.identical_to)
+
+
+def _may_be_a_number(name: str | None, frame: FrameType) -> bool:
+    for variables in (frame.f_locals, frame.f_globals, frame.f_builtins):
+        if name in variables:
+            return is_number(concrete(variables[name]))
+    return name != ".ndarray"

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,40 +33,12 @@ from ...support.object_layout import has_hidden_state
 from ...support.objects import Link, Reference, bound_parts, closure, dict_of, entries
 from ...support.user_code import Author, author_of, is_machinery
 from . import captures, libraries
-from .recording import hooks_of
+from .conditions import Condition, first_broken
+from .recording import Trace, hooks_of
 from .tracer import concrete
 
 MAX_CONDITIONS = 20_000
 MAX_ARRAY_BYTES = 1 << 20
-
-
-class Namespace:
-    """The objects that generated code refers to."""
-
-    def __init__(self) -> None:
-        self.objects: dict[str, Any] = {}
-        self._names: dict[int, str] = {}
-
-    def name(self, item: Any) -> str:
-        if id(item) not in self._names:
-            self._names[id(item)] = f"_{len(self._names)}"
-            self.objects[self._names[id(item)]] = item
-        return self._names[id(item)]
-
-
-class Condition(NamedTuple):
-    source: str
-    name: str  # the variable or attribute that led here
-
-
-def first_broken(conditions: Iterable[Condition], objects: dict[str, Any], **variables: Any) -> Condition | None:
-    for condition in conditions:
-        try:
-            if not eval(condition.source, objects, variables):
-                return condition
-        except (LookupError, AttributeError, ValueError):
-            return condition
-    return None
 
 
 @dataclass(slots=True)
@@ -85,8 +57,8 @@ class Guards:
     Throughout, `name` is the variable or attribute that led to an item, for messages.
     """
 
-    def __init__(self, roots: Iterable[Any], where: str) -> None:
-        self.namespace = Namespace()
+    def __init__(self, roots: Iterable[Any], where: str, trace: Trace) -> None:
+        self.namespace, self._numbers = trace.formulas.namespace, trace.numbers
         self.conditions: list[Condition] = []
         self.fallback_reason: str | None = None
         self.where = where  # the line that is being read
@@ -209,10 +181,15 @@ class Guards:
     def require_absent(self, name: str, holder: str) -> None:
         self._require(f"{name!r} not in {holder}", name)
 
-    def pin(self, reference: Reference, name: str | None = None, visit: bool = True) -> None:
+    def pin(
+        self, reference: Reference, name: str | None = None, visit: bool = True, of_class: type | None = None
+    ) -> None:
         """Require that a place still holds the same item, and look into that."""
-        item, place, known = reference.item, self._source_of(reference), self._known(reference.item)
+        item, place = reference.item, self._source_of(reference)
         name = reference.key if name is None else name
+        if self._numbers.takes(reference, name, place, of_class):
+            return
+        known = self._known(item)
         if item is not None and captures.is_constant(item):
             self._require(f"({place} is {known} or {self._known(captures.same_value)}({place}, {known}))", name)
         else:
@@ -342,6 +319,7 @@ class Guards:
             self.pin(Reference(function.__code__, "__code__", function, Link.SLOT), function.__name__, visit=False)
             for part in ("__defaults__", "__kwdefaults__"):
                 if (defaults := getattr(function, part)) is not None:
+                    self._numbers.read_already.add(id(defaults))
                     self.pin(Reference(defaults, part, function, Link.SLOT), "")
         for variable in closure(function):
             self.pin(variable)
@@ -452,7 +430,7 @@ class Guards:
                 if not is_machinery(base) and not captures.is_layer_class(base):
                     self.require_absent(name, self._known(self._class_dict(base)))
             elif not is_machinery(base):
-                self.pin(Reference(vars(base)[name], name, self._class_dict(base), Link.ATTRIBUTE))
+                self.pin(Reference(vars(base)[name], name, self._class_dict(base), Link.ATTRIBUTE), of_class=base)
             elif author_of(base) is Author.PLATFORM and isinstance(vars(base)[name], (FunctionType, classmethod)):
                 self.queue(name, vars(base)[name])
 

@@ -23,6 +23,8 @@ from ...ops.shapes import reshape
 from ...support.frames import not_watching
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import Variable
+from . import operators  # noqa: F401
+from .changing import Numbers, Source, arguments_by_path
 from .loops import LoopRecording
 from .tracer import Recorder, Tracer, concrete, is_real
 
@@ -84,8 +86,9 @@ class Tracked(NamedTuple):
 class Trace(Recorder):
     """As the engine's Observer, it slips a Tracer into each Value just before the call uses it."""
 
-    def __init__(self, copies_of_views: Iterable[Value]) -> None:
+    def __init__(self, copies_of_views: Iterable[Value], changing: Iterable[Source] = ()) -> None:
         super().__init__()
+        self.numbers = Numbers(self, changing)
         self._copies_of_views = set(map(id, copies_of_views))
         self.states: dict[Node, State] = {}
         self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
@@ -178,8 +181,8 @@ class Trace(Recorder):
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""
-        leaves, self.argument_structure = tree_flatten((args, kwargs))
-        stand_ins = list(map(self._argument, leaves))
+        self.argument_structure = tree_flatten((args, kwargs))[1]
+        stand_ins = [self._argument(path, leaf) for path, leaf in arguments_by_path(args, kwargs)]
         self._tracers_of_arrays.clear()
         self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
         self._array_arguments = {id(each) for each in stand_ins if self._is_mine(each)}
@@ -192,6 +195,11 @@ class Trace(Recorder):
                 if not self.fallback_reason and any(map(access.is_view, tree_flatten(result)[0])):
                     result = tree_map(self._own_value, result)
                 self._note_outcome(result)
+        except Exception:
+            if self.numbers.traced and not self.fallback_reason:  # a stand-in may be to blame, so prepare to undo
+                with observing(self):
+                    self._note_outcome(None)
+            raise
         finally:
             now, structure = tree_flatten(copies)
             if structure != self.argument_structure or any(a is not b for a, b in zip(now, stand_ins)):
@@ -203,14 +211,18 @@ class Trace(Recorder):
             self._settle_values([*self._met.values(), *self._still_there(), *returned])
         return result
 
-    def _argument(self, leaf: Any) -> Any:
+    def _argument(self, path: str, leaf: Any) -> Any:
         """What the function gets in its place. An array that is passed twice is one object there too."""
+        if type(leaf) is int:
+            return self.numbers.argument(path, leaf)
         if not (type(leaf) is float or is_real(leaf)):
             return leaf
         self.traced_arguments.add(id(leaf))
         tracer = self._tracers_of_arrays[id(leaf)] if id(leaf) in self._tracers_of_arrays else self.new_input(leaf)
         if type(leaf) is np.ndarray:
             self._tracers_of_arrays[id(leaf)] = tracer
+        else:
+            self.formulas.scalar_arguments.add(tracer.variable)
         return tracer
 
     def _own_value(self, leaf: Any) -> Any:
@@ -315,7 +327,7 @@ class Trace(Recorder):
         return self.wrote and any(step.op is reshape for step in self.program.steps)
 
     def undo(self) -> None:
-        """Put the arguments, the Values and their gradients back as they were before the call."""
+        """Put the arguments, the Values, their gradients and the outside numbers back as they were before the call."""
         for variable in self.program.updates:
             np.copyto(*self._at_start[variable])
         for grad_node, state in self.states.items():
@@ -324,6 +336,7 @@ class Trace(Recorder):
             if state.grad_read:
                 grad_node.grad = state.grad and self._at_start[state.grad][0]
         self._at_start.clear()
+        self.numbers.undo()
 
     def has_leaked(self, result: Any) -> bool:
         """Whether the call stored something that it computed where a replay would not."""

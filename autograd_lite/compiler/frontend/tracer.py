@@ -26,10 +26,10 @@ from ...ops.places import is_dense
 from ...ops.shapes import broadcast_to
 from ...ops.special import scipy_ufunc
 from ...ops.ufuncs import write_ufunc_results
-from ...support.frames import is_called_by_user
 from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
+from .formulas import Formulas, is_number
 
 MAX_STEPS = 2_000_000
 PYTHON_NUMBERS = (float, int, bool)
@@ -45,6 +45,7 @@ class Recorder(Observer):
         self.bodies = [self.program]  # and then those of the loops that are being recorded, outermost first
         self.shared: dict[Variable, Array] = {}  # the numbers that those loops read from outside
         self.fallback_reason: str | None = None
+        self.formulas = Formulas()
         self.alive = 0
         self.traced_arguments: set[int] = set()  # their ids
         self.decides_booleans = False  # whether a comparison of scalars gives a real bool, as a branch would
@@ -110,6 +111,29 @@ class Recorder(Observer):
         steps.append(Variable((), FLOAT64, op, tuple(variables), {}, None, float))
         return Tracer(self, result, steps[-1])
 
+    def by_formula(
+        self, function: Callable[..., Any], args: Sequence[Any], template: str | None = None, derives: bool = False
+    ) -> Any:
+        """`function(*args)`, as a formula. NotImplemented unless each argument has one, or is a fixed number."""
+        formulas, numbers = self.formulas, list(map(concrete, args))
+        tracers = [arg for arg in args if type(arg) is Tracer]
+        if not tracers or formulas.is_full or not all(is_number(each) or type(each) is bool for each in numbers):
+            return NotImplemented
+        known = formulas.derive if derives else formulas.names.__contains__
+        if not all(each.recorder is self and known(each.variable) for each in tracers):
+            return NotImplemented
+        operands = [arg.variable if type(arg) is Tracer else arg for arg in args]
+        template, result = template or formulas.call_of(function, len(args)), None
+        try:
+            result = function(*numbers)
+        finally:
+            if type(result) in (bool, np.bool_):
+                formulas.require(template if result else f"not {template}", operands)
+            elif not is_number(result):  # an error, say, which the function may catch
+                for each in tracers:
+                    each._decided()
+        return Tracer(self, result, formulas.compute(template, operands, result)) if is_number(result) else result
+
     def variable_of(self, x: Array) -> Variable:
         if type(x) is not Tracer or x.recorder is not self:
             return constant(concrete(x))
@@ -144,8 +168,22 @@ def concrete(x: Array) -> Array:
     return x._array if type(x) is Tracer else Results(list(map(concrete, x.items))) if type(x) is Results else x
 
 
+def real_key(key: Any) -> Any:
+    """The same for an index."""
+
+    def real(entry: Any) -> Any:
+        return slice(*map(concrete, (entry.start, entry.stop, entry.step))) if type(entry) is slice else concrete(entry)
+
+    return tree_map(real, key)
+
+
+def has_formula(x: Array) -> bool:
+    """Whether it is a number that a replay has in Python, before the machine code runs."""
+    return type(x) is Tracer and x.variable in x.recorder.formulas.names
+
+
 def given_up(x: Array) -> Array:
-    """The same, for code that will go on with the real array, so that the recording must be given up."""
+    """The same, for code that will go on with the real array, which only a number with a formula allows."""
     return x._leave() if type(x) is Tracer else x
 
 
@@ -184,12 +222,16 @@ class Tracer(ArrayLike):
                 result = op.forward(*inputs, **params)
             result = result if dtype_of(result).kind == "b" else np.asarray(result).item()
         else:
-            result = _for_real(recorder, op.forward, inputs, params)
+            result = for_real(recorder, op.forward, inputs, params)
         if recorder is None:
             return result
         if op is indexing.numbers:
             recorder.give_up("the shape of an array depends on the data; select with np.where(mask, a, b)")
             return result
+        if recorder.formulas.names and op.elementwise and dtype_of(result).kind in "iu":
+            for arg in args:
+                if has_formula(arg) and type(arg._array) is int:
+                    recorder.formulas.require_fit(arg.variable, dtype_of(result))
         if op.indexes:  # whether to work in place is for the compiler to decide
             params = {"key": params["key"]} if "key" in params else {}
         tracer = Tracer(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
@@ -251,7 +293,7 @@ class Tracer(ArrayLike):
                 return result
         if active_recorder() is not None or has_higher_box:
             return indexing.getitem(self, key)
-        return self._array[tree_map(concrete, key)]
+        return self._array[real_key(key)]
 
     def _write(self, key: Any, part: Any, adds: bool = False, is_new: bool = False) -> None:
         part = as_operand(part)
@@ -262,13 +304,18 @@ class Tracer(ArrayLike):
             if self._is_recording:
                 super()._write(key, part, adds, is_new)
         if adds:
-            np.add.at(self._array, tree_map(concrete, key), concrete(part))
+            np.add.at(self._array, real_key(key), concrete(part))
         else:
-            self._array[tree_map(concrete, key)] = concrete(part)
+            self._array[real_key(key)] = concrete(part)
 
     # NumPy calls that are not ops
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if has_formula(self) and method == "__call__" and not kwargs:
+            if (recorder := active_recorder()) is None:
+                return ufunc(*map(concrete, inputs))
+            if (result := recorder.by_formula(ufunc, inputs)) is not NotImplemented:
+                return result
         outs = kwargs.get("out", ())
         if any(level_of(each) >= 0 for each in (*inputs, *outs)):
             return NotImplemented
@@ -280,8 +327,8 @@ class Tracer(ArrayLike):
             result = super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
         except UnsupportedError:
             return _numpy_call(f"np.{ufunc.__name__}.{method}", getattr(ufunc, method), inputs, kwargs)
-        if type(result) is Tracer and type(result._array) is float:
-            return astype(result, dtype=FLOAT64)  # unlike an operator, a ufunc gives a NumPy scalar
+        if type(result) is Tracer and type(result._array) in (float, int):
+            return astype(result, dtype=result.dtype)  # unlike an operator, a ufunc gives a NumPy scalar
         return result
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params) -> Any:
@@ -303,11 +350,16 @@ class Tracer(ArrayLike):
     def _decided(self) -> Array:
         """The real value, which each replay must then find here too."""
         recorder = active_recorder()
-        if recorder is not None and self.size == 1:
+        if recorder is self.recorder and has_formula(self):
+            recorder.formulas.fix(self.variable, self._array)
+        elif recorder is not None and self.size == 1:
             recorder.record(GUARD, [recorder.variable_of(self)], {"value": np.array(self._array)}, True)
         return self._array
 
     def __bool__(self) -> bool:
+        if has_formula(self) and self._is_recording:
+            self.recorder.formulas.require("{}" if self._array else "not {}", [self.variable])
+            return bool(self._array)
         return bool((self if self.dtype.kind == "b" else self != 0)._decided() if active_recorder() else self._array)
 
     def __index__(self) -> int:
@@ -319,6 +371,8 @@ class Tracer(ArrayLike):
         return int(self._decided() if self.dtype.kind != "f" else self._leave())
 
     def _leave(self) -> Array:
+        if has_formula(self):
+            return self._decided()
         recorder = active_recorder()
         if recorder is not None and (type(self._array) is np.ndarray or self.variable.constant is None):
             recorder.give_up(
@@ -354,7 +408,7 @@ class Tracer(ArrayLike):
         return self if self._is_scalar else super().copy(order)
 
 
-def _for_real(recorder: Recorder | None, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
+def for_real(recorder: Recorder | None, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
     """Call NumPy. If the user's function catches an error from it, what it does next is right for this data only."""
     if recorder is not None and numpy_raises():
         recorder.give_up("NumPy is set to raise floating-point errors, and machine code cannot; test with np.isfinite")
@@ -366,59 +420,11 @@ def _for_real(recorder: Recorder | None, function: Callable[..., Any], args: Seq
         raise
 
 
-def _python_operator(name: str, usual: tuple[type, ...]) -> Callable[..., Any]:
-    """An operator that does among Python's numbers what Python does. If all have a `usual` type, so does NumPy.
-
-    They differ in that 1 / 0.0 raises, 1.0 > 0 is no NumPy scalar, and True + True is 2.
-    """
-    in_numpy = getattr(ArrayLike, f"__{name}__")
-    is_reflected = name.startswith("r")
-    in_python = getattr(operator, f"__{name[is_reflected:]}__", divmod)
-
-    def method(*operands: Any) -> Any:
-        first, last = type(operands[0]._array), type(concrete(operands[-1]))
-        is_usual = (first in usual and last in usual) or first not in PYTHON_NUMBERS or last not in PYTHON_NUMBERS
-        if is_usual or not is_called_by_user():  # the engine's scalars act as NumPy's
-            return in_numpy(*operands)
-        recorder, numbers = active_recorder(), list(map(concrete, operands))
-        real = _for_real(recorder, in_python, numbers[::-1] if is_reflected else numbers, {})
-        if recorder is None:
-            return real
-        if isinstance(real, complex) or not np.all(np.isfinite(real)):
-            recorder.mishap = f"its Python floats give {real}; use np.float64 ({users_line()})"
-            return real
-        if type(real) is bool:
-            result = in_numpy(*operands)
-            return result._renamed(real) if type(result) is Tracer else real
-        result = in_numpy(*map(_counted, operands))
-        if not usual:
-            bool(np.isfinite(result[0] if type(result) is tuple else result))  # a replay stops where Python would raise
-        return result
-
-    return method
-
-
-def _counted(x: Any) -> Any:
-    """A bool as the integer that it is in Python's arithmetic."""
-    if type(concrete(x)) is not bool:
-        return x
-    return astype(x, dtype=np.dtype(int))._renamed(int(x._array)) if type(x) is Tracer else int(x)
-
-
-for _names, _usual in [
-    ("truediv floordiv mod divmod pow lt le gt ge eq ne", ()),
-    ("add sub mul neg pos abs invert", (float, int)),
-]:
-    for _name in (prefix + name for name in _names.split() for prefix in ("", "r", "i")):
-        if hasattr(ArrayLike, f"__{_name}__"):
-            setattr(Tracer, f"__{_name}__", _python_operator(_name, _usual))
-
-
 def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: Params) -> Any:
     """The result of a NumPy function as recorded ops, or None if it is better called as it is."""
     # NumPy itself says what is an error here, and of what type, dtype and memory order the result is.
     real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
-    real = None if lowering.calls_back else _for_real(recorder, lowering.numpy_function, real_args, real_kwargs)
+    real = None if lowering.calls_back else for_real(recorder, lowering.numpy_function, real_args, real_kwargs)
     operands = [x for x in tree_flatten((tuple(args), kwargs))[0] if type(x) is Tracer]
     for operand in operands:
         if base_of(operand) is not operand:
@@ -475,7 +481,7 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
     recorder = active_recorder()
     variables = [] if recorder is None else [recorder.variable_of(operand) for operand in operands]
     arrays = [concrete(operand) for operand in operands]
-    result = _for_real(recorder, forward, arrays, {})
+    result = for_real(recorder, forward, arrays, {})
     if recorder is None:
         return result
     if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(result):

@@ -19,8 +19,10 @@ from ...support.bytecode import Line, errors_caught, line_mentioning, lines_of, 
 from ...support.objects import Link, Reference
 from ...support.user_code import Author, author_of, is_generated_machinery, is_machinery
 from . import captures, disguise
-from .guards import Condition, Guards
-from .tracer import Recorder, active_recorder
+from .conditions import Condition
+from .guards import Guards
+from .recording import Trace
+from .tracer import active_recorder
 
 _ABSENT = object()
 _LOOKUPS = {"__dict__", "__getattribute__", "__setattr__", "__getstate__", "__reduce_ex__", "__match_args__"}
@@ -29,7 +31,7 @@ _CATCH_ALL = {"BaseException", "Exception"}
 
 
 class Watcher:
-    def __init__(self, function: Callable[..., Any], others: list[Any], recorder: Recorder) -> None:
+    def __init__(self, function: Callable[..., Any], others: list[Any], recorder: Trace) -> None:
         """`others` are the arguments that are neither arrays nor Values."""
         self._recorder = recorder
         self._read: list[CodeType] = []
@@ -39,11 +41,13 @@ class Watcher:
         self._alive: list[CodeType] = []  # so that no other takes one of their ids
         self._aside: FrameType | None = None
         self._sees_lines = False
+        self._number_functions = disguise.NumberFunctions()
+        self.stores: set[str] = set()  # the names that the lines assign to
         self._imports: list[str] = []
         self._replaced: list[tuple[dict[str, Any], str, Any]] = []
         code = captures.code_inside(getattr(function, "__func__", function))
         self.guards = Guards(
-            [function, *others], f"{code.co_filename}:{code.co_firstlineno}" if code else frames.users_line()
+            [function, *others], f"{code.co_filename}:{code.co_firstlineno}" if code else frames.users_line(), recorder
         )
         self._stand_ins = disguise.stand_ins(self.guards, self._looks_up)
         self._for_layers = disguise.stand_ins(self.guards, partial(self._looks_up, in_layers=True))
@@ -56,6 +60,7 @@ class Watcher:
             with frames.watching(self._on_event) as self._sees_lines:
                 yield
         finally:
+            self._number_functions.remove()
             for variables, name, before in self._replaced:
                 if self._is_stand_in(variables.get(name)):
                     variables.pop(name) if before is _ABSENT else variables.update({name: before})
@@ -94,6 +99,8 @@ class Watcher:
         unread = self._unread.get(id(frame.f_code), _ABSENT)
         if unread is None:
             return None
+        if self._number_functions.replaced:
+            self._number_functions.remove(lambda user, _: user is frame)
         if event == "call" and unread is _ABSENT:
             return self._on_first_call(frame)
         if event == "line" and type(unread) is dict and frame.f_lineno in unread:
@@ -127,13 +134,19 @@ class Watcher:
         with self._reading():
             for number in numbers:
                 line = unread.pop(number)
+                self._number_functions.remove(lambda _, name: name in line.globals)  # noqa: B023
                 if (id(code), number) not in self._lines_read:
                     self._lines_read.add((id(code), number))
                     self._read_line(code, number, line, frame.f_globals, frame.f_builtins)
-                if author_of(code) is not Author.LAYERS and disguise.prepare_for(
-                    line, _may_miss_attributes(code), frame, self._recorder, self.guards
-                ):
+                if author_of(code) is not Author.LAYERS and self._prepare_for(line, frame):
                     unread[number] = line
+
+    def _prepare_for(self, line: Line, frame: FrameType) -> bool:
+        """Returns whether the line needs this each time it runs."""
+        recorder = self._recorder
+        has_numbers = bool(recorder.numbers.changing or recorder.formulas.scalar_arguments)
+        is_needed = disguise.prepare_for(line, _may_miss_attributes(frame.f_code), frame, recorder, self.guards)
+        return (has_numbers and self._sees_lines and self._number_functions.install(line, frame)) or is_needed
 
     # What a line reads
 
@@ -155,6 +168,7 @@ class Watcher:
                 guards.refuse("it lists the subclasses of a class; do that outside")
         if line.formats and not in_layers:
             guards.read_whole(captures.is_namespace)
+        self.stores.update(line.stores)
         guards.pass_on(line.passed_on)
         guards.queue("", *line.texts)
         self._imports += [name for each in line.imports for name in _candidates(each, variables.get("__package__"))]

@@ -20,8 +20,10 @@ from ...engine.modes import is_grad_enabled
 from ...engine.value import Value, constant, from_node
 from ...ops.op import Op
 from ..ir import Variable
+from ..policy import Costs
 from .captures import is_constant, same_value
-from .guards import Condition, Guards, first_broken
+from .conditions import UNMET, Condition, first_broken
+from .guards import Guards
 from .recording import Argument, GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
 from .tracer import PYTHON_NUMBERS
 
@@ -49,12 +51,12 @@ class Replay:
         self._made: dict[int, str] = {}
         self._before: list[str] = []
         self._after: list[str] = []
-        self.guards = guards
+        self.guards, self.compiled_in, self.uses = guards, trace.numbers.compiled_in, 0
 
         self._require("not no_grad" if is_grad_enabled() else "no_grad")
         self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments), "args")
         self._unpack(trace.argument_structure.children[1], "kwargs", arguments, "kwargs")
-        array_arguments = set(self._inputs)
+        array_arguments, argument_checks = set(self._inputs), len(self._conditions)
         self._conditions += {
             source: Condition(source, f"`{name}`" if name else "an outside value") for source, name in guards.conditions
         }.values()
@@ -63,6 +65,11 @@ class Replay:
         self._check_descriptions(guards)
         result = self._build(trace.result_structure, iter(trace.results))
         commits = [line for state in trace.states.values() for line in self._follow(state)]
+        commits += [f"{self._known(place.set)}({self._output(new)})" for place, new in trace.numbers.stored.items()]
+        self.costs = Costs.of(trace.program)
+        self.saving = self.costs.saving
+        self._inputs |= trace.formulas.feed(trace.program)
+        self._conditions[argument_checks:argument_checks] = trace.formulas.conditions.values()  # the likeliest to fail
 
         # Whatever the caller gives may have any strides. Other inputs are taken to keep theirs.
         given = {state.data for state in trace.states.values() if id(state.value) in self._value_names}
@@ -74,7 +81,6 @@ class Replay:
         from ..cpu.executable import Executable  # loading LLVM takes time, and it may not be installed
 
         self.executable = Executable(trace.program, array_arguments)
-        self.work, self.saving = trace.program.estimate()
         self.source = self._source(commits, result)
         scope: dict[str, Any] = {}
         exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace.objects, scope)
@@ -117,6 +123,7 @@ class Replay:
         elif type(leaf := next(leaves)) is Variable and leaf in self._inputs:
             self._require(f"{place} is {self._inputs[leaf]}")
         elif type(leaf) is Variable:
+            name = self._trace.formulas.names.get(leaf, name)
             self._require(f"type({name} := {place}) is {known(leaf.kind)}")
             self._inputs[leaf] = name
             if leaf.kind is np.ndarray:
@@ -181,6 +188,8 @@ class Replay:
         return self._value_names.get(id(state.value)) or self._known(state.value)
 
     def _output(self, variable: Variable) -> str:
+        if variable in self._trace.formulas.names:
+            return self._trace.formulas.names[variable]
         self._trace.program.outputs.append(variable)
         return f"r{len(self._trace.program.outputs) - 1}"
 
@@ -288,7 +297,7 @@ class Replay:
         starts = range(0, len(conditions), _CONDITIONS_IN_A_LINE)
         groups = (" and ".join(conditions[start : start + _CONDITIONS_IN_A_LINE]) for start in starts)
         checks = [f"    if not ({group}): return {miss}" for group in groups]
-        return ["try:", *checks, f"except (LookupError, AttributeError, ValueError): return {miss}"]
+        return ["try:", *checks, f"except {self._known(UNMET)}: return {miss}"]
 
     def _call(self) -> list[str]:
         known, executable = self._known, self.executable

@@ -16,9 +16,10 @@ the whole of it, or a large part. While it is, writes go in place and reads take
 from __future__ import annotations
 
 import math
+import operator
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -245,6 +246,8 @@ def _view(x: Array, result: Array, layout: Layout, key: Any = None) -> Array:
 
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`: a view for a basic index, unless that picks one element, and otherwise a copy."""
+    if windows := _moving_slices(x, key):
+        return _through(x, *windows)
     entries, basic = indexing.parse(key)
     key = tuple(entries)
     if basic and not (len(key) == ndim_of(x) and all(type(entry) is int for entry in key)):
@@ -260,6 +263,67 @@ def getitem(x: Array, key: Any) -> Array:
         layout = _shifted(layout_of(x), entries)
         return _view(x, result, layout) if type(layout.view) is ndarray else result
     return result
+
+
+class _Window(NamedTuple):
+    """A slice whose start is an input of a compiled function. It is read and written by an index array."""
+
+    axis: int
+    start: Array
+    positions: range  # for the start that is being recorded
+
+    def key(self) -> tuple[Any, ...]:
+        return *[indexing.ALL] * self.axis, self.start + self.positions.step * np.arange(len(self.positions))
+
+
+def _moving_slices(x: Array, key: Any) -> tuple[tuple[Any, ...], list[_Window]] | None:
+    """A key such as `[0, i : i + n]` as two parts: `[0, :]`, and the windows into what that gives."""
+    entries = list(key) if type(key) is tuple else [key]
+    if not any(map(_is_moving, entries)) or not all(_is_basic(entry) for entry in entries):
+        return None
+    windows, axis, kept = [], 0, 0
+    spare = ndim_of(x) - sum(map(indexing.axes_consumed, entries))
+    for place, entry in enumerate(entries if spare >= 0 else ()):
+        if _is_moving(entry) and (window := _window(kept, entry, x.shape[axis])):
+            entries[place] = indexing.ALL
+            windows.append(window)
+        axis += spare if entry is ... else entry is not None
+        kept += spare if entry is ... else entry is None or type(entry) is slice
+    return (tuple(entries), windows) if windows else None
+
+
+def _is_traced_integer(x: Any) -> bool:
+    return _is_box(x) and x._level < 0 and x._is_scalar and x.dtype.kind == "i" and x.itemsize >= 4
+
+
+def _is_moving(entry: Any) -> bool:
+    return type(entry) is slice and _is_traced_integer(entry.start) and _is_traced_integer(entry.stop)
+
+
+def _is_basic(entry: Any) -> bool:
+    return entry is None or entry is ... or type(entry) in (int, slice) or _is_traced_integer(entry)
+
+
+def _window(axis: int, entry: slice, length: int) -> _Window | None:
+    """Each comparison here is a branch of the recording, and so is the size."""
+    step = 1 if entry.step is None else operator.index(entry.step)
+    start, stop = (bound + length if bound < 0 else bound for bound in (entry.start, entry.stop))
+    if step <= 0 or not 0 <= start < stop <= length:
+        return None
+    first, end = start._example(), stop._example()
+    return _Window(axis, start, range(first, end, step)) if stop - start == end - first else None
+
+
+def _through(x: Array, fixed: tuple[Any, ...], windows: list[_Window]) -> Array:
+    """The view `x[fixed]`, narrowed to each of the windows."""
+    x = x if all(entry is indexing.ALL for entry in fixed) else x[fixed]
+    for window in windows:
+        (whole, view, shifts), axis, at = layout_of(x), window.axis, window.positions
+        shift = Shift(window.start, at.start, view.shape[axis], view.strides[axis])
+        view = view[(*[indexing.ALL] * axis, slice(at.start, at.stop, at.step))]
+        part = with_memory_order(getitem(x, window.key()), memory_order(view))
+        x = _view(x, part, Layout(whole, view, (*shifts, shift)))
+    return x
 
 
 def _is_same_sort(x: Array, result: Array) -> bool:
@@ -295,6 +359,9 @@ def _locate(x: Array, entries: list[Any], basic: bool) -> tuple[Array, Place]:
 
 def write(x: Array, key: Any, part: Any, adds: bool = False, is_new: bool = False) -> None:
     """`x[key] = part`, or `np.add.at(x, key, part)`. A part that `is_new` has no other name, and may be taken over."""
+    if moving := _moving_slices(x, key):
+        fixed, (*others, last) = moving
+        x, key = _through(x, fixed, others), last.key()
     with _TURNS:
         _write(x, *indexing.parse(key), as_operand(part), adds, is_new)
 

@@ -1,0 +1,163 @@
+"""Which numbers a function takes as inputs, and how a recording gets hold of those that lie outside it.
+
+An integer argument or an outside number is compiled in until it is seen to change. From then on, a recording puts a
+Tracer in its place for as long as the call lasts. If the call leaves another Tracer there, as `self.t += 1` does, each
+replay stores that number too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import CellType, MemberDescriptorType
+from typing import Any
+
+from ...support.objects import Link, Reference, dict_of
+from ...support.trees import paths, tree_flatten
+from ..ir import Variable
+from .captures import member_of, same_value
+from .conditions import UNMET
+from .formulas import is_number
+from .tracer import Recorder, Tracer, concrete
+
+MAX_CHANGING = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a number is kept: in a dict, a list, a closure's cell, a class or a slot. None of the user's code runs."""
+
+    holder: Any = field(compare=False)
+    key: Any
+    identity: int
+    name: str = field(compare=False)
+
+    @classmethod
+    def of(cls, reference: Reference, name: str, of_class: type | None) -> Place | None:
+        """None if it is no place to put something into."""
+        item, key, holder, link = reference
+        if of_class is not None:
+            holder = of_class
+        elif link is Link.SLOT and type(member_of(type(holder), key)) is not MemberDescriptorType:
+            holder = dict_of(holder, object.__getattribute__)
+        if of_class is None and link is not Link.SLOT and not isinstance(holder, (dict, list, CellType)):
+            return None
+        place = cls(holder, None if link is Link.CELL else key, id(holder), name)
+        return place if place.get() is item else None
+
+    def get(self) -> Any:
+        """None if it is empty."""
+        holder, key = self.holder, self.key
+        with suppress(*UNMET):
+            if isinstance(holder, (dict, list)):
+                return dict.get(holder, key) if isinstance(holder, dict) else list.__getitem__(holder, key)
+            if isinstance(holder, type):
+                return vars(holder)[key]
+            return holder.cell_contents if type(holder) is CellType else object.__getattribute__(holder, key)
+        return None
+
+    def set(self, item: Any) -> None:
+        holder, key = self.holder, self.key
+        if isinstance(holder, dict):
+            dict.__setitem__(holder, key, item)
+        elif isinstance(holder, list):
+            list.__setitem__(holder, key, item)
+        elif isinstance(holder, type):
+            type.__setattr__(holder, key, item)
+        elif type(holder) is CellType:
+            holder.cell_contents = item
+        else:
+            object.__setattr__(holder, key, item)
+
+
+Source = Place | str
+"""An outside place, or the path of an argument, such as "args[1]"."""
+
+
+def arguments_by_path(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, tree in (("args", args), ("kwargs", kwargs)):
+        leaves, structure = tree_flatten(tree)
+        yield from zip(paths(structure, name), leaves)
+
+
+def changed(compiled_in: dict[Source, Any], arguments: dict[str, Any]) -> list[Source]:
+    """Those of a recording's numbers that are other numbers now."""
+    now = ((each, arguments.get(each) if isinstance(each, str) else each.get()) for each in compiled_in)
+    return [each for each, number in now if is_number(number) and not same_value(number, compiled_in[each])]
+
+
+class Changing:
+    """What a compiled function has learnt about its numbers."""
+
+    def __init__(self) -> None:
+        self.inputs: set[Source] = set()
+        self.proven: set[Source] = set()  # they have been inputs of a recording that was kept
+        self._refused: set[Source] = set()
+
+    def learn(self, sources: Iterable[Source]) -> bool:
+        """Returns whether there is a new input."""
+        new = set(sources) - self.inputs - self._refused
+        if len(self.inputs) + len(self._refused) + len(new) > MAX_CHANGING:
+            return False
+        self.inputs |= new
+        return bool(new)
+
+    def refuse(self, sources: set[Source]) -> None:
+        """A recording has failed with these as inputs. The newest go back to being compiled in."""
+        self._refused |= sources - self.proven or sources
+        self.inputs -= self._refused
+
+
+class Numbers:
+    """The integer arguments and the outside numbers of one recording."""
+
+    def __init__(self, recorder: Recorder, changing: Iterable[Source]) -> None:
+        self.changing = set(changing)
+        self.compiled_in: dict[Source, Any] = {}
+        self.traced: dict[Source, Any] = {}  # each with the number that the call began with
+        self.stored: dict[Place, Variable] = {}
+        self.overwritten: str | None = None  # the name of a place where the call left something that is not traced
+        self.read_already: set[int] = set()  # the ids of holders into which it is too late to put a stand-in
+        self._recorder = recorder
+        self._stand_ins: dict[Place, Tracer] = {}
+
+    def argument(self, path: str, integer: int) -> Any:
+        """What the function gets in its place."""
+        if path not in self.changing:
+            self.compiled_in[path] = integer
+            return integer
+        self.traced[path] = integer
+        return Tracer(self._recorder, integer, self._recorder.formulas.new_number(integer, f"`{path}`"))
+
+    def takes(self, reference: Reference, name: str, source: str, of_class: type | None) -> bool:
+        """Whether what a line is about to read is an input, so that it needs no guard. `source` reads it."""
+        item = reference.item
+        if not (is_number(item) or type(item) is Tracer) or (place := Place.of(reference, name, of_class)) is None:
+            return False
+        if place in self.traced or type(item) is Tracer:
+            return place in self.traced
+        if place.identity in self.read_already:
+            return False
+        if place not in self.changing or self._recorder.fallback_reason:
+            self.compiled_in.setdefault(place, item)
+            return False
+        variable = self._recorder.formulas.new_number(item, f"`{name}`" if name else "an outside number", source)
+        self.traced[place], self._stand_ins[place] = item, Tracer(self._recorder, item, variable)
+        place.set(self._stand_ins[place])
+        return True
+
+    def settle(self) -> None:
+        """Put real numbers back, as a plain call would have left them."""
+        while self._stand_ins:
+            place, stand_in = self._stand_ins.popitem()
+            if type(now := place.get()) is Tracer:
+                place.set(concrete(now))
+            if type(now) is not Tracer or now.recorder is not self._recorder or not is_number(concrete(now)):
+                self.overwritten = place.name
+            elif now is not stand_in:
+                self.stored[place] = now.variable
+
+    def undo(self) -> None:
+        for place in self.stored:
+            place.set(self.traced[place])

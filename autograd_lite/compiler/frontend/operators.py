@@ -1,0 +1,115 @@
+"""Python's operators and functions on traced numbers, which must act as Python's numbers do and not as NumPy's.
+
+They differ in that 1 / 0.0 raises, 1.0 > 0 is no NumPy scalar, True + True is 2, 2**64 is not 0, and [0] * 3 is a list.
+Importing this module gives Tracer these operators.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...engine.dispatch import ArrayLike
+from ...ops.arithmetic import astype
+from ...ops.op import Box
+from ...support.frames import is_called_by_user, users_line
+from .tracer import PYTHON_NUMBERS, Tracer, active_recorder, concrete, decided, for_real, given_up, has_formula
+
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+_BITWISE = {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
+_SYMBOLS = _ARITHMETIC | _BITWISE | {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_AS_IN_NUMPY = {"add", "sub", "mul", "neg", "pos", "abs", "invert", "and", "or", "xor"}  # for floats and small integers
+
+
+def _operator(name: str, function: Callable[..., Any], method_name: str) -> Callable[..., Any]:
+    is_reflected = method_name == f"r{name}"
+    in_numpy = getattr(ArrayLike, f"__{method_name}__", lambda *_: NotImplemented)
+    template = f"{{}} {_SYMBOLS[name]} {{}}" if name in _SYMBOLS else None
+    usual = (float, int) if name in _AS_IN_NUMPY else ()
+
+    def method(*operands: Any) -> Any:
+        self, other = operands[0], operands[-1]
+        first = type(self._array)
+        if first is np.ndarray:
+            return in_numpy(*operands)
+        last = type(other._array if type(other) is Tracer else other)
+        if self.recorder.formulas.names and (has_formula(self) or has_formula(other)):
+            is_pythons = (first is int and last is int) or is_called_by_user()  # the engine's scalars act as NumPy's
+            ordered = operands[::-1] if is_reflected else operands
+            if is_pythons and (result := _in_python(function, template, ordered)) is not NotImplemented:
+                return result
+        is_usual = (first in usual and last in usual) or first not in PYTHON_NUMBERS or last not in PYTHON_NUMBERS
+        if is_usual or not is_called_by_user():
+            return in_numpy(*operands)
+        numbers = list(map(concrete, operands))
+        real = for_real(active_recorder(), function, numbers[::-1] if is_reflected else numbers, {})
+        return _in_machine_code(in_numpy, operands, real, may_raise=not usual)
+
+    return method
+
+
+def _in_python(function: Callable[..., Any], template: str | None, operands: Sequence[Any]) -> Any:
+    """For operands of which one has a formula. NotImplemented leaves it to machine code."""
+    numbers, recorder = list(map(concrete, operands)), active_recorder()
+    if any(isinstance(each, (np.ndarray, Box)) for each in numbers):
+        return NotImplemented
+    if recorder is None:
+        return function(*numbers)
+    if function is divmod:
+        return operands[0] // operands[1], operands[0] % operands[1]
+    if (result := recorder.by_formula(function, operands, template)) is not NotImplemented:
+        return result
+    if all(isinstance(each, (*PYTHON_NUMBERS, np.number, np.bool_)) for each in numbers):
+        # Only Python's integers can outgrow the machine's.
+        return function(*map(decided, operands)) if all(isinstance(each, int) for each in numbers) else NotImplemented
+    if function in (operator.eq, operator.ne) and any(each is None or type(each) is str for each in numbers):
+        return function(*numbers)
+    return function(*map(given_up, operands))
+
+
+def _in_machine_code(in_numpy: Callable[..., Any], operands: Sequence[Any], real: Any, may_raise: bool) -> Any:
+    """`real` is what Python has made of the operands."""
+    if (recorder := active_recorder()) is None:
+        return real
+    if isinstance(real, complex) or not np.all(np.isfinite(real)):
+        recorder.mishap = f"its Python floats give {real}; use np.float64 ({users_line()})"
+        return real
+    if type(real) is bool:
+        result = in_numpy(*operands)
+        return result._renamed(real) if type(result) is Tracer else real
+    result = in_numpy(*map(_counted, operands))
+    if may_raise:
+        bool(np.isfinite(result[0] if type(result) is tuple else result))  # a replay stops where Python would raise
+    return result
+
+
+def _counted(x: Any) -> Any:
+    """A bool as the integer that it is in Python's arithmetic."""
+    if type(concrete(x)) is not bool:
+        return x
+    return astype(x, dtype=np.dtype(int))._renamed(int(x._array)) if type(x) is Tracer else int(x)
+
+
+def traced(function: Callable[..., Any], otherwise: Callable[[Any], Any] = lambda x: x) -> Callable[..., Any]:
+    """A function such as `math.cos`, which gives a traced number where a replay can compute that in Python."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (recorder := active_recorder()) is not None:
+            result = recorder.by_formula(function, args, derives=True)
+            if result is not NotImplemented:
+                return result
+        return function(*map(otherwise, args), **kwargs)
+
+    return stand_in
+
+
+for _name in (*_SYMBOLS, "divmod", "neg", "pos", "abs", "invert"):
+    for _method in (_name, f"r{_name}", f"i{_name}"):
+        if hasattr(ArrayLike, f"__{_method}__") or (_name.endswith("shift") and not _method.startswith("i")):
+            setattr(Tracer, f"__{_method}__", _operator(_name, getattr(operator, f"__{_name}__", divmod), _method))
+for _function in (round, math.floor, math.ceil, math.trunc):
+    setattr(Tracer, f"__{_function.__name__}__", traced(_function, otherwise=given_up))
