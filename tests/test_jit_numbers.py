@@ -292,8 +292,8 @@ def test_shapes_that_keep_changing_run_plain_until_one_is_common(compilations, j
     with pytest.warns(ag.JitWarning, match=r"shape of `args\[0\]` keeps changing") as caught:
         for n in range(1, 301):
             assert_allclose(f(np.ones(n)), n * (np.tanh(1) + np.tanh(2)))
-    assert (len(caught), len(compilations)) == (1, 3)
-    calls = next(count for count in range(100_000) if f(np.ones(50_000)) and len(compilations) > 3)
+    assert (len(caught), len(compilations)) == (1, 4)
+    calls = next(count for count in range(100_000) if f(np.ones(50_000)) and len(compilations) > 4)
     assert calls > 10
     assert f"ran plain in {jit_calls['plain']} calls" in (f(np.ones(50_000)) and f.report())
 
@@ -307,7 +307,7 @@ def test_trip_counts_that_keep_changing(compilations):
     f = ag.jit(halve)
     for count in range(40):
         assert_array_equal(f(X * 2**count), halve(X * 2**count))
-    assert len(compilations) == 3
+    assert len(compilations) == 4
 
 
 @pytest.mark.parametrize("stop", [4, 9])
@@ -324,7 +324,7 @@ def test_a_run_of_fixed_shapes_resumes_bit_for_bit(stop, jit_calls):
                 optimizer.step()
             return loss
 
-        schedule = [(True, 8), (True, 8), (True, 4), (False, 6), (False, 6), (False, 2)] * 3
+        schedule = [(True, 8), (True, 4), (False, 6), (False, 2)] * 5
         return [model.train(schedule[k][0]) and step(DATA[: schedule[k][1]], k).item() for k in calls]
 
     model = nn.Sequential(nn.Linear(3, 4, rng=0), nn.Dropout(0.1, rng=0))

@@ -15,6 +15,7 @@ from .ir import GUARD, Program
 AT_ONCE = 8
 """The default of `ag.jit`'s option. A full and a last batch, in training and in evaluation, take half of these."""
 
+_FEW = 4  # more paths than this, or recordings that were never used again, show a run that keeps changing
 _OVERHEAD = 0.15  # of a plain call's time: what may be risked on compiling and on trying recordings
 _CALLS_LOST = 4  # for each variant that is compiled at once: the plain calls' time that failed branches may waste
 _SPARE_SAVINGS = 10  # with savings of so many compilations, one more needs no evidence
@@ -34,7 +35,7 @@ class Costs(NamedTuple):
         branches = [place for place, step in enumerate(steps) if step.op is GUARD]
         failing, _ = Program(steps=steps[: branches[len(branches) // 2] if branches else 0]).estimate()
         on_arrays = sum(bool(step.shape) for step in steps)
-        return cls(work + saving, saving, failing, 2e7 + 3e5 * on_arrays + 3e4 * len(steps))
+        return cls(work + saving, saving, failing, 7e7 + 1e5 * on_arrays + 2e4 * len(steps))
 
 
 class Recording(Protocol):
@@ -53,9 +54,7 @@ class Policy:
         self.at_once = self._left = at_once
         self.balance = 0.0  # what replays have saved, less what failed ones have wasted, plus the overhead allowed
         self.plain_calls = 0
-        self._few = max(
-            at_once - 5, min(at_once, 3)
-        )  # so many paths, or unused recordings, show a run that keeps changing
+        self._few = max(at_once - _FEW, min(at_once, _FEW))
         self._paths = 1
         self._spent = 0.0
         self._seen: Counter[Hashable] = Counter()

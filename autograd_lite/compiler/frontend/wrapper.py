@@ -150,9 +150,8 @@ class Replay:
         if guards.tests_identity and self._inputs:
             arrays = [name for each, name in self._inputs.items() if each.kind is np.ndarray]
             self._require(f"len({{*map(id, [{', '.join(arrays)}])}}) == {len(arrays)}")
-            self._require(
-                f"{self._known(set(guards.reached))}.isdisjoint(map(id, [{', '.join(self._inputs.values())}]))"
-            )
+            given = ", ".join(name for each, name in self._inputs.items() if each.kind is not int)
+            self._require(f"{self._known(set(guards.reached))}.isdisjoint(map(id, [{given}]))")
         written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
         for state in self._trace.states.values():
             if state.data in self._trace.program.updates and id(state.value) in self._value_names:
