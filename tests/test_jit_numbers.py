@@ -288,14 +288,13 @@ def test_another_thread_sees_the_right_number_and_keeps_its_own_change():
 
 
 def test_shapes_that_keep_changing_run_plain_until_one_is_common(compilations, jit_calls):
-    f = ag.jit(lambda x: sum(np.tanh(x * k).sum() for k in range(3)))
+    f = ag.jit(lambda x: (x[:, None] * x)[0].sum())
     with pytest.warns(ag.JitWarning, match=r"shape of `args\[0\]` keeps changing") as caught:
-        for n in range(1, 301):
-            assert_allclose(f(np.ones(n)), n * (np.tanh(1) + np.tanh(2)))
+        assert [f(np.ones(n)) for n in range(500, 290, -1)] == list(range(500, 290, -1))
     assert (len(caught), len(compilations)) == (1, 4)
-    calls = next(count for count in range(100_000) if f(np.ones(50_000)) and len(compilations) > 4)
-    assert calls > 10
-    assert f"ran plain in {jit_calls['plain']} calls" in (f(np.ones(50_000)) and f.report())
+    assert next(count for count in range(5000) if f(np.ones(9)) != 9 or len(compilations) > 4) > 100
+    assert f(np.ones(9)) == 9
+    assert f"ran plain in {jit_calls['plain']} calls" in f.report()
 
 
 def test_trip_counts_that_keep_changing(compilations):

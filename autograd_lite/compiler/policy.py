@@ -18,6 +18,7 @@ AT_ONCE = 8
 _FEW = 4  # more paths than this, or recordings that were never used again, show a run that keeps changing
 _OVERHEAD = 0.15  # of a plain call's time: what may be risked on compiling and on trying recordings
 _CALLS_LOST = 4  # for each variant that is compiled at once: the plain calls' time that failed branches may waste
+_REPAYMENTS_WITHOUT_SAVINGS = 5
 _SPARE_SAVINGS = 10  # with savings of so many compilations, one more needs no evidence
 _MOST_VARIANTS_COUNTED = 10_000
 
@@ -46,8 +47,8 @@ class Recording(Protocol):
 class Policy:
     """The first few variants are compiled when they are first seen, so that a run of fixed shapes always rounds alike.
 
-    A later one waits until its plain calls have cost what compiling it will. That alone could double the time of a run
-    that ends just then, so all compiling must also fit into the savings and a small part of the plain calls' time.
+    A later one waits until its plain calls have cost what compiling it will. If many variants did that, a run that ends
+    just then would take twice as long. So one among many waits several times longer, unless savings pay for it.
     """
 
     def __init__(self, at_once: int) -> None:
@@ -78,8 +79,10 @@ class Policy:
         if len(self._seen) > _MOST_VARIANTS_COUNTED:
             self._seen.clear()
         self._seen[variant] += 1
+        is_usual = not is_new_path and 2 * self._seen[variant] > self.plain_calls
+        repayments = 1 if is_usual or spare >= costs.compiling else _REPAYMENTS_WITHOUT_SAVINGS
         caution = 2 ** max(0, unused - self._few)  # what is counted together may never come twice
-        if self._seen[variant] * costs.saving >= caution * costs.compiling and spare >= costs.compiling:
+        if self._seen[variant] * costs.saving >= repayments * caution * costs.compiling:
             del self._seen[variant]
             self._spent += costs.compiling
             return True
