@@ -1,5 +1,7 @@
 """Wrong gradients that agree with the differences of each single entry, and right ones that resemble them."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import special
@@ -168,3 +170,51 @@ def test_a_function_may_need_values_or_round_otherwise_on_them():
     assert ag.gradcheck(lambda x: x.relu().sum(), X)
     single = X.astype(np.float32)
     assert ag.gradcheck(lambda w: np.sum((w * single - 1.1001 * single) ** 2), 1.1)
+
+
+@pytest.mark.parametrize("small", [0, 1e-20, 2.0**-30])
+@pytest.mark.parametrize("tilt", [0, 2])
+@pytest.mark.parametrize("margin", [1, 1000])
+def test_a_hinge_where_short_steps_round_away(margin, tilt, small):
+    def f(x):
+        return np.maximum(0, margin + x[0] - x[1]) + tilt * x[0]
+
+    x = np.array([small, margin + small])
+    assert ag.gradcheck(f, x).verdict != "fail"
+    assert ag.gradcheck(f, x, grad=np.array([tilt + 1.0, -1])).verdict == "pass" or small
+    assert ag.gradcheck(f, x, grad=np.array([tilt + 2.0, -1])).verdict == "fail"
+
+
+def test_a_kink_behind_a_sum_is_told_from_one_that_is_only_near():
+    for slope, verdict in [(0.5, "pass"), (1, "pass"), (-1, "pass"), (1.5, "fail")]:
+        assert ag.gradcheck(lambda x: abs(1 + x - 1), 0.0, grad=slope).verdict == verdict
+    assert ag.gradcheck(lambda x: max(x - 1e-9, 0), 0.0, grad=1).verdict == "fail"
+
+
+@pytest.mark.parametrize("weights", [[1, 3, 2], [1, -2, 3, 0.5], [3, 1, 4, 1, 5, 9, 2, 6]])
+def test_any_order_of_a_tie_in_a_weighted_sort(weights):
+    def f(x):
+        return np.array(sorted(np.asarray(x).tolist())) @ weights
+
+    x, right = np.ones(len(weights)), np.roll(weights, 1).astype(float)
+    assert ag.gradcheck(f, x, grad=right).verdict == "inconclusive"
+    assert ag.gradcheck(f, x, grad=2 * right).verdict == "fail"
+
+
+def test_a_hidden_tie_that_is_larger_than_the_sample():
+    x = np.ones(3001)
+    for right in (np.arange(3001) == 1500, x / 3001):
+        assert ag.gradcheck(np.median, x, grad=1.0 * right).verdict == "inconclusive"
+    assert ag.gradcheck(np.median, x, grad=x).verdict == "fail"
+    assert not ag.gradcheck(np.median, x, grad=0 * x)
+
+
+@pytest.mark.parametrize("f", [lambda x: 1 + x - 1, lambda x: np.log(1 + x), lambda x: np.exp(x) - 1])
+def test_steps_that_round_away_do_not_confirm_a_zero(f):
+    assert [ag.gradcheck(f, 0.0, grad=slope).verdict for slope in (0, 1)] == ["fail", "pass"]
+
+
+@pytest.mark.parametrize("f", [np.sin, np.add, math.sin, np.dot])
+def test_a_function_with_no_inputs(f):
+    with pytest.raises(ValueError, match="nothing to check"):
+        ag.gradcheck(f)

@@ -52,6 +52,13 @@ def positional_names(f: Function, required: bool = False) -> list[str]:
     return [each.name for each in positional if not required or each.default is each.empty]
 
 
+def _has_signature(f: Function) -> bool:
+    """Not so some built-in functions, such as those of older NumPy. They read no Values from outside."""
+    with suppress(ValueError):
+        return inspect.signature(f) is not None
+    return False
+
+
 def takes_nothing(f: Function) -> bool:
     try:
         inspect.signature(f).bind(None)
@@ -103,7 +110,7 @@ def as_call(f: Any, inputs: Sequence[Any], loss: Function | None) -> Call:
     if is_module(f):
         return Call(lambda _, *args: f(*args), {"module": f, **_named(getattr(f, "forward", f), inputs)})
     if takes_nothing(f) or not inputs:
-        if positional_names(f, required=True):
+        if positional_names(f, required=True) or not _has_signature(f):
             raise ValueError(NOTHING_TO_CHECK)
         return Call(lambda *_: f(), _named_in(f, inputs or _leaves_behind(f)), in_place=True)
     if hasattr(inputs[0], "__array__") and not isinstance(inputs[0], (Value, np.ndarray, np.generic)):

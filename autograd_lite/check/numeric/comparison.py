@@ -41,7 +41,9 @@ class Comparison:
         self._judge()
         self._try_directions()
         self.broken_tie: BrokenTie | None = None
-        self.hidden_tie = hidden_tie(function, self.sampler)
+        cells = np.argwhere(self.wrong & np.isfinite(self.gradient)).tolist()
+        rejected = [(int(self.entries[row]), column, float(self.gap[row, column])) for row, column in cells]
+        self.hidden_tie = hidden_tie(function, self.sampler, rejected)
         rows = np.searchsorted(self.entries, self.hidden_tie)  # their own slopes neither confirm nor refute a number
         self.wrong[rows] &= ~np.isfinite(self.gradient[rows])
         self.undecided[rows] = ~self.wrong[rows]

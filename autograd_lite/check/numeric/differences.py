@@ -151,6 +151,15 @@ def rounding_noise(f: Callable[[ndarray], ndarray], point: ndarray, at_point: nd
     return noise
 
 
+def noise_along(f: Callable[[float], ndarray], distance: float, grain: float) -> ndarray:
+    """The same for a function of one step, at about this distance. It is 0 for an output that stands still there."""
+    steps = distance * (1 + _PROBES / 16) * math.log(2)
+    steps = steps if grain < abs(distance) * 1e-17 else np.rint(steps / grain) * grain
+    return (
+        np.nan_to_num(_scatter(steps, [f(step) for step in steps.tolist()])) if steps[0] != steps[-1] else np.zeros(1)
+    )
+
+
 def _scatter(steps: ndarray, samples: list[ndarray]) -> ndarray:
     """How far each output strays from the parabola that fits it best, or NaN if it moves too seldom to tell."""
     changes = np.array(samples) - samples[0]

@@ -11,9 +11,20 @@ from numpy import ndarray
 
 from ...ops.op import Array
 from ..inputs.flat_function import FlatFunction
-from .differences import DIRECTION_GRAIN, SAFETY, Slope, extrapolate, finite_sizes, stack, steps_near
+from .differences import (
+    DIRECTION_GRAIN,
+    SAFETY,
+    Slope,
+    extrapolate,
+    finite_sizes,
+    largest,
+    noise_along,
+    stack,
+    steps_near,
+)
 
 _USUAL_STEP = 2.0**-13  # as a fraction of the argument
+_SHARP = 1e5  # a slope is beyond doubt if it is this many times its error
 
 
 def _candidate_steps(size: float, typical: float) -> list[float]:
@@ -37,6 +48,7 @@ class StepSearch:
         usual = _USUAL_STEP * (size or typical or 1.0)
         self.best_index = min(bisect_left(self.steps, usual), len(self.steps) - 1)
         self.slopes: dict[int, Slope] = {}  # by index into `steps`, for those that were tried
+        self._has_remeasured_noise = False
         self.jumps_cancel = False  # in a sum of outputs. Otherwise the jump spans all that their own ranges add up to
 
     def _change(self, step: float) -> Array:
@@ -69,12 +81,37 @@ class StepSearch:
 
         A slope is a limit: a long step may look precise and yet have passed over a kink or a narrow peak.
         """
-        slopes = stack([self.at(index) for index in sorted({*self.slopes, *also_try})])
+        indices = sorted({*self.slopes, *also_try})
+        slopes = stack([self.at(index) for index in indices])
+        if len(indices) > 1 and self._finds_more_noise(indices, slopes):
+            self.slopes.clear()
+            slopes = stack([self.at(index) for index in indices])
         margin, agrees = SAFETY * slopes.error, np.ones(slopes.error.shape, bool)
         for side in (slopes.value - slopes.jump / 2, slopes.value + slopes.jump / 2):
             agrees &= ~(np.fmax.accumulate(side - margin) > np.fmin.accumulate(side + margin))
         best = np.where(agrees, slopes.error, np.inf).argmin(axis=0)
         return slopes.take((best, np.arange(len(best))))
+
+    def _finds_more_noise(self, indices: list[int], slopes: Slope) -> bool:
+        """Where short steps contradict a sharp slope, a kink is near, or they are lost to rounding, as in 1 + h - 1.
+
+        The noise tells which. So it is measured again, along this very direction, and on both sides of any kink.
+        """
+        is_sharp = slopes.magnitude > _SHARP * slopes.error
+        apart = np.abs(slopes.value[:, None] - slopes.value) + np.abs(slopes.jump[:, None] - slopes.jump)
+        differ = apart > SAFETY * (slopes.error[:, None] + slopes.error)  # for each pair of steps
+        is_contradicted = is_sharp & (differ & np.tri(len(indices), dtype=bool)[..., None]).any(axis=1)
+        if self._has_remeasured_noise or not is_contradicted.any():
+            return False
+        self._has_remeasured_noise, before = True, self._noise
+        for place in set(is_contradicted.argmax(axis=0)[is_contradicted.any(axis=0)].tolist()):
+            step, slope = self.steps[indices[place]], slopes.take(place)
+            # More than this is no rounding, but a bend, or stairs that are meant, as those of np.floor are.
+            most = max(10 * step * largest(slope.jump) / _SHARP, 1e-11 * largest(slope.magnitude))
+            for side in (step, -step):
+                noise = noise_along(self._change, side, self._grain)
+                self._noise = np.maximum(self._noise, np.where(noise < most, noise, 0))
+        return bool((self._noise > before).any())
 
     def best_of_all(self) -> Slope:
         return self.best(also_try=range(len(self.steps)))

@@ -28,7 +28,57 @@ class BrokenTie(NamedTuple):
     gap: float  # between their summed gradient and the slope, for a move of 1 in the entry that moves most
 
 
-def hidden_tie(function: FlatFunction, sampler: Sampler) -> ndarray:
+def hidden_tie(function: FlatFunction, sampler: Sampler, rejected: list[tuple[int, int, float]]) -> ndarray:
+    """The entries that may be in a tie, such that their own slopes neither confirm nor refute a gradient.
+
+    `rejected` has the entry, the column and the gap wherever those slopes seem to refute it.
+    """
+    found = _smooth_but_tied(function, sampler)
+    kinked = [entry for entry, slope in sampler.slopes.items() if slope.jump.any()]
+    for entry, column, gap in rejected:
+        if entry in found:
+            continue
+        if entry in kinked:
+            tie = kinked if _has_more_slopes(function, sampler, entry, kinked, column, gap) else []
+        else:
+            tie = _tie_beyond_sample(function, sampler, entry)
+        if not tie:  # this entry is wrong, whatever the others are
+            break
+        found = np.union1d(found, tie)
+    return found
+
+
+def _has_more_slopes(
+    function: FlatFunction, sampler: Sampler, entry: int, kinked: list[int], column: int, gap: float
+) -> bool:
+    """Whether more pieces meet than the two sides show. In sort(x) @ w, a tied entry may take any of the weights."""
+    if len(kinked) < 2:
+        return False
+    sizes, rng, slope = nearest_powers(finite_sizes(function.point)), np.random.default_rng(0), sampler.slopes[entry]
+    is_moved = np.isin(function.point, function.point[kinked])
+    for _ in range(min(16 * len(kinked), 400)):
+        neighbour = function.moved_to(function.point + _NEAR * sizes * is_moved * rng.uniform(-1, 1, sizes.size))
+        search = StepSearch(neighbour, sampler.noise, entry, np.ones(1))
+        there = search.at(max(search.best_index - 5, 0))  # a step that is short beside the distance to the tie
+        if (slope.distance_to(there.value) - SAFETY * there.error)[column] > gap / 4:
+            return True
+    return False
+
+
+def _tie_beyond_sample(function: FlatFunction, sampler: Sampler, entry: int) -> list[int]:
+    """The measured entries that equal this one, if the slopes along thirds of all such entries do not add up."""
+    is_equal = function.point == function.point[entry]
+    measured = [each for each in sampler.slopes if is_equal[each]]
+    if len(measured) == is_equal.sum() or any(sampler.slopes[each].jump.any() for each in measured):
+        return []
+    direction, third = is_equal * nearest_powers(function.point[entry]), np.cumsum(is_equal) % 3
+    whole = _slope_along(function, sampler, direction, np.zeros(1))
+    parts = stack([_slope_along(function, sampler, direction * (third == k), np.zeros(1)) for k in range(3)])
+    allowed = (100 * parts.error + sampler.precision.needed * parts.magnitude + np.abs(parts.jump)).sum(axis=0)
+    return measured if _misses(whole._replace(jump=0 * whole.jump), parts.value.sum(axis=0), allowed) else []
+
+
+def _smooth_but_tied(function: FlatFunction, sampler: Sampler) -> ndarray:
     """The entries that may be in a tie, if those that look smooth one by one do not add up when they move together."""
     smooth = {entry: slope for entry, slope in sampler.slopes.items() if not slope.jump.any()}
     entries, rng = np.array(list(smooth), int), np.random.default_rng(0)
@@ -102,9 +152,11 @@ def broken_tie(function: FlatFunction, sampler: Sampler, gradient: ndarray, hidd
     kinks |= {entry: sampler.slopes[entry] for entry in hidden.tolist()}
     kinked = np.zeros(function.point.size, bool)
     kinked[list(kinks)] = True
+    unmeasured = np.isin(function.point, function.point[hidden])  # the rest of a hidden tie, beyond a sample
+    unmeasured[list(sampler.slopes)] = False
     for direction in _directions(function, sampler, kinks, gradient) if kinks else ():
         moved = np.flatnonzero(direction)
-        if len(moved) < 2:
+        if len(moved) < 2 or not direction[unmeasured].all():
             continue
         entries = moved[kinked[moved]]
         alone, terms = stack([kinks[entry] for entry in entries]), gradient[moved] * direction[moved, None]
