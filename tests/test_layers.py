@@ -410,3 +410,25 @@ X = np.ones((2, 3, 4))
 def test_errors_name_the_cause(source, message):
     with pytest.raises((TypeError, ValueError), match=message):
         eval(source)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, ag.jit], ids=["plain", "compiled"])
+@pytest.mark.parametrize(
+    ("size", "level", "dtype"), [(100, 123456.7, np.float32), (10, 12345.678, np.float32), (100, 1.1e30, np.float64)]
+)
+def test_normalising_numbers_that_are_equal_or_nearly(run, size, level, dtype):
+    ulps = np.array([np.zeros(size), np.arange(size) % 3])
+    offsets = ulps * np.spacing(dtype(level))
+    x = (dtype(level) + offsets).astype(dtype)
+    expected = (offsets - offsets.mean(1, keepdims=True)) / np.sqrt(offsets.var(1, keepdims=True) + 1e-5)
+    layer, group, batch = (
+        nn.LayerNorm(size, dtype=dtype),
+        nn.GroupNorm(1, size, dtype=dtype),
+        nn.BatchNorm1d(2, dtype=dtype),
+    )
+    all_three = run(lambda x: (layer(x), group(x), batch(x.T).T))
+    for _ in range(3):
+        for result in all_three(x):
+            np.testing.assert_allclose(result.data, expected, atol=1e-5)
+            assert not result.data[0].any()
+    np.testing.assert_allclose(batch.running_mean.data, level * (1 - 0.9**3), rtol=1e-5)

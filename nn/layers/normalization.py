@@ -50,8 +50,12 @@ def _plain_moments(x: Any, axes: Shape, centres: bool) -> tuple[Any, Any, Any]:
 
 def _moments(x: Any, axes: Shape, eps: float, centres: bool = True) -> _Moments:
     """x less its mean, that mean, and the variance; unless it `centres`, the mean is taken to be 0."""
+    # The mean of large, nearly equal numbers may round by more than they differ. Their distances from one of them
+    # are exact, and so the first is taken as the origin.
+    first = tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))
+    origin = numbers_of(x[first]) if centres else 0.0
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        usual = _Moments(*_plain_moments(x, axes, centres))
+        usual = _Moments(*_plain_moments(x - origin if centres else x, axes, centres), origin)
     variance = usual.variance
     limit = _safe_limit(x)
     if not x.size or (is_sure(variance < limit) and (eps > 1 / limit or is_sure(variance > 1 / limit))):
