@@ -13,19 +13,38 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .layers.basic import MLP
+from .layers import activations
+from .layers.basic import MLP, Identity, Linear
 from .layers.containers import Sequential
+from .layers.dropouts import Dropout
 from .state import listed
 
 
-def entrances(model: Any) -> Iterator[Any]:
-    """The model, and then each layer inside it that is sure to get the model's input as it is."""
+def _keeps_order(layer: Any) -> bool:
+    """Whether each column of its output stands for the same column of its input."""
+    is_activation = type(layer).__module__ == activations.__name__ and type(layer) is not activations.GLU
+    return is_activation or isinstance(layer, Dropout) or type(layer) is Identity
+
+
+def _layers_at(end: int, model: Any) -> Iterator[Any]:
     model = inspect.unwrap(model)  # as from ag.jit(model)
     if getattr(model, "__name__", None) in ("forward", "__call__"):
         model = getattr(model, "__self__", model)
     yield model
     if isinstance(model, (Sequential, MLP)) and type(model).forward in (Sequential.forward, MLP.forward):
-        yield from entrances(next(iter(model if isinstance(model, Sequential) else model.layers), None))
+        layers = [each for each in (model if isinstance(model, Sequential) else model.layers) if not _keeps_order(each)]
+        if layers:
+            yield from _layers_at(end, layers[end])
+
+
+def entrances(model: Any) -> Iterator[Any]:
+    """The model, and then each layer inside it that is sure to get the model's columns in their order."""
+    return _layers_at(0, model)
+
+
+def exits(model: Any) -> Iterator[Any]:
+    """The model, and then each layer inside it whose outputs are sure to be the model's, in their order."""
+    return _layers_at(-1, model)
 
 
 def _plain(label: Any) -> Any:
@@ -60,17 +79,27 @@ class Labels:
 
     @classmethod
     def of(cls, model: Any) -> Labels:
-        """Those that a model remembers. One that begins with a trained model takes the columns that that takes."""
-        model, *inner = entrances(model)
+        """Those that a model remembers. It inherits those of a trained model with which it begins or ends."""
         columns: dict[str, Any] = {}
-        for layer in reversed(inner):
+        classes = None
+        for layer in reversed(list(entrances(model))):
             columns |= {name: each for name, each in (getattr(layer, "columns_", None) or {}).items() if name != "y"}
-        columns |= getattr(model, "columns_", None) or {}
-        classes = getattr(model, "classes_", None)
-        classes = None if classes is None else list(map(_plain, classes))
+        for layer in reversed(list(exits(model))):
+            columns |= {name: each for name, each in (getattr(layer, "columns_", None) or {}).items() if name == "y"}
+            if getattr(layer, "classes_", None) is not None:
+                classes = list(map(_plain, layer.classes_))
         if classes is not None and len(set(classes)) < len(classes):
             raise ValueError("model.classes_ has a label twice. List each once, in the order of the outputs.")
         return cls(classes, {name: list(map(_plain, each)) for name, each in columns.items()})
+
+    def renumbered_in(self, model: Any) -> list[list[Any]]:
+        """The classes of each trained part that knows these under other numbers, and may give the model's outputs."""
+        model, last = next(exits(model)), [*exits(model)][-1]
+        parts = [part for _, part in model.named_modules()] if hasattr(model, "named_modules") else []
+        if not self.classes or Labels.of(model).classes or type(last) is Linear:  # a new head
+            return []
+        known = [Labels.of(part).classes or [] for part in parts]
+        return [each for each in known if set(self.classes) <= set(each) and self.classes != each[: len(self.classes)]]
 
     def give_to(self, model: Any) -> None:
         model, found = next(entrances(model)), {"classes_": self.classes, "columns_": self.columns or None}
@@ -81,8 +110,12 @@ class Labels:
 
     def in_order(self, name: str, data: Any) -> Any:
         """If `data` is a DataFrame, its known columns in their known order. The first one makes them known."""
+        if type(data) is list and data and hasattr(data[0], "iloc"):
+            return [self.in_order(name, row) if np.ndim(row) == 1 else row for row in data]
         is_pandas = hasattr(data, "iloc")
-        if not (data.ndim == 2 if is_pandas else hasattr(data, "columns") and hasattr(data, "select")):
+        if is_pandas and data.ndim == 1:
+            return self.in_order(name, data.to_frame().T).iloc[0] if self._is_row(name, data) else data
+        if not (is_pandas or (hasattr(data, "columns") and hasattr(data, "select"))):
             return data
         given = list(map(_plain, data.columns if is_pandas else getattr(data, "column_names", data.columns)))
         if name == "y" and len(given) == len(self.columns.get(name, given)) == 1:  # as good as a Series
@@ -103,6 +136,14 @@ class Labels:
         if len(wanted) < len(known) or sum(label in wanted for label in given) > len(known):
             raise ValueError(f"Two columns of {name} have one name, so they cannot be matched. Rename one of them.")
         return data.iloc[:, [places[label] for label in known]] if is_pandas else data.select(known)
+
+    def _is_row(self, name: str, series: Any) -> bool:
+        """Whether a Series is one example, with its columns named by its index, and not one column of many."""
+        if name == "y" or not (known := self.columns.get(name)):
+            return False
+        if series.index.dtype.kind in "iu":  # these are mere positions, unless the columns had such names too
+            return len(known) > 1 and all(label in series.index for label in known)
+        return len(known) > 1 or known[0] in series.index
 
     def class_numbers(self, y: np.ndarray, may_learn: bool) -> np.ndarray | None:
         """The number of each label's output, or None if `y` holds numbers that stand for themselves."""
@@ -127,6 +168,7 @@ class Labels:
         if unknown := sorted((label for label in distinct if numbers[label] is None), key=repr):
             raise ValueError(
                 f"The model has no class {_quoted(unknown)}; it was trained on {_quoted(places) or 'numbers'}. List "
-                "all the classes in model.classes_, in the order of the outputs; or to start afresh, set that to None."
+                "all the classes in model.classes_, in the order of the outputs; or to start afresh, set that to None, "
+                "also in any trained model with which this one ends."
             )
         return np.array([numbers[label] for label in labels], np.int64).reshape(y.shape)

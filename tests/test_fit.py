@@ -439,3 +439,56 @@ def test_layers_may_be_kept_under_the_name_of_a_method(name):
     assert "Linear" in str(model.summary(X))
     assert fit(model, X, HEIGHTS, epochs=3, batch_size=None).best_epoch == 3
     assert list(model.state_dict()) == [f"{name}.0.weight", f"{name}.0.bias"]
+
+
+def test_metrics_of_one_name_are_all_kept():
+    def constant(output, target, number):
+        return number
+
+    metrics = [lambda o, t: 1, lambda o, t: 2, partial(constant, number=3), partial(constant, number=4)]
+    history = fit(nn.Linear(3, 1), X, HEIGHTS, epochs=1, metrics=metrics)
+    assert [history[name] for name in ("<lambda>", "<lambda>_2", "partial", "partial_2")] == [[1], [2], [3], [4]]
+    with pytest.raises(ValueError, match="val_loss"):
+        fit(nn.Linear(3, 1), X, HEIGHTS, metrics={"val_loss": metrics[0]})
+
+
+@pytest.mark.parametrize(
+    ("last", "loss", "negative"),
+    [
+        (nn.Sigmoid, nn.BCELoss(), 0),
+        (nn.Sigmoid, nn.binary_cross_entropy, 0),
+        (nn.Sigmoid, None, 0),
+        (nn.Sigmoid, lambda p, t: -np.log(np.where(t == 1, p, 1 - p)).mean(), 0),
+        (nn.Sigmoid, lambda p, t: -np.log(np.clip(np.where(t == 1, p, 1 - p), 1e-7, 1)).mean(), 0),
+        (nn.Tanh, nn.mse_loss, -1),
+        (nn.Identity, nn.BCEWithLogitsLoss(), 0),
+        (nn.Identity, lambda z, t: nn.binary_cross_entropy_with_logits(z, t, pos_weight=np.array([9.0])), 0),
+    ],
+)
+def test_accuracy_reads_a_score_as_the_loss_does(last, loss, negative):
+    model, y = nn.Sequential(nn.Linear(3, 1, bias=False), last()), np.where(LABELS, 1.0, negative)[:, None]
+    model[0].weight.data = np.array([0.1, -0.1, 0]).reshape(model[0].weight.shape)
+    history = fit(model, X, y, loss, nn.SGD(model.parameters(), 1e-9), epochs=1, metrics=[nn.accuracy], validation=0.5)
+    assert history["accuracy"] == history["val_accuracy"] == [1]
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_signature_that_puts_the_target_first(compile):
+    def unexplained(y_true, y_pred, *, sample_weight=None):
+        return np.mean((y_true - y_pred) ** 2) / np.var(y_true)
+
+    model, y = nn.Linear(3, 1, rng=0), HEIGHTS[:, None]
+    options = {"metrics": {"share": unexplained}, "validation": (X, y), "batch_size": None, "compile": compile}
+    history = fit(model, X, y, unexplained, epochs=3, **options)
+    assert_close([history["val_share"][-1], history["val_loss"][-1]], [unexplained(y, nn.predict(model, X))] * 2)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_an_optimizer_from_before_a_layer_was_replaced(compile):
+    model, scale = nn.MLP(3, [8, 2], rng=0), nn.Parameter(1.0)
+    stale, model.layers[1] = nn.Adam(model.parameters()), nn.Linear(8, 3)
+    with pytest.raises(ValueError, match="If a layer was replaced"):
+        fit(model, X, LABELS, optimizer=stale, compile=compile)
+    on_purpose = nn.Adam([*model.layers[0].parameters(), scale])
+    fit(model, X, LABELS, lambda o, t: nn.cross_entropy(o * scale, t), on_purpose, epochs=1, compile=compile)
+    assert scale.data != 1

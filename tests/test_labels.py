@@ -137,3 +137,53 @@ def test_a_new_head_takes_the_columns_but_not_the_classes(tmp_path):
     nn.save(tmp_path / "model", model)
     nn.load(tmp_path / "model", longer := nn.MLP(3, [3, 2]), strict=False)
     assert (longer.classes_, longer.columns_) == (None, {"x": ["u", "v", "w"]})
+
+
+class Scaled(nn.Module):
+    def __init__(self, inner, head=None):
+        self.inner, self.head = inner, head or nn.Identity()
+
+    def forward(self, x):
+        return self.head(self.inner(x) / 2)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda m: nn.Sequential(nn.Dropout(0.0), m),
+        lambda m: nn.Sequential(nn.Sequential(m, nn.LogSoftmax(1)), nn.Identity()),
+    ],
+)
+def test_a_wrapper_inherits_classes_and_columns(wrap):
+    fit(inner := build(), FRAME, NAMES)
+    twin = copy.deepcopy(inner)
+    fit(wrapper := wrap(inner), FRAME[list("wuv")][LATER], NAMES[LATER])
+    fit(twin, X[LATER], NUMBERS[LATER])
+    assert wrapper.classes_ == ["a", "b", "c"]
+    assert_close(inner(X), twin(X))
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_wrapper_that_may_renumber_is_refused_but_a_new_head_is_not(compile):
+    fit(inner := build(), X, NAMES)
+    with pytest.raises(ValueError, match=r"set model.classes_ = \['a', 'b', 'c'\]"):
+        fit(Scaled(inner), X[LATER], NAMES[LATER], compile=compile)
+    for model in (Scaled(inner, nn.Linear(3, 2)), *(nn.Sequential(inner, nn.Linear(3, n)) for n in (2, 3))):
+        fit(model, X[LATER], NAMES[LATER], compile=compile)
+        assert (model.classes_, inner.classes_) == (["b", "c"], ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("frame", [FRAME, pd.DataFrame(X)])
+def test_a_series_that_is_one_example_goes_by_its_names(frame):
+    fit(model := build(), frame, NAMES)
+    row = frame.iloc[0][::-1]
+    for same in (row, pd.concat([row, pd.Series({"note": "text"})]), pd.Series(X[0])):
+        assert_close(nn.predict(model, same), model(X[0]))
+    assert_close(nn.predict(model, [row, frame.iloc[1]]), model(X[:2]))
+    with pytest.raises(ValueError, match="lacks the column"):
+        nn.predict(model, row.set_axis(list("pqr")))
+
+
+def test_a_series_may_still_be_a_column():
+    fit(model := nn.Linear(1, 1), FRAME[["u"]], X[:, 1])
+    assert_close(nn.predict(model, FRAME["u"]), model(X[:, :1]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ import autograd_lite as ag
 
 from .. import criteria, losses, scalar
 from ..layers.activations import BY_NAME
-from .batches import Batch
+from ..module import Module
+from .batches import Batch, Examples
 from .metrics import accuracy
 from .outputs import joined_for_metrics, plain_numbers
 
@@ -22,6 +25,8 @@ _CLASS_FUNCTIONS = (losses.cross_entropy, losses.nll_loss, losses.multi_margin_l
 _CLASS_MODULES = (criteria.CrossEntropyLoss, criteria.NLLLoss, criteria.MultiMarginLoss)
 _LOGIT_FUNCTIONS = (losses.binary_cross_entropy_with_logits, losses.hinge_loss)
 _LOGIT_MODULES = (criteria.BCEWithLogitsLoss, criteria.HingeLoss)
+_TARGET_WORDS = {"true", "truth", "target", "targets", "actual"}
+_OUTPUT_WORDS = {"pred", "preds", "predicted", "prediction", "predictions", "output", "outputs", "logits"}
 
 
 def _takes_columns(model: scalar.Module) -> bool:
@@ -45,26 +50,56 @@ def run(model: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any
     )
 
 
+def _output_first(function: Function) -> Function:
+    """A function of (output, target), from one whose signature may show the other order, as in (y_true, y_pred)."""
+    with suppress(TypeError, ValueError):  # it has no signature, or only one parameter
+        parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters
+        first, second, *_ = (set(name.lower().split("_")) for name in parameters)
+        if (first & _TARGET_WORDS or second & _OUTPUT_WORDS) and not (first & _OUTPUT_WORDS or second & _TARGET_WORDS):
+            return lambda *arguments: function(*arguments[::-1])
+    return function
+
+
 def named_metrics(metrics: Any) -> dict[str, Function] | None:
     if metrics is None:
         return None
     if not isinstance(metrics, Mapping):
         listed = metrics if isinstance(metrics, (list, tuple)) else [metrics]
-        metrics = {getattr(each, "__name__", type(each).__name__): each for each in listed}
+        metrics = {}
+        for each in listed:
+            name = stem = getattr(each, "__name__", type(each).__name__)
+            number = 1
+            while name in metrics:  # all lambdas have one name
+                name = f"{stem}_{(number := number + 1)}"
+            metrics[name] = each
     if not all(map(callable, metrics.values())) or metrics.keys() & {"loss", "lr"}:
         raise TypeError("metrics must be functions of (output, target), such as nn.accuracy, not named loss or lr.")
-    return dict(metrics)
+    if taken := metrics.keys() & {f"val_{name}" for name in ("loss", *metrics)}:
+        raise ValueError(f"The history keeps the name {min(taken)!r} for validation. Give that metric another.")
+    return {name: _output_first(metric) for name, metric in metrics.items()}
 
 
 class Objective:
     """A model with its loss and metrics. A loss or metrics of None are chosen from the shapes."""
 
     def __init__(
-        self, model: Function, loss: Function | None, metrics: dict[str, Function] | None, named_classes: int
+        self,
+        model: Function,
+        loss: Function | None,
+        metrics: dict[str, Function] | None,
+        examples: Examples,
+        renumbered: list[list[Any]],
     ) -> None:
-        self.model, self.loss, self.metrics, self.named_classes = model, loss, metrics, named_classes
+        """`renumbered` holds the classes of trained parts of the model, where they differ from those of `examples`."""
+        self.model, self.loss, self.metrics = model, loss, metrics
+        self.named_classes, self._targets = len(examples.classes or ()), examples.targets
+        self._renumbered = {len(classes): classes for classes in renumbered}
+        self.asks_for_accuracy = any(metric is accuracy for metric in (metrics or {}).values())
+        self.gives_probability = False
         is_built_in = isinstance(loss, criteria.Loss) or getattr(loss, "__module__", None) == losses.__name__
         self.is_users_loss = loss is not None and not is_built_in
+        if loss is not None and not is_built_in:
+            self.loss = _output_first(loss)
         self.takes_classes = is_built_in and (loss in _CLASS_FUNCTIONS or isinstance(loss, _CLASS_MODULES))
         self.takes_one_logit = is_built_in and (loss in _LOGIT_FUNCTIONS or isinstance(loss, _LOGIT_MODULES))
 
@@ -72,6 +107,8 @@ class Objective:
         """The loss, and the output if a metric or a check needs it."""
         args, keywords, target = batch
         output = run(self.model, args, keywords)
+        if self._renumbered:
+            self._refuse_renumbering(output)
         if target is None:
             loss = output if self.loss is None else self.loss(output)
         else:
@@ -82,6 +119,35 @@ class Objective:
             raise ValueError(f"The loss must be one number, but has shape {np.shape(loss)}. {advice}")
         needed = self.metrics_for(output, target) or self.may_broadcast(output, target)
         return loss, plain_numbers(output) if needed else None
+
+    def _refuse_renumbering(self, output: Any) -> None:
+        shape = getattr(output, "shape", None)
+        if shape and (classes := self._renumbered.get(max([*shape[1:2], 2]))):
+            raise ValueError(
+                f"A part of the model was trained on the classes {classes}, and y alone would number them otherwise. "
+                f"If that part gives the outputs, set model.classes_ = {classes}; if not, list the new classes there."
+            )
+
+    def find_scale_of_score(self, output: Any, target: Any) -> None:
+        """For `accuracy`: a single score is a logit if the loss rewards one below 0, and otherwise a probability."""
+        is_single = target is not None and np.size(target) == getattr(output, "size", None)
+        if self.takes_one_logit or not is_single or not self.asks_for_accuracy:
+            return
+        target, loss = self.aligned(output, target), self.loss or losses.mse_loss
+        negative = -1 if np.min(self._targets) < 0 else 0  # type: ignore[arg-type]
+
+        def loss_at(score: float, label: int) -> float:
+            scores = ag.Value(np.full_like(output, score))
+            try:
+                with ag.no_grad():
+                    return float(ag.asarray(loss(scores, np.full_like(target, label))).item())
+            except (ArithmeticError, AssertionError, ValueError):  # it refuses what is no probability
+                return np.nan
+
+        self.gives_probability = not (loss_at(-0.5, negative) < loss_at(-0.25, negative) and loss_at(-0.5, 1) < np.inf)
+
+    def accuracy(self, output: Any, target: Any) -> float:
+        return accuracy(output - 0.5 if self.gives_probability else output, target)
 
     def may_broadcast(self, output: Any, target: Any) -> bool:
         """Whether a user's own loss gets a column and a vector."""
@@ -160,7 +226,8 @@ class Tally:
         if output is not None:
             arguments = (output,) if target is None else (output, self.objective.aligned(output, target))
             self.metrics = self.objective.metrics_for(output, None if target is None else arguments[-1])
-            figures |= {name: accuracy(*arguments) for name, metric in self.metrics.items() if metric is accuracy}
+            means = [name for name, metric in self.metrics.items() if metric is accuracy]
+            figures |= {name: self.objective.accuracy(*arguments) for name in means}
             if self.metrics.keys() - figures.keys():
                 self.kept.append(arguments)
         self.sizes.append(size)

@@ -28,8 +28,13 @@ class NotFinite(Exception):
 
 
 def _training_step(
-    objective: Objective, optimizer: Optimizer, parameters: tuple[ag.Value, ...], max_grad_norm: float | None
+    objective: Objective, optimizer: Optimizer, own: list[ag.Value], max_grad_norm: float | None
 ) -> Callable[[Batch], Any]:
+    parameters, in_model, optimized = tuple(dict.fromkeys([*own, *optimizer.params])), set(own), set(optimizer.params)
+    # Either alone may be meant: a weight outside the model, or a part that is not to be trained.
+    outside = tuple(each for each in optimizer.params if each not in in_model)
+    left_out = tuple(each for each in own if each not in optimized) if outside else ()
+
     def step(batch: Batch) -> Any:
         clear_gradients(parameters, set_to_none=True)
         loss, output = objective(batch)
@@ -41,6 +46,11 @@ def _training_step(
         finite = [np.all(np.isfinite(each.grad)) for each in optimizer.params if each.has_grad]
         if not finite:
             raise ValueError("The loss depends on none of the optimizer's parameters. Make it from model.parameters().")
+        if any(each.has_grad for each in left_out) and not all(each.has_grad for each in outside):
+            raise ValueError(
+                "The optimizer holds parameters that the model does not use, and lacks some that it does. If a layer "
+                "was replaced, make the optimizer after that. To leave a part untrained, freeze it."
+            )
         if not np.all(np.stack(finite)):
             raise NotFinite("gradient")
         if max_grad_norm is not None:
@@ -90,8 +100,7 @@ class Stepper:
     ) -> None:
         self.model, self.objective, self.optimizer = model, objective, optimizer
         self.state = ModelState(model, optimizer)
-        parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
-        self._plain = _training_step(objective, optimizer, parameters, max_grad_norm)
+        self._plain = _training_step(objective, optimizer, [*model.parameters()], max_grad_norm)
         # No variant waits to be compiled, since a resumed run would then round differently.
         self._step: Any = ag.jit(self._plain, at_once=32) if compile else self._plain
         self.compilation = "step runs uncompiled: compile=False"
@@ -132,9 +141,12 @@ class Stepper:
         return self._step(batch)
 
     def _check_loss(self, output: Any, target: Any) -> None:
-        if self.objective.may_broadcast(output, target):
+        may_broadcast = self.objective.may_broadcast(output, target)
+        if may_broadcast or self.objective.asks_for_accuracy:
             after = self.state.snapshot()  # the loss may have buffers or streams
-            self.objective.refuse_broadcast(output, target)
+            if may_broadcast:
+                self.objective.refuse_broadcast(output, target)
+            self.objective.find_scale_of_score(output, target)
             self.state.restore(after)
 
     def evaluate(self, batch: Batch) -> tuple[Any, Any]:

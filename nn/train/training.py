@@ -86,7 +86,7 @@ def fit(
     if _takes_one_feature(model):
         training, held_out = training.as_column(), held_out and held_out.as_column()
 
-    objective = Objective(model, loss, named_metrics(metrics), len(training.classes or ()))
+    objective = Objective(model, loss, named_metrics(metrics), training, labels.renumbered_in(model))
     stepper = Stepper(parts, objective, optimizer, max_grad_norm, compile)
     by_batch = _steps_by_batch(scheduler, schedule_by)
     size, history = batch_size or len(training), History()
