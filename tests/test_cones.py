@@ -80,6 +80,7 @@ SMOOTH = {
     "least squares": (lambda x: norm(A @ x - A @ ONES) ** 2, ONES, 2 * A.T @ A),
     "std": (lambda x: np.std(x) ** 2, ONES * 0.1, (EYE - 0.25) / 2),
     "abs": (lambda x: np.sum(abs(x) ** 2), np.array([0.0, 1, 0, -2]), 2 * EYE),
+    "copysign": (lambda x: np.sum(np.copysign(x, 1) ** 2 + np.exp(np.copysign(x, -ONES))), ZERO, 3 * EYE),
     "gaussian": (lambda x: np.exp(-(norm(x) ** 2) / 2), ZERO, -EYE),
     "cos": (lambda x: np.cos(norm(x)), ZERO, -EYE),
     "product": (lambda x: (r := norm(x)) * r, ZERO, 2 * EYE),

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arithmetic import absolute, where, zero
-from .op import PLAIN, UFUNCS, Array, Box, Op, Shape, define, innermost, layers, shape_of
+from .arithmetic import absolute, copysign, where, zero
+from .op import PLAIN, UFUNCS, Array, Box, Op, Shape, define, dtype_of, innermost, is_differentiated, layers, shape_of
 from .reductions import total, unreduce
 from .transcendental import hypot
 
@@ -61,11 +61,16 @@ def follow(r: Array, at_tip: Array, tip: Tip) -> Array:
     raise NotImplementedError
 
 
+def _order(x: Array) -> int:
+    """How many derivatives of it can be taken."""
+    return sum(getattr(box, "requires_grad", False) for box in layers(x))
+
+
 def cone(r: Array, *parts: Array, axis: Shape = (), smooth: bool = True, piecewise_linear: bool = False) -> Array:
     """`r`, which measures the size of the `parts` over `axis`. Its square is the sum of theirs if it is `smooth`."""
     if type(getattr(r, "_array", 0)) in PLAIN:
         return r
-    order = sum(getattr(box, "requires_grad", False) for box in layers(r))
+    order = _order(r)
     # To ask of each of many scalars would make a compiled function record again for each pattern of zeros.
     is_compiled = not (axis or shape_of(r)) and isinstance(innermost(r), Box)
     if order < 2 or not (is_compiled or np.any(innermost(r) == 0)):
@@ -87,4 +92,13 @@ def magnitude(x: Array) -> Array:
     return r if type(getattr(r, "_array", 0)) in PLAIN else cone(r, x, piecewise_linear=True)
 
 
+def _with_sign(x: Array, y: Array) -> Array:
+    """`np.copysign`, which is `abs` but for the sign."""
+    result = copysign(x, y)
+    if not is_differentiated(x) or _order(x) < 2:
+        return result
+    return magnitude(x) * copysign(np.ones((), dtype_of(result)), y)
+
+
 UFUNCS.update({np.absolute: magnitude, np.fabs: magnitude, np.hypot: lambda x, y: cone(hypot(x, y), x, y)})
+UFUNCS[np.copysign] = _with_sign
