@@ -16,6 +16,7 @@ import autograd_lite as ag
 from autograd_lite import Value
 
 X = np.array([1.0, 2.0, 3.0])
+SPARSE = scipy.sparse.csr_array(np.eye(3))
 RUNS = {
     "plain": lambda f: f(Value(X)),
     "grad": lambda f: ag.grad(f)(X),
@@ -65,6 +66,8 @@ ASKERS = {
     r"scipy\.linalg\.solve .* Use np\.linalg\.solve": lambda v: scipy.linalg.solve(np.eye(3), v),
     r"scipy\.stats\.norm\.logpdf .* ag\.primitive": lambda v: scipy.stats.norm.logpdf(v),
     r"scipy\.sparse .* \.toarray\(\)": lambda v: scipy.sparse.csr_array(np.eye(3)) @ v,
+    r"scipy\.sparse.*dot .* \.toarray\(\)": lambda v: SPARSE.dot(v),
+    r"numpy\.ma .* array\.filled": lambda v: np.ma.array(X) * v,
     r"numpy\.ndarray\.dot .* array @ v": lambda v: X.dot(v),
     r"numpy\.asarray .* ag\.asarray": lambda v: np.asarray(v),
 }
@@ -94,14 +97,17 @@ def test_setting_the_data_of_a_copied_element_raises(line, mode, tracked):
         exec(line, {"np": np, "p": Value(X, requires_grad=tracked)})
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="reference counts no longer tell a temporary")
 def test_setting_the_data_of_a_selection_raises_unless_it_is_kept():
     p = Value(X)
     with ag.no_grad():
         with pytest.raises(RuntimeError, match="only a copy"):
             p[X > 1].data *= 0
-        kept = p[X > 1]
+        with pytest.raises(RuntimeError, match="only a copy"):
+            p[[0, 1]].data = np.zeros(2)
+        kept, listed = p[X > 1], [p[X > 1]]
         kept.data *= 2
+        listed[0].data = np.ones(2)
+        kept.data = kept.data * listed[0].data
     assert_array_equal(kept.data, [4, 6])
 
 
@@ -150,3 +156,29 @@ def test_an_overwritten_array_shows_no_numbers_through_parents():
             use(earlier)
     assert not ag.diagnose(a.sum()).findings
     assert "nan" not in ag.draw(a).source.lower()
+
+
+@pytest.mark.parametrize("write", [lambda a, v: np.add.at(a, [0, 0, 1], v), np.copyto, lambda a, v: np.put(a, [1], v)])
+def test_the_remedy_for_a_write_computes_the_same(write):
+    with pytest.raises(TypeError, match=r"ag\.array\(a\)") as caught:
+        write(np.ones(3), Value(X))
+    assert "a + v" not in str(caught.value)
+    write(expected := np.ones(3), X)
+    write(mended := ag.array(np.ones(3)), Value(X))
+    assert_array_equal(mended.data, expected)
+
+
+@pytest.mark.parametrize("run", ["jvp", "vmap"])
+@pytest.mark.parametrize("line", ["v.data -= 1", "v.data[0] = 1", "v.data = 1"])
+def test_changing_the_data_of_a_stand_in(line, run):
+    with pytest.raises(ValueError, match="Change the array itself"):
+        RUNS[run](lambda v: exec(line, {"v": v}))
+
+
+@pytest.mark.parametrize("convert", [np.positive, np.asarray])
+@pytest.mark.parametrize("elementwise", [False, True])
+def test_a_primitive_that_draws_under_vmap(convert, elementwise):
+    stream = ag.RandomStream(0)
+    noisy = ag.primitive(lambda x: x + convert(stream.normal(x.shape)), lambda g, out, x: g, elementwise=elementwise)
+    with pytest.raises(TypeError, match="draws from a RandomStream"):
+        RUNS["vmap"](noisy)

@@ -143,19 +143,20 @@ def unaliased(result: Any, args: Sequence[Any]) -> Any:
     return result._current()._twin()
 
 
-def writable(function: str, target: Any) -> Any:
+def writable(function: str, target: Any, other_remedy: str = "") -> Any:
     """`target`, which NumPy was asked to write a Value into."""
     if not isinstance(target, Box):
         raise UnsupportedError(
-            f"{function} cannot write a Value into a plain array, as `array += v` and `out=` ask: the "
-            "gradient would be lost. Write `a = a + v`, or start from ag.zeros(shape)."
+            f"{function} cannot write a Value into a plain array: the gradient would be lost. Make that array with "
+            f"ag.zeros(shape), or with ag.array(a) to keep its numbers.{other_remedy}"
         )
     return target
 
 
 def write_result(function: str, result: Array, out: Any, broadcasts: bool = False) -> Any:
     """What `out=` asks for."""
-    shape, given = writable(function, out).shape, shape_of(result)
+    rebinding = " Or take the result as a new array: `a = a + v` for `a += v`, and no `out=`."
+    shape, given = writable(function, out, rebinding).shape, shape_of(result)
     if given != shape and not (broadcasts and np.broadcast_shapes(given, shape) == shape):
         raise ValueError(f"{function} gives shape {given}, which cannot be written into an array of shape {shape}.")
     if dtype_of(result) != out.dtype and not np.can_cast(dtype_of(result), out.dtype, "same_kind"):

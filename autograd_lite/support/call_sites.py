@@ -119,15 +119,26 @@ def _references(item: object) -> int:
 
 
 @lru_cache(1)
-def _references_to_temporary() -> int | None:
+def _references_in_setter() -> list[int]:
+    """To an object that has a name, and to a temporary. Empty if Python does not count them."""
     counts: list[int] = []
     if hasattr(sys, "getrefcount"):
         named = _Probe(counts)
         named.attribute = None
         _Probe(counts).attribute = None
-    return counts[1] if counts and counts[1] < counts[0] else None
+    return counts
 
 
 def is_temporary(item: object) -> bool:
     """From a property's setter: whether its object is known to vanish after the assignment, as in `f().name = y`."""
-    return (count := _references_to_temporary()) is not None and sys.getrefcount(item) == count
+    if not (counts := _references_in_setter()) or sys.getrefcount(item) != counts[1]:
+        return False
+    if counts[1] < counts[0]:
+        return True
+    # From Python 3.14 on, loading a local variable adds no reference. So the code must show an index or a call.
+    frame = inspect.currentframe()
+    for _ in range(2):
+        frame = frame and frame.f_back
+    steps = [each for each in _expression(frame.f_code, frame.f_lasti) if each.offset <= frame.f_lasti] if frame else []
+    is_computed = any(each.argrepr == "[]" or "CALL" in each.opname for each in steps)
+    return is_computed and steps[-1].opname == "STORE_ATTR"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.internal.access import contents_of
+from ..engine.internal.randomness import running_vmaps
 from ..engine.internal.storage import plain_numbers, same_bits, snapshot
 from ..ops.functions import as_operand
 from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_of
@@ -18,6 +19,11 @@ from ..ops.shapes import broadcast_to, broadcasts_to
 from ..support.bytecode import names_in, names_rebound
 from ..support.objects import outside_variables
 from .boundary import Function, settled, zeros_like
+
+_HIDDEN_BATCH = (
+    "draws from a RandomStream, or uses a mapped array that is not one of its arguments. Under vmap either differs "
+    "for each example. Get those numbers outside it, and pass them as an argument, with None as the rule for a draw."
+)
 
 
 def primitive(forward: Function, *rules: Rule | None, name: str | None = None, elementwise: bool = False) -> Function:
@@ -94,11 +100,18 @@ def _read_only(x: Array) -> Array:
 
 def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Array:
     """Calls the user's code so that it can change neither the graph's arrays nor, later, its result."""
-    result = function(*map(_read_only, args), **params)
+    try:
+        result = function(*map(_read_only, args), **params)
+    except TypeError as error:
+        if running_vmaps() and str(error).startswith("Under vmap"):
+            raise TypeError(f"{name} {_HIDDEN_BATCH}") from error
+        raise
     if result is None or isinstance(result, tuple):
         raise TypeError(f"{name} must return one array. Join several results with np.stack, and slice them outside.")
     result = settled(result)
     if innermost(result) is not result:
+        if running_vmaps() and not is_differentiated(result):
+            raise TypeError(f"{name} {_HIDDEN_BATCH}")
         raise TypeError(f"{name} uses a tracked Value that is not one of its arguments. Pass it as one, with a rule.")
     return np.array(result)[()]
 

@@ -19,6 +19,7 @@ _REMEDIES = {  # by the start of the asker's name; the first that fits
     "builtins": f"Use the Value as it is: operators and NumPy's functions work on it. {_JOIN}",
     "numpy.random": "Draw plain numbers and then transform them, as in mean + std * rng.normal(size=n).",
     "numpy.ndarray.dot": "Write array @ v.",
+    "numpy.ma": "Masked arrays are not supported. Compute with array.filled(...), and select with np.where.",
     "numpy": _JOIN,
     "pandas": "To compute with a Series or a DataFrame, take its numbers first, with .to_numpy().",
     "scipy.sparse": "Make the matrix dense with .toarray(), or wrap the product in ag.primitive with its derivative.",
@@ -29,8 +30,10 @@ _REMEDIES = {  # by the start of the asker's name; the first that fits
 
 def _counterpart(name: str) -> str | None:
     """The function of the same name that works on Values, for one of `math`, `statistics` or SciPy."""
-    library, *_, function = name.split(".") if "." in name else ("", "")
-    if library not in ("math", "statistics", "scipy"):
+    owner, _, function = name.rpartition(".")
+    if owner.split(".")[0] not in ("math", "statistics", "scipy"):
+        return None
+    if owner not in sys.modules or owner.startswith("scipy.sparse"):  # NumPy's would not take that object or matrix
         return None
     if function in sys.modules[_PACKAGE].__all__:
         return f"ag.{function}"
