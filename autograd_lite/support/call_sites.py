@@ -91,17 +91,19 @@ def keep_from_rewriting(error: Exception) -> None:
     sequence", and offers no way round that. So Python's trace hook is borrowed until the caller's next step.
     """
     is_hook_free, frames = sys.gettrace() is None, _callers()
+    tracer = frames[0].f_trace if frames else None  # that of a debugger, or of `jit`
 
-    def next_step(frame: FrameType, event: str, details: Any) -> None:
-        frame.f_trace = None
+    def next_step(frame: FrameType, event: str, details: Any) -> Any:
+        frame.f_trace = tracer
         if is_hook_free:
             sys.settrace(None)
         if event == "exception" and details[0] is ValueError and details[1].__cause__ in (error, None):
             if is_hook_free:
                 raise error from None
             details[1].args = error.args  # to raise here would switch off the hook of a debugger, or of `jit`
+        return None if tracer is None or is_hook_free else tracer(frame, event, details)
 
-    if frames and frames[0].f_trace is None:
+    if frames:
         frames[0].f_trace = next_step
         if is_hook_free:
             sys.settrace(lambda *_: None)
