@@ -15,6 +15,7 @@ import autograd_lite as ag
 import nn
 from autograd_lite import Value
 from autograd_lite.compiler import jit
+from autograd_lite.compiler.frontend import tracer
 
 from .oracles import assert_close, plain
 
@@ -181,6 +182,22 @@ def test_slices_of_values_and_of_arguments_that_are_written_to(jit_calls):
     assert jit_calls == {"compiled": 12}
 
 
+@pytest.mark.parametrize("kind", [int, np.int64])
+def test_a_slice_of_an_outside_array(kind, compilations, jit_calls):
+    data, held = DATA.copy(), SimpleNamespace(labels=np.arange(20))
+
+    def f(i):
+        return data[i : i + 4] @ X + held.labels[i]
+
+    compiled = ag.jit(f)
+    for i in map(kind, range(12)):
+        assert_allclose(compiled(i), f(i))
+        data += i > 3
+        held.labels = held.labels[::-1] if i > 5 else held.labels
+    assert (len(compilations), jit_calls) == (1 + (kind is int), {"compiled": 12})
+    assert type(data) is type(held.labels) is np.ndarray
+
+
 # Outside numbers
 
 
@@ -331,6 +348,33 @@ def test_a_run_of_fixed_shapes_resumes_bit_for_bit(stop, jit_calls):
     whole, state = run(pickle.loads(saved), range(18)), pickle.loads(saved)
     assert run(state, range(stop)) + run(state, range(stop, 18)) == whole
     assert not jit_calls["plain"]
+
+
+def test_a_function_that_is_too_long_finds_that_out_early(monkeypatch):
+    monkeypatch.setattr(tracer, "MAX_STEPS", 3000)
+    monkeypatch.setattr(tracer, "_STEPS_BETWEEN_CHECKS", 100)
+    traced = []
+
+    def too_long(x):
+        for _ in range(40):
+            for _ in range(50):
+                x = x * 0.999 + 1
+                traced.append(tracer.active_recorder() is not None)
+        return x
+
+    def stops_early(x):
+        for k in range(10**9):
+            x = x * 0.5 + 1
+            if k == 300:
+                break
+        return x
+
+    with pytest.warns(ag.JitWarning, match="more than 3,000 operations"):
+        assert_allclose(ag.jit(too_long)(0.0), 1000 * (1 - 0.999**2000))
+    assert sum(traced) < 400
+    assert (compiled := ag.jit(stops_early))(0.0) == 2
+    assert "is compiled" in compiled.report()
+    assert "range" not in globals()
 
 
 def test_at_once_is_checked():

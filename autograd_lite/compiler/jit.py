@@ -246,7 +246,7 @@ class Compiled:
         for place in counters:
             place.set(numbers.compiled_in[place])
         is_all_undone = not _changed_outside(trace, watcher)
-        if is_all_undone and not leaked and self._changing.learn(counters):
+        if is_all_undone and not leaked and self._changing.learn([*counters, *numbers.indexed_arrays()]):
             return True
         if is_all_undone and leaked and numbers.traced:  # as when one has become the axis of an op
             self._changing.refuse(set(numbers.traced))

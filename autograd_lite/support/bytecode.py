@@ -39,6 +39,7 @@ class Line:
     passed_on: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    counts_passes: bool = False  # it starts a `for` loop
     formats: bool = False  # it has an f-string
     identical_to: list[str | None] = field(
         default_factory=list
@@ -82,12 +83,40 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             line.calls.append(operand)
         elif kind in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR"):
             line.stores.append(operand or "[]")
+        line.counts_passes |= kind == "FOR_ITER"
         line.formats |= kind.startswith("FORMAT_")
         is_name = "LOAD_" in kind and kind not in _CONSTANTS and isinstance(operand, (str, tuple))
         *earlier, loaded = (operand if type(operand) is tuple else [operand]) if is_name else [None]
         loaded = f".{loaded}" if is_attribute and is_name else loaded
         line.passed_on += filter(None, earlier)  # one instruction may load two variables
     return dict(lines)
+
+
+@lru_cache(4096)
+def is_before_whole_loop(code: CodeType, offset: int) -> bool:
+    """Whether a `for` loop with no `break`, `return` or `yield` follows the call at this offset."""
+    after = [each for each in dis.get_instructions(code) if each.offset > offset and each.opname != "EXTENDED_ARG"]
+    after = after[1:] if after and after[0].opname == "CALL" else after  # Python 3.11 may call at the step before
+    if [each.opname for each in after[:2]] != ["GET_ITER", "FOR_ITER"]:
+        return False
+    start, end = after[0].offset, after[1].argval
+    return all(
+        start <= each.argval < end if each.opcode in dis.hasjrel else not each.opname.startswith(("RETURN", "YIELD"))
+        for each in after[2:]
+        if each.offset < end
+    ) and _ends_by_jumping_back([each for each in after if each.offset < end][-1])
+
+
+def _ends_by_jumping_back(last: dis.Instruction) -> bool:
+    """A `break` at the very end of a loop needs no jump."""
+    return "JUMP_BACKWARD" in last.opname
+
+
+@lru_cache(4096)
+def is_indexing(code: CodeType, offset: int) -> bool:
+    """Whether the instruction at this offset reads `a[i]` or `a[i:j]`."""
+    found = next((each for each in dis.get_instructions(code) if each.offset == offset), None)
+    return found is not None and (found.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or found.argrepr == "[]")
 
 
 @lru_cache(4096)

@@ -11,6 +11,7 @@ from itertools import dropwhile, takewhile
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from .bytecode import is_before_whole_loop, is_indexing, lines_of
 from .user_code import Author, author_of, is_machinery
 
 Site = tuple[tuple[CodeType, int, int], ...]
@@ -45,6 +46,19 @@ def is_called_by_user() -> bool:
     frame = inspect.currentframe()
     frame = frame and frame.f_back and frame.f_back.f_back
     return frame is None or author_of(frame.f_code) not in (Author.ENGINE, Author.LAYERS)
+
+
+def is_about_to_iterate() -> bool:
+    """Whether the result of the function that asks goes straight into a `for` loop that has no way out but its end."""
+    frame = _call_stack()[1]
+    return is_before_whole_loop(frame.f_code, frame.f_lasti)
+
+
+def names_being_indexed() -> list[str]:
+    """If the code that called the function that asks is indexing something: the names on that line."""
+    frame = _call_stack()[1]
+    line = lines_of(frame.f_code).get(frame.f_lineno)
+    return [name.lstrip(".") for name in line.passed_on] if line and is_indexing(frame.f_code, frame.f_lasti) else []
 
 
 def is_in_pytest_assertion(depth: int) -> bool:

@@ -2,7 +2,7 @@
 
 An integer argument or an outside number is compiled in until it is seen to change. From then on, a recording puts a
 Tracer in its place for as long as the call lasts. If the call leaves another Tracer there, as `self.t += 1` does, each
-replay stores that number too.
+replay stores that number too. An outside array becomes an input in the same way, once such a number indexes it.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ from dataclasses import dataclass, field
 from types import CellType, MemberDescriptorType
 from typing import Any
 
+import numpy as np
+
 from ...support.objects import Link, Reference, dict_of
 from ...support.trees import paths, tree_flatten
 from ..ir import Variable
 from .captures import member_of, same_value
 from .conditions import UNMET
 from .formulas import is_number
-from .tracer import Recorder, Tracer, concrete
+from .tracer import Recorder, Tracer, concrete, is_real
 
 MAX_CHANGING = 200
 
@@ -116,6 +118,8 @@ class Numbers:
         self.changing = set(changing)
         self.compiled_in: dict[Source, Any] = {}
         self.traced: dict[Source, Any] = {}  # each with the number that the call began with
+        self.arrays: dict[Variable, tuple[str, str]] = {}  # those that are inputs, each with its source and its name
+        self.fixed_arrays: list[Place] = []
         self.stored: dict[Place, Variable] = {}
         self.overwritten: str | None = None  # the name of a place where the call left something that is not traced
         self.read_already: set[int] = set()  # the ids of holders into which it is too late to put a stand-in
@@ -133,17 +137,25 @@ class Numbers:
     def takes(self, reference: Reference, name: str, source: str, of_class: type | None) -> bool:
         """Whether what a line is about to read is an input, so that it needs no guard. `source` reads it."""
         item = reference.item
-        if not (is_number(item) or type(item) is Tracer) or (place := Place.of(reference, name, of_class)) is None:
+        is_array = type(item) is np.ndarray and is_real(item)
+        if not (is_array or is_number(item) or type(item) is Tracer):
+            return False
+        if (place := Place.of(reference, name, of_class)) is None:
             return False
         if place in self.traced or type(item) is Tracer:
             return place in self.traced
         if place.identity in self.read_already:
             return False
         if place not in self.changing or self._recorder.fallback_reason:
-            self.compiled_in.setdefault(place, item)
+            self.fixed_arrays.append(place) if is_array else self.compiled_in.setdefault(place, item)
             return False
-        variable = self._recorder.formulas.new_number(item, f"`{name}`" if name else "an outside number", source)
-        self.traced[place], self._stand_ins[place] = item, Tracer(self._recorder, item, variable)
+        if is_array:
+            stand_in = self._recorder.new_input(item)
+            self.arrays[stand_in.variable] = source, name
+        else:
+            variable = self._recorder.formulas.new_number(item, f"`{name}`" if name else "an outside number", source)
+            stand_in = Tracer(self._recorder, item, variable)
+        self.traced[place], self._stand_ins[place] = item, stand_in
         place.set(self._stand_ins[place])
         return True
 
@@ -153,10 +165,17 @@ class Numbers:
             place, stand_in = self._stand_ins.popitem()
             if type(now := place.get()) is Tracer:
                 place.set(concrete(now))
-            if type(now) is not Tracer or now.recorder is not self._recorder or not is_number(concrete(now)):
-                self.overwritten = place.name
-            elif now is not stand_in:
+            if now is stand_in:
+                continue
+            is_traced = type(now) is Tracer and now.recorder is self._recorder
+            if is_traced and is_number(concrete(now)) and is_number(concrete(stand_in)):
                 self.stored[place] = now.variable
+            else:
+                self.overwritten = place.name
+
+    def indexed_arrays(self) -> list[Place]:
+        """The outside arrays for whose sake a traced integer may have had to be fixed."""
+        return [place for place in self.fixed_arrays if place.name.rpartition(".")[2] in self._recorder.indexed_names]
 
     def undo(self) -> None:
         for place in self.stored:

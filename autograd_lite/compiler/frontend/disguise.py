@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Container
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ...engine.value import Value
 from ...support.bytecode import Line
-from ...support.frames import map_variables
+from ...support.frames import is_about_to_iterate, map_variables
 from ...support.trees import tree_flatten, tree_map
 from .formulas import is_number
 from .guards import Guards
@@ -74,16 +75,16 @@ class _Type(type, metaclass=_ActsAsType):
     """`type`, for which a Tracer is what it stands in for."""
 
 
-def _converting(kind: type) -> type:
-    """Stands in for `float` or `int`. To another thread, it is still good as a dtype and for isinstance."""
+def _class_like(kind: type, call: Callable[..., Any]) -> Any:
+    """Stands in for a class such as `float`. To another thread, it is still good as a dtype and for isinstance."""
     methods = {
-        "__call__": staticmethod(traced(kind)),
+        "__call__": staticmethod(call),
         "__instancecheck__": lambda _, item: isinstance(item, kind),
         "__subclasscheck__": lambda _, other: issubclass(other, kind),
         "__eq__": lambda cls, other: other is kind or other is cls,
         "__hash__": lambda _: hash(kind),
     }
-    return type("Converting", (type,), methods)(kind.__name__, (kind,), {"dtype": np.dtype(kind)})  # type: ignore[no-any-return]
+    return type("ClassLike", (type,), methods)(kind.__name__, (), {"dtype": np.dtype(kind)})
 
 
 _MATH = ModuleType("math")
@@ -92,9 +93,19 @@ _ON_NUMBERS = {
     **{id(each): getattr(_MATH, name) for name, each in vars(math).items() if type(each) is type(abs)},
     id(math): _MATH,
     **{id(each): traced(each) for each in (min, max)},
-    **{id(kind): _converting(kind) for kind in (float, int)},
+    **{id(kind): _class_like(kind, traced(kind)) for kind in (float, int)},
 }
 _ABSENT = object()
+
+
+def _counted_range(*args: Any) -> Any:
+    """For `for k in range(n)`, so that a recording that will be too long finds that out early."""
+    passes, recorder = range(*args), active_recorder()
+    is_counted = recorder is not None and abs(passes.stop - passes.start) < sys.maxsize and is_about_to_iterate()
+    return recorder.begin_loop(passes) if recorder is not None and is_counted else passes
+
+
+_RANGE = _class_like(range, _counted_range)
 
 
 class NumberFunctions:
@@ -106,23 +117,26 @@ class NumberFunctions:
     def __init__(self) -> None:
         self.replaced: list[tuple[FrameType, str, Any, Any]] = []  # each with what was there, and what is
 
-    def install(self, line: Line, frame: FrameType) -> bool:
+    def install(self, line: Line, frame: FrameType, has_numbers: bool) -> bool:
         """Returns whether the line names any of these functions, and so must be heard of each time it runs."""
         variables, names_any = frame.f_globals, False
         for name in set(line.globals):
             before = variables.get(name, _ABSENT)
-            if stand_in := _ON_NUMBERS.get(id(frame.f_builtins.get(name) if before is _ABSENT else before)):
-                names_any = True
-                is_only_called = line.calls.count(name) == line.globals.count(name)
-                if name not in line.passed_on if before is math else is_only_called:
-                    self.replaced.append((frame, name, before, stand_in))
-                    variables[name] = stand_in
+            item = frame.f_builtins.get(name) if before is _ABSENT else before
+            stand_in = _ON_NUMBERS.get(id(item)) if has_numbers else None
+            names_any |= stand_in is not None
+            if item is range and line.counts_passes:
+                stand_in = _RANGE
+            is_only_called = line.calls.count(name) == line.globals.count(name)
+            if stand_in is not None and (name not in line.passed_on if item is math else is_only_called):
+                self.replaced.append((frame, name, before, stand_in))
+                variables[name] = stand_in
         return names_any
 
-    def remove(self, applies: Callable[[FrameType, str], bool] = lambda *_: True) -> None:
+    def remove(self, of_frame: FrameType | None = None, names: Container[str] = ()) -> None:
         kept = []
         for frame, name, before, stand_in in self.replaced:
-            if not applies(frame, name):
+            if frame is not of_frame and name not in names:
                 kept.append((frame, name, before, stand_in))
             elif frame.f_globals.get(name) is stand_in:
                 frame.f_globals.pop(name) if before is _ABSENT else frame.f_globals.update({name: before})
@@ -136,7 +150,9 @@ def prepare_for(line: Line, may_miss_attributes: bool, frame: FrameType, recorde
         map_variables(frame, lambda x: decided(x) if type(concrete(x)) in (bool, np.bool_) else x)
     if line.identical_to:
         guards.tests_identity = True
-        if recorder.numbers.traced and any(_may_be_a_number(name, frame) for name in line.identical_to):
+        if recorder.numbers.arrays or (
+            recorder.numbers.traced and any(_may_be_a_number(name, frame) for name in line.identical_to)
+        ):
             recorder.give_up("it tests a number with `is`; compare with ==")
         if not guards.reached.keys().isdisjoint(recorder.traced_arguments):
             recorder.give_up("it tests with `is`, and an argument is also an outside value; compare with ==")

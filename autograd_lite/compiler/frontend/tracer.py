@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,15 +28,35 @@ from ...ops.places import is_dense
 from ...ops.shapes import broadcast_to
 from ...ops.special import scipy_ufunc
 from ...ops.ufuncs import write_ufunc_results
+from ...support.frames import names_being_indexed, not_watching
 from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
 from .formulas import Formulas, is_number
 
 MAX_STEPS = 2_000_000
+_STEPS_BETWEEN_CHECKS, _PASSES_TO_JUDGE_BY = 10_000, 3
 PYTHON_NUMBERS = (float, int, bool)
 _WRITES_TO_SHARED = "it writes into an array that it also reads by another name; pass each array once"
 _ARGSORT = OPS["argsort"]
+
+
+@dataclass(slots=True)
+class _Loop:
+    iterator: Iterator[int]
+    passes: int
+    steps_before: int
+    passes_at_check: int = 0
+
+    def steps_to_come(self, steps: int) -> float:
+        """If it goes on as it has since the last check. Its first passes do not count, as they may do more."""
+        left = operator.length_hint(self.iterator)
+        recent, is_first = self.passes - left - self.passes_at_check, not self.passes_at_check
+        if recent < _PASSES_TO_JUDGE_BY:
+            return 0
+        each = (steps - self.steps_before) / recent
+        self.steps_before, self.passes_at_check = steps, self.passes - left
+        return 0 if is_first else left * each
 
 
 class Recorder(Observer):
@@ -48,11 +70,14 @@ class Recorder(Observer):
         self.formulas = Formulas()
         self.alive = 0
         self.traced_arguments: set[int] = set()  # their ids
+        self.indexed_names: set[str] = set()  # on the lines where a traced integer indexes a plain array or a list
         self.decides_booleans = False  # whether a comparison of scalars gives a real bool, as a branch would
         self.mishap: str | None = None  # why this call, though perhaps not the next, cannot serve as a recording
         self._inputs_by_owner: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._written_owners: set[int] = set()
-        self._numbers: dict[float | str, Variable] = {}  # the zeros go by their text, since 0.0 == -0.0
+        self._numbers: dict[float | str, Variable] = {}
+        self._next_check = _STEPS_BETWEEN_CHECKS
+        self._loops: list[_Loop] = []
 
     def give_up(self, reason: str) -> None:
         """From here on the call just computes."""
@@ -78,9 +103,21 @@ class Recorder(Observer):
         if len(self.bodies) > 1:  # what is the same in every pass of a loop goes before that loop
             variable.depth = max(arg.depth for arg in args)
         self.bodies[variable.depth].steps.append(variable)
-        if len(self.program.steps) > MAX_STEPS:
-            self.give_up(f"it takes more than {MAX_STEPS:,} operations; work on arrays, or compile the loop's body")
+        if len(self.program.steps) > self._next_check:
+            self._check_length()
         return variable
+
+    def begin_loop(self, passes: range) -> Iterator[int]:
+        """For a loop that will make all its passes. How far its iterator has come shows how long the whole will be."""
+        self._loops = [loop for loop in self._loops if operator.length_hint(loop.iterator)]
+        self._loops.append(_Loop(iter(passes), len(passes), len(self.program.steps)))
+        return self._loops[-1].iterator
+
+    def _check_length(self) -> None:
+        length = len(self.program.steps)
+        self._next_check = length + _STEPS_BETWEEN_CHECKS
+        if length + sum(loop.steps_to_come(length) for loop in self._loops) > MAX_STEPS:
+            self.give_up(f"it takes more than {MAX_STEPS:,} operations; use ag.scan, or compile the loop's body")
 
     def on_floats(self, op: Op, args: Sequence[Array]) -> Tracer | None:
         """The usual step of a scalar program, in a fraction of the time. Gives None for any other."""
@@ -91,16 +128,14 @@ class Recorder(Observer):
                 variables.append(arg.variable)
             elif type(arg) is float:
                 numbers.append(arg)
-                variables.append(
-                    self._numbers.get(arg or repr(arg)) or self._numbers.setdefault(arg or repr(arg), constant(arg))
-                )
+                variables.append(self._numbers.get(arg) or self._constant_number(arg))
             else:
                 return None
         steps = self.program.steps
         if (
             op.composite
             or len(self.bodies) > 1
-            or len(steps) >= MAX_STEPS
+            or len(steps) >= self._next_check
             or not (variables[0].constant is None or variables[-1].constant is None)
         ):
             return None
@@ -110,6 +145,37 @@ class Recorder(Observer):
             return None
         steps.append(Variable((), FLOAT64, op, tuple(variables), {}, None, float))
         return Tracer(self, result, steps[-1])
+
+    def on_arrays(self, op: Op, args: Sequence[Array]) -> Tracer | None:
+        """The same for an elementwise op on float arrays. It equals `Tracer._apply`, with far fewer calls."""
+        arrays, variables, is_constant = [], [], True
+        for arg in args:
+            if type(arg) is Tracer and arg.recorder is self and arg._alias is None:
+                arrays.append(arg._array)
+                variables.append(arg.variable)
+                if type(arg._array) is np.ndarray and arg._array.dtype.kind == "f" and arg._array.ndim:
+                    is_constant = is_constant and arg.variable.constant is not None
+                    continue
+            elif type(arg) is float or type(arg) is int:
+                arrays.append(arg)
+                variables.append(self._constant_number(arg))
+            else:
+                return None
+            if type(arrays[-1]) not in (float, int):
+                return None
+        steps = self.program.steps
+        if is_constant or len(self.bodies) > 1 or len(steps) >= self._next_check or numpy_raises():
+            return None
+        try:
+            result = op.forward(*arrays)
+        except Exception:
+            return None
+        steps.append(Variable(result.shape, result.dtype, op, tuple(variables), {}))
+        return Tracer(self, result, steps[-1])
+
+    def _constant_number(self, number: float) -> Variable:
+        key = number if number and type(number) is float else repr(number)  # since 0.0 == -0.0, and 1 == 1.0
+        return self._numbers.get(key) or self._numbers.setdefault(key, constant(number))
 
     def by_formula(
         self, function: Callable[..., Any], args: Sequence[Any], template: str | None = None, derives: bool = False
@@ -211,6 +277,9 @@ class Tracer(ArrayLike):
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         recorder = active_recorder()
         if op.scalar is not None and recorder is self.recorder and (quick := recorder.on_floats(op, args)) is not None:
+            return quick
+        is_ufunc = recorder is self.recorder and op.elementwise and type(op.forward) is np.ufunc and not params
+        if is_ufunc and (quick := self.recorder.on_arrays(op, args)) is not None:
             return quick
         if recorder is not None and op is stop_gradient:
             return self
@@ -341,8 +410,10 @@ class Tracer(ArrayLike):
         if recorder is not None and lowering is not None and out is None:
             if lowering.writes and args and type(args[0]) is Tracer:
                 return lowering(args, kwargs)
-            if not lowering.writes and (lowered := _lowered(recorder, lowering, args, kwargs)) is not None:
-                return lowered
+            is_all_ours = not kwargs and _PLAIN_ARGUMENTS.issuperset(map(type, args))  # so none of the user's code runs
+            with not_watching() if is_all_ours else nullcontext():
+                if not lowering.writes and (lowered := _lowered(recorder, lowering, args, kwargs)) is not None:
+                    return lowered
         return _numpy_call(name, function, args, kwargs)
 
     # Leaving the recording
@@ -364,6 +435,8 @@ class Tracer(ArrayLike):
 
     def __index__(self) -> int:
         index = operator.index(self._array)
+        if self._is_recording:
+            self.recorder.indexed_names.update(names_being_indexed())
         self._decided()
         return index
 
@@ -406,6 +479,9 @@ class Tracer(ArrayLike):
     def copy(self, order: str = "C") -> Any:
         """Unlike np.copy, it leaves a scalar a scalar."""
         return self if self._is_scalar else super().copy(order)
+
+
+_PLAIN_ARGUMENTS = {Tracer, np.ndarray, *PYTHON_NUMBERS}
 
 
 def for_real(recorder: Recorder | None, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:

@@ -60,7 +60,7 @@ class Watcher:
             with frames.watching(self._on_event) as self._sees_lines:
                 yield
         finally:
-            self._number_functions.remove()
+            self._number_functions.remove(names=[name for _, name, _, _ in self._number_functions.replaced])
             for variables, name, before in self._replaced:
                 if self._is_stand_in(variables.get(name)):
                     variables.pop(name) if before is _ABSENT else variables.update({name: before})
@@ -92,15 +92,15 @@ class Watcher:
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
         """Returns the function that is to hear of the frame's lines, if any."""
+        unread = self._unread.get(id(frame.f_code), _ABSENT)
+        if unread is None:
+            return None
         if self._aside is not None:
             if frame is self._aside and event == "return":
                 self._aside = None
             return None
-        unread = self._unread.get(id(frame.f_code), _ABSENT)
-        if unread is None:
-            return None
         if self._number_functions.replaced:
-            self._number_functions.remove(lambda user, _: user is frame)
+            self._number_functions.remove(of_frame=frame)
         if event == "call" and unread is _ABSENT:
             return self._on_first_call(frame)
         if event == "line" and type(unread) is dict and frame.f_lineno in unread:
@@ -134,7 +134,7 @@ class Watcher:
         with self._reading():
             for number in numbers:
                 line = unread.pop(number)
-                self._number_functions.remove(lambda _, name: name in line.globals)  # noqa: B023
+                self._number_functions.remove(names=line.globals)
                 if (id(code), number) not in self._lines_read:
                     self._lines_read.add((id(code), number))
                     self._read_line(code, number, line, frame.f_globals, frame.f_builtins)
@@ -144,9 +144,9 @@ class Watcher:
     def _prepare_for(self, line: Line, frame: FrameType) -> bool:
         """Returns whether the line needs this each time it runs."""
         recorder = self._recorder
-        has_numbers = bool(recorder.numbers.changing or recorder.formulas.scalar_arguments)
         is_needed = disguise.prepare_for(line, _may_miss_attributes(frame.f_code), frame, recorder, self.guards)
-        return (has_numbers and self._sees_lines and self._number_functions.install(line, frame)) or is_needed
+        has_numbers = bool(recorder.numbers.changing or recorder.formulas.scalar_arguments)
+        return (self._sees_lines and self._number_functions.install(line, frame, has_numbers)) or is_needed
 
     # What a line reads
 

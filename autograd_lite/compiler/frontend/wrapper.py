@@ -56,6 +56,8 @@ class Replay:
         self._require("not no_grad" if is_grad_enabled() else "no_grad")
         self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments), "args")
         self._unpack(trace.argument_structure.children[1], "kwargs", arguments, "kwargs")
+        for variable, (source, name) in trace.numbers.arrays.items():
+            self._unpack(..., source, iter([variable]), name)
         array_arguments, argument_checks = set(self._inputs), len(self._conditions)
         self._conditions += {
             source: Condition(source, f"`{name}`" if name else "an outside value") for source, name in guards.conditions
