@@ -1,8 +1,11 @@
 """A number that changes becomes an input, and a variant is compiled only where that pays."""
 
+import gc
 import math
 import pickle
+import statistics
 import threading
+import weakref
 from dataclasses import dataclass
 from fractions import Fraction
 from types import SimpleNamespace
@@ -31,7 +34,16 @@ def compilations(monkeypatch):
 
 
 def defined(source, **names):
-    scope = {"__name__": "settings", "np": np, "ag": ag, "math": math, "cos": math.cos, "Fraction": Fraction, **names}
+    scope = {
+        "__name__": "settings",
+        "np": np,
+        "statistics": statistics,
+        "ag": ag,
+        "math": math,
+        "cos": math.cos,
+        "Fraction": Fraction,
+        **names,
+    }
     exec(compile(source, "numbers.py", "exec"), scope)
     return scope
 
@@ -70,6 +82,8 @@ def check(expression, numbers, x=X):
         "(ag.Value(x) * n).data + ag.Value(n).data",
         "np.where(np.arange(3) < n % 3, x, n)",
         "3 ** (40 + n) // 7",
+        "(n << (k := abs(x).astype(int))) + (k << n) + (k.__irshift__(n % 2), k)[1]",
+        "x * n * np.result_type(x.astype(np.float32), n).itemsize",
     ],
 )
 def test_an_integer_argument_becomes_an_input(expression, compilations, jit_calls):
@@ -98,6 +112,7 @@ def test_pythons_functions_of_a_scalar_argument(kind, compilations, jit_calls):
         "(a := np.zeros(3), a.__setitem__(0, n), x * a)[2]",
         "(a := np.zeros(3), np.add(a, n, out=a), x * a)[2]",
         "x * ((m := 2) is n)",
+        "x * statistics.mean([n, 2])",
     ],
 )
 def test_a_number_that_must_be_concrete_still_compiles(expression, jit_calls):
@@ -375,6 +390,34 @@ def test_a_function_that_is_too_long_finds_that_out_early(monkeypatch):
     assert (compiled := ag.jit(stops_early))(0.0) == 2
     assert "is compiled" in compiled.report()
     assert "range" not in globals()
+
+
+def test_a_number_is_seen_to_change_between_calls_of_another_kind(compilations, jit_calls):
+    config = SimpleNamespace(rate=0.0)
+    f = ag.jit(lambda x, training: x * config.rate if training else x + 1)
+    for config.rate in map(float, range(9)):
+        assert_array_equal([f(X, True), f(X, False)], [X * config.rate, X + 1])
+    assert (len(compilations), jit_calls) == (4, {"compiled": 18})
+    assert "passed in, not compiled in: `rate`" in f.report()
+
+
+def test_an_annealed_setting_of_a_layer(compilations):
+    def run(wrap):
+        model = nn.Sequential(nn.Linear(3, 8, rng=0), dropout := nn.Dropout(0.5, rng=0))
+        f = wrap(ag.no_grad()(model))
+        return [f(DATA).data for dropout.p in np.linspace(0.5, 0.1, 9).tolist()]
+
+    assert_close(run(ag.jit), run(lambda f: f))
+    assert len(compilations) == 2
+
+
+def test_a_recording_keeps_no_argument():
+    f, x = ag.jit(lambda x, n: x * n), X.copy()
+    assert_array_equal([f(x, 1), f(x, 2)], [X, 2 * X])
+    held = weakref.ref(x)
+    del x
+    gc.collect()
+    assert held() is None
 
 
 def test_at_once_is_checked():

@@ -21,17 +21,16 @@ from ..engine.internal.randomness import running_vmaps
 from ..engine.modes import current_mode
 from ..engine.value import Value
 from ..support.bytecode import is_readable
-from ..support.cpython import replace_instances, without_collecting
+from ..support.cpython import without_collecting
 from ..support.frames import can_watch, stacklevel_beyond
 from ..support.numpy_errors import numpy_raises
 from ..support.object_layout import layout_is_as_expected
 from ..support.trees import tree_flatten, tree_map
-from ..support.user_code import Author, author_of
 from . import policy
-from .frontend.changing import Changing, Place, arguments_by_path, changed
+from .frontend.attempt import Attempt
+from .frontend.changing import Changing, arguments_by_path, changed
+from .frontend.guards import Guards
 from .frontend.recording import Trace
-from .frontend.tracer import Tracer, concrete, is_real
-from .frontend.watcher import Watcher
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
 from .passes.kernels import Parallel
 
@@ -166,9 +165,9 @@ class Compiled:
     ) -> bool:
         self._misses += 1
         looks_closely = self._misses <= MAX_RECORDINGS or not self._misses % MAX_RECORDINGS  # as that takes time
-        is_general = looks_closely and self._changing.learn(
-            changed(tried[0].compiled_in, dict(arguments_by_path(args, kwargs)))
-        )
+        arguments = dict(arguments_by_path(args, kwargs)) if looks_closely else {}
+        recent = tried[: policy.AT_ONCE] if looks_closely else []
+        is_general = self._changing.learn(source for each in recent for source in changed(each.compiled_in, arguments))
         shapes = tuple([leaf.shape for leaf in leaves if isinstance(leaf, (np.ndarray, Value))])
         is_due = self._policy.is_due(shapes, tried, is_new_path, is_general)
         plain_calls = self._policy.plain_calls
@@ -192,72 +191,48 @@ class Compiled:
 
     def _record(self, call: _Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
-        function, leaves = self.__wrapped__, tree_flatten((call.args, call.kwargs))[0]
-        trace = Trace([copy for _, copy in call.views], self._changing.inputs)
-        watcher = Watcher(function, list(filter(_is_guarded_as_outside, leaves)), trace)
-        self._where, numbers = watcher.line_of(), trace.numbers
-        if watcher.guards.fallback_reason:
-            numbers.settle()
-            self._fall_back(watcher.guards.fallback_reason)
+        attempt = Attempt(self.__wrapped__, call.args, call.kwargs, [copy for _, copy in call.views], self._changing)
+        trace, guards, self._where = attempt.trace, attempt.watcher.guards, attempt.watcher.line_of()
+        if guards.fallback_reason:
+            trace.numbers.settle()
+            self._fall_back(guards.fallback_reason)
             return MISS
         try:
-            result, leaked = _run(trace, watcher, function, call)
+            result = attempt.run()
         except Exception:
-            if not numbers.traced or _why_never_replayable(trace, watcher) or _changed_outside(trace, watcher):
+            if not (trace.numbers.traced and attempt.can_be_undone()):
+                attempt.refuse_inputs()
                 raise
             result = MISS
-        if result is MISS:  # if the error is the function's own, it is raised again here
+        if result is MISS:  # a traced number may be to blame; if not, the error is raised again here
             trace.undo()
-            result = function(*call.args, **call.kwargs)
-            self._changing.refuse(set(numbers.traced))
+            result = self.__wrapped__(*call.args, **call.kwargs)
+            attempt.refuse_inputs()
             return result
-
-        reason = _why_never_replayable(trace, watcher)
-        if not (reason or trace.mishap) and self._reconsiders_inputs(trace, watcher, leaked):
-            trace.undo()
+        if attempt.undo_for_other_inputs():
             return _AGAIN
-        mishap = None if reason else trace.mishap or _change_outside(trace, watcher, leaked)
+
+        reason = attempt.why_never_replayable()
+        mishap = None if reason else attempt.mishap()
         if mishap is None:
-            reason = reason or _unnamed_value(trace, watcher, leaves)
+            reason = reason or attempt.unnamed_value()
         elif self._mishap is not None:  # the first time, it may only have been setting something up
             reason = mishap
         self._mishap = mishap
         if reason or mishap:
             call.check_views_agree()
-            if reason and numbers.traced:
-                self._changing.refuse(set(numbers.traced))
-            elif reason:
+            if reason and not attempt.refuse_inputs():
                 self._fall_back(reason)
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
         trace.undo()
         del result
-        return self._compile(trace, watcher, call)
+        return self._compile(trace, guards, call)
 
-    def _reconsiders_inputs(self, trace: Trace, watcher: Watcher, leaked: bool) -> bool:
-        """Whether the call is better recorded with other inputs. If so, all that it did is ready to be undone."""
-        numbers = trace.numbers
-        counters = {
-            place: place.get()
-            for place in changed(numbers.compiled_in, {})
-            if isinstance(place, Place) and not watcher.stores.isdisjoint({place.key, place.name, "[]"})
-        }
-        for place in counters:
-            place.set(numbers.compiled_in[place])
-        is_all_undone = not _changed_outside(trace, watcher)
-        if is_all_undone and not leaked and self._changing.learn([*counters, *numbers.indexed_arrays()]):
-            return True
-        if is_all_undone and leaked and numbers.traced:  # as when one has become the axis of an op
-            self._changing.refuse(set(numbers.traced))
-            return True
-        for place, number in counters.items():
-            place.set(number)
-        return False
-
-    def _compile(self, trace: Trace, watcher: Watcher, call: _Call) -> Any:
+    def _compile(self, trace: Trace, guards: Guards, call: _Call) -> Any:
         try:
-            replay = Replay(trace, watcher.guards)
+            replay = Replay(trace, guards)
         except ImportError as error:  # the machine code could not be linked
             self._fall_back(str(error))
             return MISS
@@ -276,6 +251,7 @@ class Compiled:
         self._changing.proven |= traced
         supersedes = set() if trace.formulas.has_fixed_a_number else traced
         kept = [each for each in self._replays if supersedes.isdisjoint(each.compiled_in)]
+        self._policy.dropped(len(self._replays) - len(kept))
         self._replays = [replay, *kept[: MAX_RECORDINGS - 1]]
         return result
 
@@ -301,6 +277,9 @@ class Compiled:
             lines = [f"{self._name} has never reused a recording: {self._difference} keeps changing"]
         elif plain_calls:
             lines[0] += f", but ran plain in {plain_calls} calls: {self._difference} keeps changing"
+        if inputs := self._changing.inputs & self._changing.proven:
+            listed = sorted({f"`{each if isinstance(each, str) else each.name or each.key}`" for each in inputs})
+            lines.append(f"passed in, not compiled in: {', '.join(listed)}")
         for number, replay in enumerate(self._replays, 1):
             plan, calls = replay.executable.schedule, replay.executable.numpy_calls
             names = Counter(call.op.name for call in calls)
@@ -354,55 +333,6 @@ def _why_nothing_compiles() -> str | None:
     if not (layout_is_as_expected() and is_readable()):
         return "this Python or NumPy lays out its objects or its code in a way that is not known"
     return None
-
-
-def _is_guarded_as_outside(argument: Any) -> bool:
-    """Arrays and Values are inputs, unless they carry attributes or methods of the user's."""
-    if isinstance(argument, Value):
-        return bool(getattr(argument, "__dict__", None)) or author_of(type(argument)) not in (
-            Author.ENGINE,
-            Author.LAYERS,
-        )
-    return not (type(argument) is float or is_real(argument))
-
-
-def _run(trace: Trace, watcher: Watcher, function: Callable[..., Any], call: _Call) -> tuple[Any, bool]:
-    """The result, and whether the call has leaked something that it computed. No stand-in is left behind."""
-    try:
-        try:
-            with watcher.watching():
-                result = trace.run(function, call.args, call.kwargs)
-        finally:
-            trace.numbers.settle()
-        return result, trace.has_leaked(result)
-    finally:
-        if trace.alive:
-            replace_instances(Tracer, concrete)
-
-
-def _why_never_replayable(trace: Trace, watcher: Watcher) -> str | None:
-    late = trace.late_fallback_reason and f"{trace.late_fallback_reason} ({watcher.line_of()})"
-    return trace.fallback_reason or watcher.guards.drew_random_numbers() or late
-
-
-def _changed_outside(trace: Trace, watcher: Watcher) -> bool:
-    return trace.numbers.overwritten is not None or watcher.guards.changed_by_the_call() is not None
-
-
-def _change_outside(trace: Trace, watcher: Watcher, leaked: bool) -> str | None:
-    overwritten = trace.numbers.overwritten
-    name = watcher.guards.changed_by_the_call() if overwritten is None else overwritten
-    if name is None and not leaked:
-        return None
-    what, where = f"`{name}`" if name else "something", watcher.line_of(name or "")
-    return f"it changes {what} outside itself on each call; keep that in a Value, or return it ({where})"
-
-
-def _unnamed_value(trace: Trace, watcher: Watcher, arguments: list[Any]) -> str | None:
-    named = watcher.guards.values | set(map(id, arguments))
-    if all(id(state.value) in named for state in trace.states.values()):
-        return None
-    return f"it uses a Value that no name leads to; pass it as an argument ({watcher.line_of()})"
 
 
 def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled:

@@ -52,7 +52,7 @@ class Policy:
     """
 
     def __init__(self, at_once: int) -> None:
-        self.at_once = self._left = at_once
+        self.at_once = self._left = self._refunds = at_once
         self.balance = 0.0  # what replays have saved, less what failed ones have wasted, plus the overhead allowed
         self.plain_calls = 0
         self._few = max(at_once - _FEW, min(at_once, _FEW))
@@ -89,6 +89,11 @@ class Policy:
         self.plain_calls += 1
         self.balance += _OVERHEAD * costs.plain
         return False
+
+    def dropped(self, count: int) -> None:
+        """Recordings have made way for one that takes a number as an input. Their variants will be wanted again."""
+        count = min(count, self._refunds)
+        self._left, self._refunds = self._left + count, self._refunds - count
 
     def is_losing(self, costs: Costs) -> bool:
         """Whether trying the wrong recordings first costs more than compiling saves."""

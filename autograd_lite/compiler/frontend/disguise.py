@@ -101,8 +101,9 @@ _ABSENT = object()
 def _counted_range(*args: Any) -> Any:
     """For `for k in range(n)`, so that a recording that will be too long finds that out early."""
     passes, recorder = range(*args), active_recorder()
-    is_counted = recorder is not None and abs(passes.stop - passes.start) < sys.maxsize and is_about_to_iterate()
-    return recorder.begin_loop(passes) if recorder is not None and is_counted else passes
+    if recorder is None or abs(passes.stop - passes.start) > sys.maxsize or not is_about_to_iterate():
+        return passes
+    return recorder.forecast.begin_loop(passes, len(recorder.program.steps))
 
 
 _RANGE = _class_like(range, _counted_range)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _AS_IN_NUMPY = {"add", "sub", "mul", "neg", "pos", "abs", "invert", "and", "or",
 
 def _operator(name: str, function: Callable[..., Any], method_name: str) -> Callable[..., Any]:
     is_reflected = method_name == f"r{name}"
-    in_numpy = getattr(ArrayLike, f"__{method_name}__", lambda *_: NotImplemented)
+    in_numpy = getattr(ArrayLike, f"__{method_name}__", None) or partial(_shift, method_name)
     template = f"{{}} {_SYMBOLS[name]} {{}}" if name in _SYMBOLS else None
     usual = (float, int) if name in _AS_IN_NUMPY else ()
 
@@ -50,6 +51,14 @@ def _operator(name: str, function: Callable[..., Any], method_name: str) -> Call
         return _in_machine_code(in_numpy, operands, real, may_raise=not usual)
 
     return method
+
+
+def _shift(method_name: str, self: Tracer, other: Any) -> Any:
+    """Other boxes hold floats, so they have no such operators."""
+    ufunc = np.left_shift if method_name.endswith("lshift") else np.right_shift
+    if method_name.startswith("i") and type(self._array) is np.ndarray:
+        return ufunc(self, other, out=self)
+    return ufunc(other, self) if method_name in ("rlshift", "rrshift") else ufunc(self, other)
 
 
 def _in_python(function: Callable[..., Any], template: str | None, operands: Sequence[Any]) -> Any:
@@ -109,7 +118,7 @@ def traced(function: Callable[..., Any], otherwise: Callable[[Any], Any] = lambd
 
 for _name in (*_SYMBOLS, "divmod", "neg", "pos", "abs", "invert"):
     for _method in (_name, f"r{_name}", f"i{_name}"):
-        if hasattr(ArrayLike, f"__{_method}__") or (_name.endswith("shift") and not _method.startswith("i")):
+        if hasattr(ArrayLike, f"__{_method}__") or _name.endswith("shift"):
             setattr(Tracer, f"__{_method}__", _operator(_name, getattr(operator, f"__{_name}__", divmod), _method))
 for _function in (round, math.floor, math.ceil, math.trunc):
     setattr(Tracer, f"__{_function.__name__}__", traced(_function, otherwise=given_up))

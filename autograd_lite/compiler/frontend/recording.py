@@ -336,6 +336,7 @@ class Trace(Recorder):
             if state.grad_read:
                 grad_node.grad = state.grad and self._at_start[state.grad][0]
         self._at_start.clear()
+        self._inputs_by_owner.clear()  # an array that is still held stays lent, which slows later plain calls
         self.numbers.undo()
 
     def has_leaked(self, result: Any) -> bool:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,30 +32,13 @@ from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
 from .formulas import Formulas, is_number
+from .length import Forecast
 
 MAX_STEPS = 2_000_000
-_STEPS_BETWEEN_CHECKS, _PASSES_TO_JUDGE_BY = 10_000, 3
+_STEPS_BETWEEN_CHECKS = 10_000
 PYTHON_NUMBERS = (float, int, bool)
 _WRITES_TO_SHARED = "it writes into an array that it also reads by another name; pass each array once"
 _ARGSORT = OPS["argsort"]
-
-
-@dataclass(slots=True)
-class _Loop:
-    iterator: Iterator[int]
-    passes: int
-    steps_before: int
-    passes_at_check: int = 0
-
-    def steps_to_come(self, steps: int) -> float:
-        """If it goes on as it has since the last check. Its first passes do not count, as they may do more."""
-        left = operator.length_hint(self.iterator)
-        recent, is_first = self.passes - left - self.passes_at_check, not self.passes_at_check
-        if recent < _PASSES_TO_JUDGE_BY:
-            return 0
-        each = (steps - self.steps_before) / recent
-        self.steps_before, self.passes_at_check = steps, self.passes - left
-        return 0 if is_first else left * each
 
 
 class Recorder(Observer):
@@ -77,7 +59,7 @@ class Recorder(Observer):
         self._written_owners: set[int] = set()
         self._numbers: dict[float | str, Variable] = {}
         self._next_check = _STEPS_BETWEEN_CHECKS
-        self._loops: list[_Loop] = []
+        self.forecast = Forecast()
 
     def give_up(self, reason: str) -> None:
         """From here on the call just computes."""
@@ -107,16 +89,10 @@ class Recorder(Observer):
             self._check_length()
         return variable
 
-    def begin_loop(self, passes: range) -> Iterator[int]:
-        """For a loop that will make all its passes. How far its iterator has come shows how long the whole will be."""
-        self._loops = [loop for loop in self._loops if operator.length_hint(loop.iterator)]
-        self._loops.append(_Loop(iter(passes), len(passes), len(self.program.steps)))
-        return self._loops[-1].iterator
-
     def _check_length(self) -> None:
         length = len(self.program.steps)
         self._next_check = length + _STEPS_BETWEEN_CHECKS
-        if length + sum(loop.steps_to_come(length) for loop in self._loops) > MAX_STEPS:
+        if self.forecast.total(length) > MAX_STEPS:
             self.give_up(f"it takes more than {MAX_STEPS:,} operations; use ag.scan, or compile the loop's body")
 
     def on_floats(self, op: Op, args: Sequence[Array]) -> Tracer | None:
@@ -268,7 +244,10 @@ class Tracer(ArrayLike):
         recorder.alive += 1
 
     def __del__(self) -> None:
-        self.recorder.alive -= 1
+        try:  # noqa: SIM105
+            self.recorder.alive -= 1
+        except AttributeError:  # a library has tried to make one as `type(x)(number)`
+            pass
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -403,6 +382,8 @@ class Tracer(ArrayLike):
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Params) -> Any:
         if any(issubclass(kind, Box) and kind is not Tracer for kind in types):
             return NotImplemented
+        if function is np.result_type:  # it takes Python's numbers to have no dtype
+            return function(*map(concrete, args))
         name, lowering, recorder = numpy_name(function), FUNCTIONS.get(function), active_recorder()
         args, kwargs = (args, kwargs) if lowering is None else lowering.by_name(args, kwargs)
         if type(out := kwargs.get("out")) is Tracer:
@@ -460,6 +441,8 @@ class Tracer(ArrayLike):
         return np.array(self._leave(), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("_array", "recorder"):
+            raise AttributeError(name)
         if name.startswith("_") or not hasattr(self._array, name):
             raise AttributeError(f"{type(self._array).__name__!r} object has no attribute {name!r}")
         return getattr(self._leave(), name)

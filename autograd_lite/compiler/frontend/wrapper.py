@@ -51,7 +51,7 @@ class Replay:
         self._made: dict[int, str] = {}
         self._before: list[str] = []
         self._after: list[str] = []
-        self.guards, self.compiled_in, self.uses = guards, trace.numbers.compiled_in, 0
+        self._objects, self.compiled_in, self.uses = guards.namespace.objects, trace.numbers.compiled_in, 0
 
         self._require("not no_grad" if is_grad_enabled() else "no_grad")
         self._unpack(trace.argument_structure.children[0], "args", arguments := iter(trace.arguments), "args")
@@ -94,9 +94,7 @@ class Replay:
 
     def why_not(self, args: tuple[Any, ...], kwargs: dict[str, Any], no_grad: int) -> str:
         """What differs in a call that this recording does not fit."""
-        broken = first_broken(
-            self._conditions, self.guards.namespace.objects, args=args, kwargs=kwargs, no_grad=no_grad
-        )
+        broken = first_broken(self._conditions, self._objects, args=args, kwargs=kwargs, no_grad=no_grad)
         return broken.name if broken else "a branch, or a dtype,"
 
     def _unpack(self, structure: Any, place: str, leaves: Any, path: str) -> None:

@@ -1,0 +1,106 @@
+"""One attempt to record a call: runs it under watch, and judges whether what it did can be replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ...engine.value import Value
+from ...support.cpython import replace_instances
+from ...support.trees import tree_flatten
+from ...support.user_code import Author, author_of
+from .changing import Changing, Place, changed
+from .recording import Trace
+from .tracer import Tracer, concrete, is_real
+from .watcher import Watcher
+
+
+class Attempt:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        copies_of_views: Iterable[Value],
+        changing: Changing,
+    ) -> None:
+        self._call, self._changing = (function, args, kwargs), changing
+        self._leaves = tree_flatten((args, kwargs))[0]
+        self._has_leaked = False  # whether the call stored something that it computed where a replay would not
+        self.trace = Trace(copies_of_views, changing.inputs)
+        self.watcher = Watcher(function, list(filter(_is_guarded_as_outside, self._leaves)), self.trace)
+
+    def run(self) -> Any:
+        """The function's result. Whatever happens, no stand-in is left behind."""
+        trace = self.trace
+        try:
+            try:
+                with self.watcher.watching():
+                    result = trace.run(*self._call)
+            finally:
+                trace.numbers.settle()
+            self._has_leaked = trace.has_leaked(result)
+            return result
+        finally:
+            if trace.alive:
+                replace_instances(Tracer, concrete)
+
+    def why_never_replayable(self) -> str | None:
+        trace, watcher = self.trace, self.watcher
+        late = trace.late_fallback_reason and f"{trace.late_fallback_reason} ({watcher.line_of()})"
+        return trace.fallback_reason or watcher.guards.drew_random_numbers() or late
+
+    def mishap(self) -> str | None:
+        """Why this call, though perhaps not the next, cannot be replayed."""
+        name = None if self.trace.mishap else self._changed_outside()
+        if name is None and (self.trace.mishap or not self._has_leaked):
+            return self.trace.mishap
+        what, where = f"`{name}`" if name else "something", self.watcher.line_of(name or "")
+        return f"it changes {what} outside itself on each call; keep that in a Value, or return it ({where})"
+
+    def unnamed_value(self) -> str | None:
+        named = self.watcher.guards.values | set(map(id, self._leaves))
+        if all(id(state.value) in named for state in self.trace.states.values()):
+            return None
+        return f"it uses a Value that no name leads to; pass it as an argument ({self.watcher.line_of()})"
+
+    def _changed_outside(self) -> str | None:
+        overwritten = self.trace.numbers.overwritten
+        return self.watcher.guards.changed_by_the_call() if overwritten is None else overwritten
+
+    def can_be_undone(self) -> bool:
+        return not self.why_never_replayable() and self._changed_outside() is None
+
+    def refuse_inputs(self) -> bool:
+        """Blame its failure on the changing numbers, which are compiled in again. False if it had none."""
+        self._changing.refuse(set(self.trace.numbers.traced))
+        return bool(self.trace.numbers.traced)
+
+    def undo_for_other_inputs(self) -> bool:
+        """Take the call back if it shows that more, or fewer, numbers should be inputs. Returns whether it did."""
+        numbers, stores = self.trace.numbers, self.watcher.stores
+        counters = {  # what no line of the function assigns to is another thread's doing
+            place: place.get()
+            for place in changed(numbers.compiled_in, {})
+            if isinstance(place, Place) and not stores.isdisjoint({place.key, place.name, "[]"})
+        }
+        wanted = [*counters, *numbers.indexed_arrays()]
+        if self.trace.mishap or not (wanted or self._has_leaked):
+            return False
+        for place in counters:
+            place.set(numbers.compiled_in[place])
+        # A traced number leaks into the recording itself if it becomes the axis of an op, say.
+        if self.can_be_undone() and (self.refuse_inputs() if self._has_leaked else self._changing.learn(wanted)):
+            self.trace.undo()
+            return True
+        for place, number in counters.items():
+            place.set(number)
+        return False
+
+
+def _is_guarded_as_outside(argument: Any) -> bool:
+    """Arrays and Values are inputs, unless they carry attributes or methods of the user's."""
+    if isinstance(argument, Value):
+        is_ours = author_of(type(argument)) in (Author.ENGINE, Author.LAYERS)
+        return bool(getattr(argument, "__dict__", None)) or not is_ours
+    return not (type(argument) is float or is_real(argument))
