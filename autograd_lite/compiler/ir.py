@@ -116,6 +116,8 @@ class Program:
     """Each is written to new memory."""
     updates: dict[Variable, Variable] = field(default_factory=dict)
     """For each input that is changed in place, what it holds in the end."""
+    compiled: list[Any] = field(default_factory=list)
+    """The back end's modules of kernels for its loops, each of which was compiled to run while it was recorded."""
 
     def results(self) -> list[Variable]:
         return [*self.outputs, *self.updates.values()]

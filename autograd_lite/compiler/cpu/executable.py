@@ -46,6 +46,7 @@ class Executable:
     def __init__(self, program: Program, arguments: set[Variable]) -> None:
         target = llvm.host()
         self.schedule = schedule(push_slices(lower(program, target.machine)), target.machine)
+        self.schedule.program.compiled = program.compiled
         self._written = [slot for slot, each in enumerate(program.inputs) if each in program.updates]
         arrays_only_read = {each for each in arguments if each.shape and each not in program.updates}
         self._only_read = [slot for slot, each in enumerate(program.inputs) if each in arrays_only_read]
@@ -72,9 +73,9 @@ class Executable:
         straight = driver.entries.source()
         if len(straight.text) > _LONGEST_OPTIMISED_TEXT:
             straight = straight._replace(level=0)
-        code = llvm.MachineCode(
-            target, [driver.kernels.source(), *([driver.bodies.source()] if driver.bodies.functions else []), straight]
-        )
+        modules = [driver.kernels, driver.bodies, *program.compiled]
+        code = llvm.MachineCode(target, [straight, *(module.source() for module in modules if module.functions)])
+        self.kernels = driver.kernels
         tables = [module.tables for module in (driver.kernels, driver.bodies, driver.entries)]
         addressed = code, self.schedule, tables, call_back  # the code points into these
         self.start = builtin_function(code.address(first), keep_alive=addressed)

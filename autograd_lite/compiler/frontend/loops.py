@@ -142,8 +142,9 @@ class LoopRecording:
 
         inputs = [Variable(shape_of(x), dtype_of(x)) for x in numbers]
         step = Variable((), FLOAT64, SCAN, tuple(inputs), {"scan": scan})
-        outputs = scan.results(step)
-        executable = Executable(Program(inputs, [step, *outputs], outputs), set())
+        outputs, compiled = scan.results(step), self.recorder.program.compiled
+        executable = Executable(Program(inputs, [step, *outputs], outputs, {}, compiled), set())
+        compiled.append(executable.kernels)
 
         def run(numbers: list[Array]) -> list[np.ndarray]:
             if (results := executable.run([np.asarray(x, order="C") for x in numbers])) is None:

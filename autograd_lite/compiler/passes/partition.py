@@ -19,10 +19,11 @@ _FEWEST_CYCLES = 16_000  # in a kernel that is worth cutting
 _CYCLES_IN_A_PIECE = 12_000
 _MANY_BYTES = 48 << 10
 _MOST_PIECES = 32
+_FEWEST_PIECES_IN_A_LOOP = 4  # what a small pass carries stays in one core's cache, unless another core takes a share
 _CYCLES_TO_MOVE_A_VECTOR = 2
 
 
-def partition(kernels: list[Kernel], machine: Machine) -> Iterator[Kernel]:
+def partition(kernels: list[Kernel], machine: Machine, in_loop: bool = False) -> Iterator[Kernel]:
     spread: set[Buffer] = set()  # written by several threads, and so lying in several caches
     for kernel in kernels:
         # Fetching numbers from another core's cache costs more than a small kernel does.
@@ -30,11 +31,13 @@ def partition(kernels: list[Kernel], machine: Machine) -> Iterator[Kernel]:
         least_cycles = _FEWEST_CYCLES if fetched >= _MANY_BYTES else 0
         parts = [kernel]
         if isinstance(kernel, Repeat):
-            kernel.kernels = list(partition(kernel.kernels, machine))
+            kernel.kernels = list(partition(kernel.kernels, machine, in_loop=True))
         elif isinstance(kernel, Loop) and kernel.shape:
             parts = _partition_loop(kernel, machine, least_cycles)
         elif isinstance(kernel, Call) and kernel.op is matmul:
             parts = [_partition_product(kernel, machine, least_cycles)]
+        if in_loop and isinstance(parts[0], Parallel) and parts[0].count < _FEWEST_PIECES_IN_A_LOOP:
+            parts = [kernel]
         if isinstance(parts[0], Parallel):
             written = [store.view for store in kernel.stores] if isinstance(kernel, Loop) else kernel.views()[-1:]
             spread.update(view.buffer for view in written)

@@ -156,10 +156,10 @@ class Source(NamedTuple):
 
 
 class Module:
-    """Functions, each written once however often it is asked for."""
+    """Functions, each written once however often it is asked for, and not at all if an `earlier` module has it."""
 
-    def __init__(self, machine: Machine, prefix: str) -> None:
-        self.machine, self.prefix = machine, prefix
+    def __init__(self, machine: Machine, prefix: str, earlier: Sequence[Module] = ()) -> None:
+        self.machine, self.prefix, self.earlier = machine, prefix, tuple(earlier)
         self.declarations: dict[str, str] = {}
         self.functions: dict[str, str] = {}  # text -> name
         self.helpers: dict[Any, str] = {}
@@ -168,6 +168,9 @@ class Module:
 
     def define(self, code: Code, result: str, parameters: Sequence[str], name: str | None = None) -> str:
         text = f"{result} NAME({', '.join(parameters)}) #0 {{\nstart:\n" + "\n".join(code.lines) + "\n}"
+        for module in self.earlier if result == "i32" else ():  # a kernel, and no helper of one
+            if text in module.functions:
+                return module.functions[text]
         return self.functions.setdefault(text, name or f"{self.prefix}{len(self.functions)}")
 
     def source(self) -> Source:

@@ -44,7 +44,8 @@ class Driver:
         """`call_back(objects, number)` is the address of a C function that makes one of `calls_in_loops`."""
         self.schedule, self.wants_help, self.call_back = schedule, wants_help, call_back
         self.calls_in_loops: list[Call] = []
-        self.kernels, self.entries = Module(machine, "kernel"), Module(machine, "part")
+        earlier = schedule.program.compiled
+        self.kernels, self.entries = Module(machine, f"kernel{len(earlier)}_", earlier), Module(machine, "part")
         self.bodies = Module(machine, "body")
         self._functions: dict[Any, tuple[str, list[int]]] = {}
         self._bases: dict[int | Buffer, str] = {}  # the pointers that the current function has, by slot or by buffer
