@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import autograd_lite as ag
 from autograd_lite.compiler.cpu import llvm
-from autograd_lite.compiler.passes import fuse, lower, partition, products, reroll
+from autograd_lite.compiler.passes import lower, partition, products, reroll, schedule
 
 from .oracles import assert_close, slopes, weighted_sum
 from .records import assigned
@@ -66,7 +66,7 @@ LOW_LIMITS = {
     partition: {"_FEWEST_CYCLES": 20, "_CYCLES_IN_A_PIECE": 30},
     products: {"_LARGE": 0, "_WORTH_COPYING": 1, "_CROWDED_STRIDE": 4},
     lower: {"_LONGEST_SUM_OF_PRODUCTS": 7, "_MOST_C_CALLS": 20},
-    fuse: {"_LONG_SCALAR_RUN": 3},
+    schedule: {"_LONG_SCALAR_RUN": 3},
     reroll: {"_SHORTEST_LOOP": 3, "_LONGEST_STRAIGHT": 5},
 }
 

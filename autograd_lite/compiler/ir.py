@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.internal.storage import snapshot
 from ..ops import arithmetic, indexing, reductions, shapes, windows
 from ..ops.op import OPS, Op, Params, Shape
 from ..ops.products import matmul
@@ -95,7 +96,7 @@ class Variable:
 
 
 def constant(x: Any) -> Variable:
-    array = np.array(x, order="C")
+    array = np.asarray(snapshot(np.asarray(x)), order="C")  # a large one that a loop uses in each pass is stored once
     return Variable(array.shape, array.dtype, constant=array, kind=type(x))
 
 

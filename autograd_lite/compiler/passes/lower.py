@@ -34,19 +34,9 @@ _LONGEST_SUM_OF_PRODUCTS = 2048  # so that a panel of the right operand stays in
 
 def lower(program: Program, machine: Machine) -> Program:
     lowering = _Lowering(program, machine)
-    for step in _without_trials(program):
+    for step in program.steps:
         lowering.lowered[step] = lowering.lower(step)
     return lowering.finish(program, lowering.find)
-
-
-def _without_trials(program: Program) -> list[Variable]:
-    if all(step.is_checked for step in program.steps):
-        return program.steps
-    needed = set(program.results())
-    for step in reversed(program.steps):
-        if step in needed or step.is_checked:
-            needed.update((step, *step.args))
-    return [step for step in program.steps if step in needed]
 
 
 class _Lowering(Rewriter):
