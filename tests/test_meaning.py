@@ -258,7 +258,7 @@ def test_an_in_place_operator_keeps_shape_dtype_and_label():
     with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
         h += np.ones((2, 2))
     array = np.zeros(2)
-    with pytest.raises(TypeError, match=r"a = a \+ v.*ag.zeros"):
+    with pytest.raises(TypeError, match=r"ag.zeros.*a = a \+ v"):
         array += h
     with pytest.raises(TypeError, match="Cannot cast"):
         ag.vmap(lambda i: i.__iadd__(0.5))(np.ones((2, 2), int))
