@@ -24,7 +24,8 @@ from ..module import Module, parameters_of
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import LRScheduler
 from ..state import converted, listed, numbers_of, overwrite, view_of
-from .files import Tensors, pieces, read_tensors, write_tensors
+from .files import TensorFile, Tensors, pieces, write_tensors
+from .shards import file_to_load, is_index, prepare_to_load_shards, read_index
 
 _VERSIONS = ("1", "2")
 _KEYS_OF_VERSION_1 = {"streams", "extra", "optimizer", "shared_stream", "scheduler", "rng"}
@@ -95,6 +96,7 @@ def load(
 ) -> Loaded:
     """Restore what is given from a checkpoint, or a model from a plain safetensors state_dict, such as PyTorch's.
 
+    For weights in several files, `path` is their `.safetensors.index.json`, or its folder.
     All is checked before anything changes, and a ValueError says why a file is refused. With `strict=False`, keys
     that only the file or only the model has are skipped. Returns `extra`, `missing_keys` and `unexpected_keys`.
 
@@ -108,14 +110,17 @@ def load(
     for parameter in parameters_of(model):
         numbers_of(parameter)  # lending out its array may take a copy, for which there is more room before reading
     try:
-        tensors, metadata = read_tensors(Path(path))
-        state = _verified_state(tensors, metadata)
+        path = file_to_load(Path(path).expanduser())
+        tensors, state, shards = _contents(path)
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)} {error}") from None
 
     try:
         weights = {key: each for key, each in tensors.items() if not (state and key.startswith(_OPTIMIZER))}
-        load_weights, keys = model.prepare_to_load(weights, strict, in_place=True)
+        if shards:
+            load_weights, keys = prepare_to_load_shards(model, shards, strict)
+        else:
+            load_weights, keys = model.prepare_to_load(weights, strict, in_place=True)
         streams = state.get("streams", {})
         loads = [load_weights]
         loads += [_mover(each, streams[name]) for name, each in model.named_streams() if name in streams]
@@ -136,6 +141,21 @@ def load(
     if pressed:
         raise KeyboardInterrupt
     return Loaded(state.get("extra"), *keys)
+
+
+def _contents(path: Path) -> tuple[Tensors, dict[str, Any], dict[str, TensorFile]]:
+    """The arrays and the rest of the state of one file; or, of an index, the shard that has each weight."""
+    if is_index(path):
+        shards = read_index(path)
+        for shard in {each.path: each for each in shards.values()}.values():
+            try:
+                _verified_state(shard, shard.metadata)  # nn.save may have written it
+            except ValueError as error:
+                raise ValueError(f"names the shard {shard.path.name}, which {error}") from None
+        return {}, {}, shards
+    file = TensorFile(path)
+    tensors = dict(file)
+    return tensors, _verified_state(tensors, file.metadata), {}
 
 
 def _checked(
@@ -215,16 +235,17 @@ def _as_json(item: Any) -> Any:
     raise TypeError(f"A checkpoint holds numbers, strings, lists and dicts, not a {type(item).__name__}. Convert it.")
 
 
-def _checksum(text: str, tensors: Tensors) -> str:
+def _checksum(text: str, tensors: Mapping[str, np.ndarray]) -> str:
     crc = zlib.crc32(text.encode())
-    for name, array in sorted(tensors.items()):
+    for name in sorted(tensors):
+        array = tensors[name]
         crc = zlib.crc32(f"{name}:{array.dtype.name}:{','.join(map(str, array.shape))}:".encode(), crc)
         for piece in pieces(array):
             crc = zlib.crc32(piece, crc)
     return f"{crc:08x}"
 
 
-def _verified_state(tensors: Tensors, metadata: Mapping[str, str]) -> dict[str, Any]:
+def _verified_state(tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> dict[str, Any]:
     """All that is not an array. It is empty for a plain state_dict."""
     if not metadata.keys() & {_VERSION, _STATE, _CHECKSUM}:
         return {}

@@ -83,23 +83,46 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[
             os.close(folder)
 
 
-def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
-    """The arrays and the metadata. A ValueError's message goes on from the file's name."""
+class TensorFile(Mapping[str, np.ndarray]):
+    """A checked file that reads each array when asked. A ValueError's message goes on from the file's name."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._entries, self._header_end = _read_header(path)
+        self.metadata: dict[str, str] = self._entries.pop("__metadata__", None) or {}
+        self.shapes = {name: tuple(entry["shape"]) for name, entry in self._entries.items()}
+        self.dtypes = {name: _dtype(name, entry["dtype"]) for name, entry in self._entries.items()}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        entry = self._entries[name]
+        start = self._header_end + entry["data_offsets"][0]
+        array = np.fromfile(self.path, _DTYPES.get(entry["dtype"], "<u2"), math.prod(entry["shape"]), offset=start)
+        if entry["dtype"] == "BF16":  # the leading half of a float32
+            array = np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+        return array.reshape(entry["shape"])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def _read_header(path: Path) -> tuple[dict[str, Any], int]:
+    """The header, and where it ends."""
     from safetensors import SafetensorError, safe_open
 
-    with path.expanduser().open("rb") as file:
+    with path.open("rb") as file:
         start, size = file.read(_LENGTH_BYTES + 1), os.fstat(file.fileno()).st_size
         if start[_LENGTH_BYTES:] != b"{":
             raise ValueError(_what_it_is(start))
         header_end = _LENGTH_BYTES + int.from_bytes(start[:_LENGTH_BYTES], "little")
         text = b"{" + file.read(max(header_end - len(start), 0)) if header_end <= size else b""
-        try:
-            with safe_open(path.expanduser(), "numpy"):  # type: ignore[no-untyped-call, unused-ignore]
-                header = json.loads(text)  # the library has checked it; its reader lacks bfloat16, and copies
-        except SafetensorError as error:
-            raise ValueError(_damage(text, header_end, size, error)) from None
-        metadata = header.pop("__metadata__", None) or {}
-        return {name: _array(file, header_end, name, entry) for name, entry in header.items()}, metadata
+    try:
+        with safe_open(path, "numpy"):  # type: ignore[no-untyped-call, unused-ignore]
+            return json.loads(text), header_end  # the library has checked it; its reader lacks bfloat16, and copies
+    except SafetensorError as error:
+        raise ValueError(_damage(text, header_end, size, error)) from None
 
 
 def _what_it_is(start: bytes) -> str:
@@ -118,12 +141,8 @@ def _damage(text: bytes, header_end: int, size: int, error: Exception) -> str:
     return f"is damaged, or not a safetensors file ({error}). Copy or save it again."
 
 
-def _array(file: BinaryIO, header_end: int, name: str, entry: Mapping[str, Any]) -> np.ndarray:
-    dtype, shape = entry["dtype"], entry["shape"]
-    if dtype not in _DTYPES and dtype != "BF16":
-        raise ValueError(f"holds {name} as {dtype}, which NumPy lacks. Convert it to float32 before saving it.")
-    file.seek(header_end + entry["data_offsets"][0])
-    array = np.fromfile(file, _DTYPES.get(dtype, "<u2"), math.prod(shape))
-    if dtype == "BF16":  # the leading half of a float32
-        array = np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
-    return array.reshape(shape)
+def _dtype(name: str, stored: str) -> np.dtype:
+    """What a tensor is read as."""
+    if stored not in _DTYPES and stored != "BF16":
+        raise ValueError(f"holds {name} as {stored}, which NumPy lacks. Convert it to float32 before saving it.")
+    return np.dtype(_DTYPES.get(stored, np.float32))
