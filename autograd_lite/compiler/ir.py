@@ -49,7 +49,7 @@ WRITES = {REPLACE, indexing.put, indexing.add_at}
 _CHECKED = {GUARD, indexing.gather, indexing.scatter, indexing.put, indexing.add_at}
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Variable:
     """An input (no op, no constant), a constant, or the result of an op."""
 
@@ -135,7 +135,7 @@ class Program:
         return work, saving
 
 
-@dataclass(slots=True, eq=False, frozen=True)
+@dataclass(slots=True, eq=False, repr=False, frozen=True)
 class Scan:
     """The one form of loop: for `ag.scan`, for `ag.while_loop`, and for Python's loops once they are rolled up.
 

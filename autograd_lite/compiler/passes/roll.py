@@ -78,10 +78,16 @@ def _code(step: Variable) -> Any:
     if step.op in _WITH_KEYS:
         settings: Any = tuple([each.step or 1 if type(each) is slice else type(each) for each in params["key"]])
     else:
-        settings = params and tuple(
-            [each.tobytes() if type(each) is np.ndarray else repr(each) for each in params.values()]
-        )
+        settings = params and tuple(map(_setting, params.values()))
     return step.op, step.shape, step.dtype, step.kind, len(step.args), settings or None
+
+
+def _setting(x: Any) -> Any:
+    if type(x) in (tuple, list):
+        return tuple(map(_setting, x))
+    if type(x) is np.ndarray:
+        return x.shape, x.dtype, x.tobytes()
+    return repr(x) if isinstance(x, (int, float, str, np.generic, np.dtype)) else id(x)
 
 
 class _Irregular(Exception):
@@ -113,7 +119,7 @@ class _Roller(Builder):
             self.add_steps(steps[done:start])
             done = start
             try:
-                self.loops.append(_Loop(self, steps[start:stop], period))
+                _Loop(self, steps[start:stop], period)
             except _Irregular as found:  # any steps that it has added are dead, and will be dropped
                 start, stop = start + found.front * period, stop - found.back * period
                 if not 0 < max(found.front, found.back) <= _MOST_PEELED or stop - start < _FEWEST_PASSES * period:
@@ -143,9 +149,7 @@ class _Loop:
         self.carries, self.rows, self.shared = _Inputs(), _Inputs(), _Inputs()
         self.body: list[Variable] = []
         self.made: list[Variable] = []  # what has become of each step of a pass
-        self.hoisted: set[Variable] = (
-            set()
-        )  # those of them that are the same in every pass, and so come before the loop
+        self.hoisted: set[Variable] = set()  # those that are the same in every pass, and so come before the loop
         self.results: dict[tuple[int, bool], Variable] = {}  # by the place in a pass, and whether it is stacked
         self._gathered, self._peel = 0, _Irregular()
         self._places = {step: place for place, step in enumerate(steps[-(_FARTHEST_CARRIED + 1) * period :])}
@@ -156,7 +160,9 @@ class _Loop:
             raise self._peel
 
         self.step = Variable((), FLOAT64, SCAN)
-        outer.steps.append(self.step)
+        if not self.hoisted.issuperset(self.made):  # else all passes compute the same
+            outer.steps.append(self.step)
+            outer.loops.append(self)
         for place, made in enumerate(self.made):
             column = steps[place::period]
             rows = [made] * self.length if made in self.hoisted else [Row(self, place, i) for i in range(self.length)]
