@@ -11,16 +11,22 @@ from . import init, scalar
 from .criteria import (
     BCELoss,
     BCEWithLogitsLoss,
+    CosineEmbeddingLoss,
     CrossEntropyLoss,
+    GaussianNLLLoss,
     HingeEmbeddingLoss,
     HingeLoss,
     HuberLoss,
     KLDivLoss,
     L1Loss,
+    MarginRankingLoss,
     MSELoss,
     MultiMarginLoss,
     NLLLoss,
+    PoissonNLLLoss,
     SmoothL1Loss,
+    TripletMarginLoss,
+    TripletMarginWithDistanceLoss,
 )
 from .io.checkpoints import load, save
 from .layers.activations import (
@@ -47,6 +53,7 @@ from .layers.activations import (
     elu,
     gelu,
     glu,
+    gumbel_softmax,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -54,6 +61,7 @@ from .layers.activations import (
     log_softmax,
     logsigmoid,
     mish,
+    prelu,
     relu,
     relu6,
     selu,
@@ -66,18 +74,56 @@ from .layers.activations import (
 )
 from .layers.attention import MultiheadAttention, scaled_dot_product_attention
 from .layers.basic import MLP, Embedding, Flatten, Identity, Linear, Unflatten, embedding, linear, one_hot
+from .layers.bilinear import Bilinear, bilinear
 from .layers.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from .layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d
-from .layers.dropouts import Dropout, Dropout1d, Dropout2d, dropout
+from .layers.convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+)
+from .layers.distances import CosineSimilarity, PairwiseDistance, cosine_similarity, pairwise_distance
+from .layers.dropouts import Dropout, Dropout1d, Dropout2d, dropout, dropout1d, dropout2d
 from .layers.normalization import (
     BatchNorm1d,
     BatchNorm2d,
     BatchNorm3d,
     GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
     LayerNorm,
     RMSNorm,
+    batch_norm,
+    group_norm,
+    instance_norm,
     layer_norm,
     normalize,
+    rms_norm,
+)
+from .layers.padding import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
+    pad,
 )
 from .layers.pooling import (
     AdaptiveAvgPool1d,
@@ -88,12 +134,17 @@ from .layers.pooling import (
     AvgPool2d,
     MaxPool1d,
     MaxPool2d,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
     avg_pool1d,
     avg_pool2d,
     max_pool1d,
     max_pool2d,
 )
 from .layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from .layers.resizing import PixelShuffle, PixelUnshuffle, Upsample, interpolate, pixel_shuffle, pixel_unshuffle
 from .layers.transformer import (
     Transformer,
     TransformerDecoder,
@@ -104,16 +155,22 @@ from .layers.transformer import (
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
+    cosine_embedding_loss,
     cross_entropy,
+    gaussian_nll_loss,
     hinge_embedding_loss,
     hinge_loss,
     huber_loss,
     kl_div,
     l1_loss,
+    margin_ranking_loss,
     mse_loss,
     multi_margin_loss,
     nll_loss,
+    poisson_nll_loss,
     smooth_l1_loss,
+    triplet_margin_loss,
+    triplet_margin_with_distance_loss,
 )
 from .module import Module
 from .optim.clipping import clip_grad_norm_, clip_grad_value_

@@ -44,6 +44,19 @@ def is_sure(condition: Any) -> bool:
         return False
 
 
+def require(holds: Any, message: str) -> None:
+    """Raise unless a condition on the data holds throughout."""
+    try:
+        ag.as_indices(np.logical_not(holds).astype(np.intp), 1)  # unlike an `if`, this works under vmap
+    except ValueError:
+        raise ValueError(message) from None
+
+
+def detached(x: Any) -> Any:
+    """`x` with no gradient, be it a plain array or not."""
+    return x.detach() if hasattr(x, "detach") else x
+
+
 def as_floats(x: Any, like: Any = None) -> Any:
     """`x` as an array of floats. Integers and booleans take the precision of `like`."""
     x = ag.asarray(x)

@@ -6,13 +6,16 @@ almost always a mistake.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-from .arguments import as_floats, check_choice, check_range
+from .arguments import as_floats, check_choice, check_range, detached, require
+from .layers.distances import cosine_similarity, pairwise_distance
 
 
 def _scale(reduction: str, count: int) -> float | None:
@@ -55,13 +58,6 @@ def _weighted(losses: Any, weight: Any) -> Any:
 def _times(factor: Any, logarithm: Any) -> Any:
     """Their product, which is 0 where the factor is 0 even if the logarithm is infinite."""
     return factor * np.where((factor == 0) & np.isinf(logarithm), 0.0, logarithm)
-
-
-def _require(holds: Any, message: str) -> None:
-    try:
-        ag.as_indices(np.logical_not(holds).astype(np.intp), 1)  # unlike an `if`, this works under vmap
-    except ValueError:
-        raise ValueError(message) from None
 
 
 # Regression
@@ -119,12 +115,55 @@ def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: fl
     return _reduced(_huber("smooth_l1_loss", input, target, beta) / beta, reduction)
 
 
+def gaussian_nll_loss(
+    input: Any, target: Any, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Any:
+    """The negative log-likelihood of the target under a normal distribution whose mean is `input`.
+
+    The variance `var` is one number, or has the input's shape, with or without its last axis. It counts as at least
+    `eps`, and keeps its gradient below that. `full` adds the constant term.
+
+    >>> nn.gaussian_nll_loss([0.0, 0.0], [0.0, 2.0], 1.0, reduction="none")
+    array([0., 2.])
+    """
+    input, target = _paired("gaussian_nll_loss", input, target)
+    var = ag.asarray(var)
+    var = _fitting("var", var[..., None] if var.ndim and var.shape == input.shape[:-1] else var, input)
+    require(~(var < 0), "gaussian_nll_loss needs variances of at least 0. Pass the exp or softplus of an output.")
+    var = np.where(var < eps, eps + (var - detached(var)), var)
+    losses = 0.5 * (np.log(var) + np.square(input - target) / var)
+    return _reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
+
+
+def poisson_nll_loss(
+    input: Any, target: Any, log_input: bool = True, full: bool = False, *, eps: float = 1e-8, reduction: str = "mean"
+) -> Any:
+    """The negative log-likelihood of counts under a Poisson distribution. `input` is its rate's logarithm, or its rate.
+
+    `full` adds Stirling's approximation of the constant term, log(target!).
+
+    >>> nn.poisson_nll_loss([0.0, -np.inf], [3, 0], reduction="none")
+    array([1., 0.])
+    """
+    input, target = _paired("poisson_nll_loss", input, target)
+    require(~(target < 0), "poisson_nll_loss needs targets of at least 0, since they are counts.")
+    if log_input:
+        losses = np.exp(input) - _times(target, input)
+    else:
+        require(~(input < 0), "poisson_nll_loss needs rates of at least 0. For logarithms, pass log_input=True.")
+        losses = input - target * np.log(input + eps)
+    if full:
+        count = np.maximum(target, 1)
+        losses = losses + np.where(target > 1, count * np.log(count) - count + 0.5 * np.log(2 * math.pi * count), 0.0)
+    return _reduced(losses, reduction)
+
+
 # Two classes
 
 
 def _probabilities(name: str, input: Any, target: Any) -> tuple[Any, Any]:
     input, target = _paired(name, input, target)
-    _require(~((target < 0) | (target > 1)), f"{name} needs targets from 0 to 1. For labels of ±1, pass (y + 1) / 2.")
+    require(~((target < 0) | (target > 1)), f"{name} needs targets from 0 to 1. For labels of ±1, pass (y + 1) / 2.")
     return input, target
 
 
@@ -150,7 +189,7 @@ def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reducti
     """
     input, target = _probabilities("binary_cross_entropy", input, target)
     advice = "For logits, use binary_cross_entropy_with_logits."
-    _require(~((input < 0) | (input > 1)), f"binary_cross_entropy needs inputs from 0 to 1. {advice}")
+    require(~((input < 0) | (input > 1)), f"binary_cross_entropy needs inputs from 0 to 1. {advice}")
     never, always = input <= np.exp(-100.0), input == 1
     log_yes = np.where(never, -100.0, np.log(np.where(never, 1.0, input)))
     log_no = np.where(always, -100.0, np.log1p(-np.where(always, 0.0, input)))
@@ -159,7 +198,7 @@ def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reducti
 
 def _signs(name: str, input: Any, target: Any) -> tuple[Any, Any]:
     input, target = _paired(name, input, target)
-    _require(np.abs(target) == 1, f"{name} needs targets of -1 and 1. For labels of 0 and 1, pass 2 * y - 1.")
+    require(np.abs(target) == 1, f"{name} needs targets of -1 and 1. For labels of 0 and 1, pass 2 * y - 1.")
     return input, target
 
 
@@ -173,6 +212,14 @@ def hinge_loss(input: Any, target: Any, *, margin: float = 1.0, reduction: str =
     return _reduced(ag.relu(margin - target * input), reduction)
 
 
+# Pairs and triplets
+
+
+def _excess(x: Any) -> Any:
+    """max(x, 0), with slope 1 at 0, so that scores which start out equal move apart."""
+    return np.where(x < 0, 0.0, x)
+
+
 def hinge_embedding_loss(input: Any, target: Any, margin: float = 1.0, *, reduction: str = "mean") -> Any:
     """For distances: the input where the target is 1, and max(0, margin - input) where it is -1.
 
@@ -180,7 +227,84 @@ def hinge_embedding_loss(input: Any, target: Any, margin: float = 1.0, *, reduct
     array([0.25, 0.75])
     """
     input, target = _signs("hinge_embedding_loss", input, target)
-    return _reduced(np.where(target == 1, input, np.where(input > margin, 0.0, margin - input)), reduction)
+    return _reduced(np.where(target == 1, input, _excess(margin - input)), reduction)
+
+
+def margin_ranking_loss(input1: Any, input2: Any, target: Any, margin: float = 0, *, reduction: str = "mean") -> Any:
+    """By how much `input1` fails to be `margin` above `input2` where the target is 1, and below it where it is -1.
+
+    >>> nn.margin_ranking_loss([1.0, 1.0], [3.0, 3.0], [1, -1], reduction="none")
+    array([2., 0.])
+    """
+    first, second = _paired("margin_ranking_loss", input1, input2)
+    lead, target = _signs("margin_ranking_loss", first - second, target)
+    return _reduced(_excess(margin - target * lead), reduction)
+
+
+def cosine_embedding_loss(input1: Any, input2: Any, target: Any, margin: float = 0, *, reduction: str = "mean") -> Any:
+    """For pairs of vectors: 1 - their cosine where the target is 1, and max(0, cosine - margin) where it is -1.
+
+    >>> nn.cosine_embedding_loss([[2.0, 0.0]] * 2, [[0.0, 1.0]] * 2, [1, -1], reduction="none")
+    array([1., 0.])
+    """
+    cosine, target = _signs("cosine_embedding_loss", cosine_similarity(input1, input2, -1, 1e-6), target)
+    return _reduced(np.where(target == 1, 1 - cosine, _excess(cosine - margin)), reduction)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Any,
+    positive: Any,
+    negative: Any,
+    *,
+    distance_function: Callable[[Any, Any], Any] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Any:
+    """By how much the negative fails to be `margin` farther from the anchor than the positive is.
+
+    With `swap`, it must be as far from the positive too. The distance defaults to `pairwise_distance`.
+
+    >>> print(nn.triplet_margin_with_distance_loss(0.0, 2.0, 1.0, distance_function=lambda a, b: abs(a - b)))
+    2.0
+    """
+    check_range("margin", margin)
+    anchor, positive, negative = map(as_floats, (anchor, positive, negative))
+    if not anchor.ndim == positive.ndim == negative.ndim:
+        raise ValueError(
+            f"The anchor, the positive and the negative need equally many axes, but have shapes {anchor.shape}, "
+            f"{positive.shape} and {negative.shape}."
+        )
+    distance = pairwise_distance if distance_function is None else distance_function
+    far = distance(anchor, negative)
+    if swap:
+        far = np.minimum(far, distance(positive, negative))
+    return _reduced(_excess(margin + distance(anchor, positive) - far), reduction)
+
+
+def triplet_margin_loss(
+    anchor: Any,
+    positive: Any,
+    negative: Any,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    *,
+    reduction: str = "mean",
+) -> Any:
+    """`triplet_margin_with_distance_loss`, with the p-norm along the last axis as the distance.
+
+    >>> print(nn.triplet_margin_loss([0.0, 0.0], [3.0, 4.0], [0.0, 2.0], eps=0))
+    4.0
+    """
+
+    def distance(a: Any, b: Any) -> Any:
+        return pairwise_distance(a, b, p, eps)
+
+    return triplet_margin_with_distance_loss(
+        anchor, positive, negative, distance_function=distance, margin=margin, swap=swap, reduction=reduction
+    )
 
 
 # Several classes

@@ -1,6 +1,7 @@
 """Every layer, loss, optimizer and schedule against PyTorch's. Run it by name: `pytest tests/against_pytorch.py`."""
 
 import inspect
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,6 +117,20 @@ def test_arguments_have_the_same_places_and_defaults(name, owner):
         "F.scaled_dot_product_attention(x, y, x, y[0, 0] > 0.5)",
         "F.scaled_dot_product_attention(x, y, x, y[0, 0] > 9)",
         "F.scaled_dot_product_attention(x, y, x, y[0])",
+        "F.conv3d(x[None], y[None, :, :2, :2], padding=1)",
+        "F.conv_transpose1d(x[0], y[0].swapaxes(0, 1), None, 2, 1, 1)",
+        "F.conv_transpose2d(x.swapaxes(0, 1), y, y[0, :, 0, 0], 2, 1, 1, 1, 2)",
+        "F.adaptive_avg_pool1d(x[0], 3) + F.adaptive_max_pool1d(y[0], 3)",
+        "F.adaptive_avg_pool2d(x, (3, 2)) + F.adaptive_max_pool2d(y, (3, 2))",
+        "F.group_norm(x, 3, y[0, :, 0, 0], y[1, :, 0, 0]) + F.rms_norm(y, [4], x[0, 0, 0])",
+        "F.batch_norm(x, None, None, y[0, :, 0, 0], y[1, :, 0, 0], True) + F.instance_norm(y)",
+        "F.prelu(x, y[0, :, 0, 0]) + F.dropout2d(y, training=False) + F.dropout1d(y[0], 0.0)",
+        "F.bilinear(x[0, 0], x[1, 0], y[0], y[1, :, 0, 0])",
+        "F.cosine_similarity(x[:, :1], y) + F.cosine_similarity(x[0, 0], y) + F.cosine_similarity(x, y[0], -3)",
+        "F.pixel_shuffle(x.swapaxes(1, 2), 2) + F.pixel_unshuffle(y, 2).sum()",
+        "F.gaussian_nll_loss(x, y, x**2, eps=0.5) + F.gaussian_nll_loss(x, y, y[..., :1] ** 2)",
+        "F.margin_ranking_loss(x, x.detach(), 1 + 0 * y.detach())",
+        "F.triplet_margin_loss(x, x, y, 3.0, eps=0.0) + F.triplet_margin_loss(x, y, y.detach(), swap=True)",
         "F.sigmoid(x) + F.logsigmoid(y) + F.gelu(x) + F.silu(y) + F.relu(x)",
     ],
 )
@@ -153,6 +168,62 @@ def test_random_geometries_with_ties(seed):
             continue
         if expected.isfinite().all():  # else a dilated window holds only padding, and PyTorch's gradient is arbitrary
             compare(lambda *a, f=call: f(*a, nn, nn), lambda *a, f=call: f(*a, F, theirs), [x, weight])
+
+
+@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic"])
+def test_random_interpolations(mode, seed):
+    """It stays clear of where PyTorch's kernels disagree with one another, or with their own gradients.
+
+    Those are an antialiased width of 1; a factor such as 1.01 that leaves the length, or twice it, as it is;
+    and in float64, a new element just between two nearest ones.
+    """
+    rng = np.random.default_rng(seed)
+    axes = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode)
+    options = {"mode": mode, "align_corners": bool(rng.integers(2))} if axes else {"mode": mode}
+    least = 1
+    if axes == 2 and seed % 3 == 0:
+        options["antialias"], least = True, 2
+    axes = axes or seed % 3 + 1
+    space = rng.integers(least, 60 // axes**2 + 1, axes)
+    if rng.integers(2):
+        options["size"] = rng.integers(least, 90 // axes**2, axes).tolist()
+    else:
+        factors = rng.choice([0.3, 0.5, 0.7, 1.0, 2.0, 3.0, 3.3] + [1.1, 1.5, 2.1] * ("linear" in mode), axes)
+        options["scale_factor"] = np.where(factors * space < least, 1.0, factors).tolist()
+        options["recompute_scale_factor"] = seed % 4 == 0
+    x = rng.standard_normal((2, 2, *space))
+    ours, reference = (partial(library.interpolate, **options) for library in (nn, F))
+    compare(ours, reference, [x.astype(np.float32)], tolerance=1e-4)
+    if not mode.startswith("nearest"):
+        compare(ours, reference, [x])
+
+
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_random_padding(mode, seed):
+    rng = np.random.default_rng(seed)
+    space = rng.integers(3, 7, seed % 3 + 1)
+    x, widths = rng.standard_normal((2, 2, *space)), rng.integers(-1, 5, 2 * len(space)).tolist()
+    if mode == "circular":  # PyTorch reads unwritten memory if a margin is longer than what a cut leaves
+        widths = np.minimum(widths, space.min() - (min(widths) < 0)).tolist()
+    try:
+        F.pad(torch.tensor(x), widths, mode)
+    except RuntimeError:
+        with pytest.raises(ValueError, match="widths"):
+            nn.pad(x, widths, mode)
+    else:
+        compare(lambda x: nn.pad(x, widths, mode), lambda x: F.pad(x, widths, mode), [x])
+
+
+@pytest.mark.parametrize("function", ["batch_norm", "instance_norm"])
+def test_running_statistics_in_plain_arrays(function):
+    x, running = RNG.standard_normal((4, 3, 5)), RNG.random((2, 3))
+    tensors = torch.tensor(running)
+    for measures in (True, True, False):
+        ours = getattr(nn, function)(x, *running, None, None, measures, 0.3)
+        reference = getattr(F, function)(torch.tensor(x), *tensors, None, None, measures, 0.3)
+        assert_close([ours, running], numbers([reference, tensors]))
 
 
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])

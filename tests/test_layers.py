@@ -1,10 +1,12 @@
 """Layers and losses against finite differences and formulas, plain and compiled. against_pytorch.py has the rest."""
 
 import copy
+import pickle
 
 import mpmath
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.signal
 import scipy.special
 import scipy.stats
@@ -163,6 +165,54 @@ def test_vmap_cannot_spoil_the_running_statistics():
     with pytest.raises(TypeError, match="eval"):
         ag.vmap(layer)(np.ones((2, 4, 3)))
     assert_close(list(layer.state_dict().values()), list(nn.BatchNorm1d(3).state_dict().values()))
+
+
+@pytest.mark.parametrize(("mode", "order"), [("nearest-exact", 0), ("bilinear", 1)])
+def test_interpolation_is_scipys_zoom(mode, order):
+    x = RNG.standard_normal((1, 2, 4, 6))
+    expected = scipy.ndimage.zoom(x, (1, 1, 7 / 4, 5 / 6), order=order, mode="nearest", grid_mode=True)
+    assert_close(nn.interpolate(x, (7, 5), mode=mode), expected)
+
+
+def test_resizing_keeps_integers_and_gives_a_new_array():
+    labels, x = np.array([[[1, 2]]]), np.ones((1, 1, 2))
+    assert nn.interpolate(labels, 3).dtype == nn.pad(labels, (1, 1)).dtype == labels.dtype
+    results = [nn.interpolate(x, 2), nn.interpolate(x, 2, mode="linear"), nn.pad(x, (0, -1))]
+    assert not any(np.shares_memory(x, each) for each in results)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gumbel_softmax_draws_from_the_softmax_and_passes_the_soft_gradient_through(dtype):
+    chances = np.array([0.2, 0.0, 0.5, 0.3], dtype)
+    with np.errstate(divide="ignore"):
+        logits = np.log(chances)[:, None] * np.ones(4000, dtype)
+
+    def draw(hard, wrap):
+        stream = ag.RandomStream(0)
+
+        def both(x):
+            y, pull_back = ag.vjp(lambda x: nn.gumbel_softmax(x, 0.7, hard, dim=0, rng=stream), x)
+            return y, pull_back(np.cos(np.arange(x.size)).reshape(x.shape))[0]
+
+        return wrap(both)(logits)
+
+    (soft, slope), (hard, passed) = draw(False, lambda f: f), draw(True, lambda f: f)
+    assert hard.dtype == soft.dtype == dtype
+    assert_close([hard, passed], [soft == soft.max(0), slope], 0)
+    assert_close(draw(True, ag.jit), [hard, passed], 1e-5)
+    assert hard.mean(1) == pytest.approx(chances, abs=0.025)
+
+
+def test_a_module_made_from_a_function_can_be_subclassed_and_pickled():
+    class Doubled(nn.HuberLoss):
+        def __init__(self):
+            super().__init__(delta=2.0)
+
+        def forward(self, input, target):
+            return 2 * super().forward(input, target=target)
+
+    restored = pickle.loads(pickle.dumps(nn.Upsample(scale_factor=2, mode="linear")))
+    assert (Doubled()([5.0], [0.0]), repr(restored)) == (16, "Upsample(scale_factor=2, mode='linear')")
 
 
 def test_a_compiled_loss_follows_its_options():
@@ -404,6 +454,27 @@ X = np.ones((2, 3, 4))
             (f"nn.{name}(np.ones((3, 1)), np.ones(3))", r"\(3, 1\).*\(3,\)")
             for name in ("l1_loss", "huber_loss", "hinge_loss", "binary_cross_entropy_with_logits", "kl_div")
         ],
+        ("nn.interpolate(X)", "either size or scale_factor"),
+        ("nn.interpolate(X, 2, mode='bilinear')", "resizes 2 axes"),
+        ("nn.interpolate(X, 2, align_corners=True)", "not 'nearest'"),
+        ("nn.interpolate(X, scale_factor=0.1)", "leave something"),
+        ("nn.pad(X, (1, 2, 3))", "two whole numbers"),
+        ("nn.pad(X, (4, 0), 'reflect')", "can copy"),
+        ("nn.pad(X, (-3, -2))", "cut off more"),
+        ("nn.ZeroPad2d((1, 2))", "one width or 4"),
+        ("nn.pixel_shuffle(X, 2)", "multiple of 4"),
+        ("nn.InstanceNorm1d(3)(X[..., :1])", "no variance"),
+        ("nn.InstanceNorm2d(3)(X)", r"\(3, height"),
+        ("nn.batch_norm(X, None, None)", "running_mean"),
+        ("nn.group_norm(X, 3, np.ones(1))", "each of 3 channels"),
+        ("nn.Bilinear(4, 4, 2)(X, X[0])", "do not fit"),
+        ("nn.gumbel_softmax(X, 0.0)", "above 0"),
+        ("nn.gaussian_nll_loss(X, X, -X)", "at least 0"),
+        ("nn.gaussian_nll_loss(X[0, 0], X[0, 0], X)", "does not broadcast"),
+        ("nn.poisson_nll_loss(-X, X, log_input=False)", "log_input=True"),
+        ("nn.margin_ranking_loss(X, X, 0 * X)", "-1 and 1"),
+        ("nn.triplet_margin_loss(X, X, X[0])", "equally many axes"),
+        ("nn.HuberLoss(beta=1)", "HuberLoss.*beta"),
         ("nn.init.zeros_(nn.Parameter(X)[0])", "is computed from a parameter"),
     ],
 )

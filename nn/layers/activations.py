@@ -12,9 +12,11 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..arguments import as_floats, check_counts
+from ..arguments import as_floats, check_counts, detached, require
 from ..module import Module
 from ..parameter import Parameter
+from .dropouts import as_stream
+from .wrapping import FunctionModule
 
 
 def relu(input: Any, inplace: bool = False) -> Any:
@@ -26,7 +28,7 @@ def relu(input: Any, inplace: bool = False) -> Any:
     return ag.relu(input)
 
 
-def tanh(input: Any) -> Any:
+def tanh(input: Any, inplace: bool = False) -> Any:
     """The hyperbolic tangent.
 
     >>> nn.tanh([0.0, np.inf])
@@ -35,7 +37,7 @@ def tanh(input: Any) -> Any:
     return np.tanh(as_floats(input))
 
 
-def sigmoid(input: Any) -> Any:
+def sigmoid(input: Any, inplace: bool = False) -> Any:
     """1 / (1 + exp(-x)).
 
     >>> nn.sigmoid([0.0, 1000.0])
@@ -44,7 +46,7 @@ def sigmoid(input: Any) -> Any:
     return ag.sigmoid(input)
 
 
-def logsigmoid(input: Any) -> Any:
+def logsigmoid(input: Any, inplace: bool = False) -> Any:
     """log(sigmoid(x)), finite even where the sigmoid rounds to 0.
 
     >>> nn.logsigmoid([-1000.0])
@@ -70,6 +72,19 @@ def leaky_relu(input: Any, negative_slope: Any = 0.01, inplace: bool = False) ->
     """
     x = as_floats(input)
     return np.where(x > 0, x, negative_slope * x)
+
+
+def prelu(input: Any, weight: Any) -> Any:
+    """`leaky_relu` with one slope for all, or one for each channel along axis 1.
+
+    >>> nn.prelu([[-4.0, -4.0]], [0.25, 0.5])
+    array([[-1., -2.]])
+    """
+    weight = ag.asarray(weight)
+    x = as_floats(input, weight)
+    if weight.size > 1 and x.shape[1:2] != weight.shape:
+        raise ValueError(f"Slopes of shape {weight.shape} need as many channels along axis 1, but got shape {x.shape}.")
+    return leaky_relu(x, weight.reshape((-1, *[1] * (x.ndim - 2)) if x.ndim else ()))
 
 
 def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Any:
@@ -151,7 +166,7 @@ def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
     return np.where(scaled > threshold, x, ag.softplus(scaled) / beta)
 
 
-def softsign(input: Any) -> Any:
+def softsign(input: Any, inplace: bool = False) -> Any:
     """x / (1 + |x|).
 
     >>> nn.softsign([-1.0, 3.0])
@@ -206,6 +221,26 @@ def log_softmax(input: Any, dim: int | None = None) -> Any:
     return ag.log_softmax(input, _class_axis(input, dim))
 
 
+def gumbel_softmax(
+    logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1, *, rng: Any = None
+) -> Any:
+    """A draw from softmax(logits) that has a gradient. It nears a one-hot vector as the temperature `tau` nears 0.
+
+    With `hard` it is one-hot, and has the gradient of the soft draw. `rng` is as for `dropout`; `eps` is ignored.
+
+    >>> nn.gumbel_softmax([0.0, -np.inf], hard=True)
+    array([1., 0.])
+    """
+    require(np.greater(tau, 0), "The temperature tau must be above 0.")
+    x = as_floats(logits)
+    uniform = np.maximum(as_stream(rng, shared=True).uniform(x.shape, x.dtype), np.finfo(x.dtype).tiny)
+    soft = ag.softmax((x - np.log(-np.log(uniform))) / (float(tau) if type(tau) is np.float64 else tau), dim)
+    if not hard:
+        return soft
+    places = np.arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    return (places == np.argmax(soft, dim, keepdims=True)) + (soft - detached(soft))
+
+
 BY_NAME: dict[str, Callable[[Any], Any]] = {
     "relu": ag.relu,
     "tanh": np.tanh,
@@ -228,242 +263,84 @@ def as_function(activation: str | Callable[[Any], Any]) -> Callable[[Any], Any]:
     return activation if callable(activation) else BY_NAME[activation]
 
 
-class _Fixed(Module):
-    """An activation with no settings."""
+class ReLU(FunctionModule, function=relu):
+    """`nn.relu` as a module."""
 
-    function: Any
 
-    def __init__(self, inplace: bool = False) -> None:
-        pass
+class ReLU6(FunctionModule, function=relu6):
+    """`nn.relu6` as a module."""
 
-    def forward(self, input: Any) -> Any:
-        return type(self).function(input)
 
+class Tanh(FunctionModule, function=tanh):
+    """`nn.tanh` as a module."""
 
-class ReLU(_Fixed):
-    """`nn.relu` as a module.
 
-    >>> nn.ReLU()([-1.0, 2.0])
-    array([0., 2.])
-    """
+class Sigmoid(FunctionModule, function=sigmoid):
+    """`nn.sigmoid` as a module."""
 
-    function = ag.relu
 
+class LogSigmoid(FunctionModule, function=logsigmoid):
+    """`nn.logsigmoid` as a module."""
 
-class ReLU6(_Fixed):
-    """`nn.relu6` as a module.
 
-    >>> nn.ReLU6()([7.0])
-    array([6.])
-    """
+class SiLU(FunctionModule, function=silu):
+    """`nn.silu` as a module."""
 
-    function = relu6
 
+class SELU(FunctionModule, function=selu):
+    """`nn.selu` as a module."""
 
-class Tanh(_Fixed):
-    """`nn.tanh` as a module.
 
-    >>> nn.Tanh()([0.0])
-    array([0.])
-    """
+class Mish(FunctionModule, function=mish):
+    """`nn.mish` as a module."""
 
-    function = tanh
 
+class Softsign(FunctionModule, function=softsign):
+    """`nn.softsign` as a module."""
 
-class Sigmoid(_Fixed):
-    """`nn.sigmoid` as a module.
 
-    >>> nn.Sigmoid()([0.0])
-    array([0.5])
-    """
+class Hardsigmoid(FunctionModule, function=hardsigmoid):
+    """`nn.hardsigmoid` as a module."""
 
-    function = ag.sigmoid
 
+class Hardswish(FunctionModule, function=hardswish):
+    """`nn.hardswish` as a module."""
 
-class LogSigmoid(_Fixed):
-    """`nn.logsigmoid` as a module.
 
-    >>> nn.LogSigmoid()([-1000.0])
-    array([-1000.])
-    """
+class LeakyReLU(FunctionModule, function=leaky_relu):
+    """`nn.leaky_relu` as a module."""
 
-    function = ag.log_sigmoid
 
+class ELU(FunctionModule, function=elu):
+    """`nn.elu` as a module."""
 
-class SiLU(_Fixed):
-    """`nn.silu` as a module.
 
-    >>> nn.SiLU()([100.0])
-    array([100.])
-    """
+class GELU(FunctionModule, function=gelu):
+    """`nn.gelu` as a module."""
 
-    function = ag.silu
 
+class Hardtanh(FunctionModule, function=hardtanh):
+    """`nn.hardtanh` as a module."""
 
-class SELU(_Fixed):
-    """`nn.selu` as a module.
 
-    >>> nn.SELU()([0.0])
-    array([0.])
-    """
+class Softplus(FunctionModule, function=softplus):
+    """`nn.softplus` as a module."""
 
-    function = selu
 
+class GLU(FunctionModule, function=glu):
+    """`nn.glu` as a module."""
 
-class Mish(_Fixed):
-    """`nn.mish` as a module.
 
-    >>> nn.Mish()([30.0])
-    array([30.])
-    """
+class Softmax(FunctionModule, function=softmax):
+    """`nn.softmax` as a module."""
 
-    function = mish
 
-
-class Softsign(_Fixed):
-    """`nn.softsign` as a module.
-
-    >>> nn.Softsign()([1.0])
-    array([0.5])
-    """
-
-    function = softsign
-
-
-class Hardsigmoid(_Fixed):
-    """`nn.hardsigmoid` as a module.
-
-    >>> nn.Hardsigmoid()([0.0])
-    array([0.5])
-    """
-
-    function = hardsigmoid
-
-
-class Hardswish(_Fixed):
-    """`nn.hardswish` as a module.
-
-    >>> nn.Hardswish()([4.0])
-    array([4.])
-    """
-
-    function = hardswish
-
-
-class LeakyReLU(Module):
-    """`nn.leaky_relu` as a module.
-
-    >>> nn.LeakyReLU(0.5)([-1.0])
-    array([-0.5])
-    """
-
-    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        self.negative_slope = negative_slope
-
-    def forward(self, input: Any) -> Any:
-        return leaky_relu(input, self.negative_slope)
-
-
-class ELU(Module):
-    """`nn.elu` as a module.
-
-    >>> nn.ELU()([-np.inf])
-    array([-1.])
-    """
-
-    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        self.alpha = alpha
-
-    def forward(self, input: Any) -> Any:
-        return elu(input, self.alpha)
-
-
-class GELU(Module):
-    """`nn.gelu` as a module.
-
-    >>> nn.GELU()([100.0])
-    array([100.])
-    """
-
-    def __init__(self, approximate: str = "none") -> None:
-        self.approximate = approximate
-
-    def forward(self, input: Any) -> Any:
-        return ag.gelu(input, self.approximate)
-
-
-class Hardtanh(Module):
-    """`nn.hardtanh` as a module.
-
-    >>> nn.Hardtanh()([3.0])
-    array([1.])
-    """
-
-    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
-        self.min_val, self.max_val = min_val, max_val
-
-    def forward(self, input: Any) -> Any:
-        return hardtanh(input, self.min_val, self.max_val)
-
-
-class Softplus(Module):
-    """`nn.softplus` as a module.
-
-    >>> nn.Softplus()([30.0])
-    array([30.])
-    """
-
-    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
-        self.beta, self.threshold = beta, threshold
-
-    def forward(self, input: Any) -> Any:
-        return softplus(input, self.beta, self.threshold)
-
-
-class GLU(Module):
-    """`nn.glu` as a module.
-
-    >>> nn.GLU()([4.0, 0.0])
-    array([2.])
-    """
-
-    def __init__(self, dim: int = -1) -> None:
-        self.dim = dim
-
-    def forward(self, input: Any) -> Any:
-        return glu(input, self.dim)
-
-
-class Softmax(Module):
-    """`nn.softmax` as a module.
-
-    >>> nn.Softmax(dim=0)([1.0, 1.0])
-    array([0.5, 0.5])
-    """
-
-    def __init__(self, dim: int | None = None) -> None:
-        self.dim = dim
-
-    def forward(self, input: Any) -> Any:
-        return softmax(input, self.dim)
-
-
-class LogSoftmax(Module):
-    """`nn.log_softmax` as a module.
-
-    >>> nn.LogSoftmax(dim=0)([5.0])
-    array([0.])
-    """
-
-    def __init__(self, dim: int | None = None) -> None:
-        self.dim = dim
-
-    def forward(self, input: Any) -> Any:
-        return log_softmax(input, self.dim)
+class LogSoftmax(FunctionModule, function=log_softmax):
+    """`nn.log_softmax` as a module."""
 
 
 class PReLU(Module):
-    """`nn.leaky_relu` with a trained slope: one for all, or one for each channel along axis 1.
+    """`nn.prelu` with trained slopes.
 
     >>> nn.PReLU()([-4.0])
     Value(data=[-1.])
@@ -475,7 +352,4 @@ class PReLU(Module):
         self.weight = Parameter(np.full(num_parameters, init), dtype=dtype)
 
     def forward(self, input: Any) -> Any:
-        x = as_floats(input, self.weight)
-        if self.num_parameters > 1 and x.shape[1:2] != (self.num_parameters,):
-            raise ValueError(f"PReLU needs {self.num_parameters} channels along axis 1, but got shape {x.shape}.")
-        return leaky_relu(x, self.weight.reshape((-1, *[1] * (x.ndim - 2)) if x.ndim else ()))
+        return prelu(input, self.weight)

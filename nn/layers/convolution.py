@@ -91,6 +91,17 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups, "zeros")
 
 
+def conv3d(
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Any:
+    """`conv2d` for (batch, channels, depth, height, width).
+
+    >>> nn.conv3d(np.ones((1, 1, 2, 2, 2)), np.ones((1, 1, 2, 2, 2)))
+    array([[[[[8.]]]]])
+    """
+    return _convolve(3, input, weight, bias, stride, padding, dilation, groups, "zeros")
+
+
 def _convolve_transposed(
     axes: int, input: Any, weight: Any, bias: Any, stride: Any, padding: Any, extra: Any, groups: int, dilation: Any
 ) -> Any:
@@ -113,6 +124,42 @@ def _convolve_transposed(
     y = padded(y, [(0, more) for more in extra])
     y = y[:, *(slice(cut, length - cut) for cut, length in zip(padding, y.shape[1:]))]
     return batch_first(y if bias is None else y + ag.asarray(bias).reshape(-1, *[1] * (axes + 1)), given)
+
+
+def conv_transpose1d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Any:
+    """The transpose of `conv1d`, with kernels of shape (channels, outputs / groups, size).
+
+    >>> nn.conv_transpose1d([[[1.0, 2.0]]], [[[1.0, -1.0]]], stride=2)
+    array([[[ 1., -1.,  2., -2.]]])
+    """
+    return _convolve_transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Any:
+    """The transpose of `conv2d`, with kernels of shape (channels, outputs / groups, *size).
+
+    >>> nn.conv_transpose2d([[[[2.0]]]], [[[[1.0, 3.0]]]])
+    array([[[[2., 6.]]]])
+    """
+    return _convolve_transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 class _Convolution(Module):

@@ -14,12 +14,22 @@ from ..module import Module
 SHARED_STREAM = ag.RandomStream()  # for calls that bring no stream of their own
 
 
-def as_stream(rng: Any) -> ag.RandomStream:
-    return rng if isinstance(rng, ag.RandomStream) else ag.RandomStream(rng)
+def as_stream(rng: Any, shared: bool = False) -> ag.RandomStream:
+    """The stream that `rng` is or seeds. For None, a new one unless it may be `shared`."""
+    if isinstance(rng, ag.RandomStream):
+        return rng
+    return SHARED_STREAM if shared and rng is None else ag.RandomStream(rng)
 
 
-def _drop(x: Any, p: float, shape: tuple[int, ...], stream: ag.RandomStream) -> Any:
-    kept = stream.uniform(shape, np.float32) >= p
+def _drop(input: Any, p: float, training: bool, rng: Any, axes: int = 0) -> Any:
+    """One draw decides for all elements of the last `axes` axes."""
+    check_range("p", p, 0, 1)
+    x = as_floats(input)
+    if axes and x.ndim - axes not in (1, 2):
+        raise ValueError(f"Dropout{axes}d needs {axes + 2} axes, or one fewer, but got shape {x.shape}.")
+    if not (training and p):
+        return x
+    kept = as_stream(rng, shared=True).uniform(x.shape[: x.ndim - axes] + (1,) * axes, np.float32) >= p
     scale = 1 / (1 - p) if p < 1 else 0.0
     return x * kept * (float(scale) if type(scale) is np.float64 else scale)  # NumPy's float would widen float32
 
@@ -32,9 +42,25 @@ def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = F
     >>> sorted(set(nn.dropout(np.ones(100), rng=ag.RandomStream(0)).tolist()))
     [0.0, 2.0]
     """
-    check_range("p", p, 0, 1)
-    x = as_floats(input)
-    return _drop(x, p, x.shape, SHARED_STREAM if rng is None else as_stream(rng)) if training and p else x
+    return _drop(input, p, training, rng)
+
+
+def dropout1d(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, *, rng: Any = None) -> Any:
+    """`dropout` of whole channels of (batch, channels, length).
+
+    >>> np.ptp(nn.dropout1d(np.ones((1, 3, 5))), axis=2)
+    array([[0., 0., 0.]])
+    """
+    return _drop(input, p, training, rng, axes=1)
+
+
+def dropout2d(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, *, rng: Any = None) -> Any:
+    """`dropout` of whole channels of (batch, channels, height, width).
+
+    >>> np.ptp(nn.dropout2d(np.ones((1, 3, 5, 5))), axis=(2, 3))
+    array([[0., 0., 0.]])
+    """
+    return _drop(input, p, training, rng, axes=2)
 
 
 class Dropout(Module):
@@ -45,28 +71,17 @@ class Dropout(Module):
     ([0.0, 2.0], array([1., 1.]))
     """
 
+    axes = 0
+
     def __init__(self, p: float = 0.5, inplace: bool = False, *, rng: Any = None) -> None:
         check_range("p", p, 0, 1)
         self.p, self.stream = p, as_stream(rng)
 
     def forward(self, input: Any) -> Any:
-        return dropout(input, self.p, self.training, rng=self.stream)
+        return _drop(input, self.p, self.training, self.stream, self.axes)
 
 
-class _ChannelDropout(Dropout):
-    axes: int
-
-    def forward(self, input: Any) -> Any:
-        x = as_floats(input)
-        if x.ndim - self.axes not in (1, 2):
-            raise ValueError(
-                f"{type(self).__name__} needs {self.axes + 2} axes, or one fewer, but got shape {x.shape}."
-            )
-        shape = x.shape[: -self.axes] + (1,) * self.axes
-        return _drop(x, self.p, shape, self.stream) if self.training and self.p else x
-
-
-class Dropout1d(_ChannelDropout):
+class Dropout1d(Dropout):
     """Drops whole channels of (batch, channels, length).
 
     >>> np.ptp(nn.Dropout1d(rng=0)(np.ones((1, 3, 5))), axis=2)
@@ -76,7 +91,7 @@ class Dropout1d(_ChannelDropout):
     axes = 1
 
 
-class Dropout2d(_ChannelDropout):
+class Dropout2d(Dropout):
     """Drops whole channels of (batch, channels, height, width).
 
     >>> np.ptp(nn.Dropout2d(rng=0)(np.ones((1, 3, 5, 5))), axis=(2, 3))

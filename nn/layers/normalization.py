@@ -8,10 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+import autograd_lite as ag
+
 from ..arguments import as_floats, check_counts, check_range, is_sure
 from ..module import Module
 from ..parameter import Parameter
-from ..state import numbers_of
+from ..state import numbers_of, overwrite
 
 Shape = tuple[int, ...]
 
@@ -89,7 +91,14 @@ def _last_axes(x: Any, normalized_shape: int | Sequence[int]) -> Shape:
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
+def _check_channels(x: Any, **vectors: Any) -> None:
+    for name, vector in vectors.items():
+        if vector is not None and (shape := ag.asarray(vector).shape) != x.shape[1:2]:
+            raise ValueError(f"{name} needs one number for each of {x.shape[1]} channels, but has shape {shape}.")
+
+
 def _per_channel(vector: Any, x: Any) -> Any:
+    vector = None if vector is None else ag.asarray(vector)
     return vector if vector is None or x.ndim == 2 else vector.reshape(-1, *[1] * (x.ndim - 2))
 
 
@@ -134,6 +143,112 @@ def layer_norm(
     return _scaled(moments.centred * moments.inverse_deviation(eps), weight, bias)
 
 
+def rms_norm(input: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+    """Divides by the root of the mean square over the last axes. `eps` defaults to the input's precision.
+
+    >>> nn.rms_norm([3.0, -3.0], 2)
+    array([ 1., -1.])
+    """
+    x = as_floats(input, weight if hasattr(weight, "dtype") else None)
+    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
+    moments = _moments(x, _last_axes(x, normalized_shape), eps, centres=False)
+    return _scaled(moments.centred * moments.inverse_deviation(eps), weight, None)
+
+
+def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    """Normalises each example of (batch, channels, ...) over each group of its channels.
+
+    >>> nn.group_norm([[1.0, 5.0, 3.0, 2.0]], 2, eps=0)
+    array([[-1.,  1.,  1., -1.]])
+    """
+    check_counts(num_groups=num_groups)
+    x = as_floats(input, weight if hasattr(weight, "dtype") else None)
+    if x.ndim < 2 or x.shape[1] % num_groups:
+        raise ValueError(f"The channels along axis 1 of shape {x.shape} do not split into {num_groups} equal groups.")
+    _check_channels(x, weight=weight, bias=bias)
+    size = math.prod(x.shape[1:]) // num_groups
+    y = layer_norm(x.reshape(len(x), num_groups, size), size, eps=eps).reshape(x.shape)
+    return _scaled(y, _per_channel(weight, x), _per_channel(bias, x))
+
+
+def _track(running_mean: Any, running_var: Any, moments: _Moments, count: int, momentum: Any) -> None:
+    """Move the running statistics toward these, or toward their mean if each example has its own."""
+    mean, variance, unit = numbers_of(moments.mean), numbers_of(moments.variance), moments.unit
+    with np.errstate(over="ignore"):  # that matters only after eval(), and raises then
+        shares = (mean * unit + moments.origin) * momentum, variance * (momentum * count / (count - 1)) * unit * unit
+        for running, share in zip((running_mean, running_var), shares):
+            share = share if len(share) == 1 else share.mean(0)
+            overwrite(running, (1 - momentum) * numbers_of(running) + share.ravel())
+
+
+def _channel_norm(
+    input: Any, mean: Any, var: Any, weight: Any, bias: Any, measures: bool, momentum: Any, eps: float, each: bool
+) -> Any:
+    """Normalises each channel, over the batch or in `each` example. Unless it `measures`, it uses `mean` and `var`."""
+    x = as_floats(input, next((one for one in (weight, mean) if hasattr(one, "dtype")), None))
+    if x.ndim < 2:
+        raise ValueError(f"The input must be (batch, channels, ...), but has shape {x.shape}.")
+    if (mean is None) != (var is None) or (mean is None and not measures):
+        raise ValueError("Pass both running_mean and running_var, or neither and use the input's own statistics.")
+    _check_channels(x, running_mean=mean, running_var=var, weight=weight, bias=bias)
+    if measures:
+        axes = tuple(range(2, x.ndim)) if each else (0, *range(2, x.ndim))
+        count = math.prod(x.shape[axis] for axis in axes)
+        if count == 1:
+            raise ValueError(
+                f"An input of shape {x.shape} has one number in each channel, so it has no variance. "
+                f"Use a larger {'image' if each else 'batch'}, or call .eval() to use the running statistics."
+            )
+        moments = _moments(x, axes, eps)
+        if mean is not None and x.size:
+            _track(mean, var, moments, count, momentum)
+    else:
+        if np.isinf(var).any():
+            raise OverflowError(
+                f"The variance of the training batches was too large for {x.dtype}, so running_var "
+                "is inf. Scale the inputs, call .double() before training, or pass track_running_stats=False."
+            )
+        moments = _Moments(x - _per_channel(mean, x), None, _per_channel(var, x))
+    scale = _scaled(moments.inverse_deviation(eps), _per_channel(weight, x), None)
+    return _scaled(moments.centred, scale, _per_channel(bias, x))
+
+
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """Normalises each channel by the running statistics; or, `training`, by the batch's, and updates those in place.
+
+    >>> nn.batch_norm([[8.0], [12.0]], None, None, training=True, eps=0).ravel()
+    array([-1.,  1.])
+    """
+    return _channel_norm(input, running_mean, running_var, weight, bias, training, momentum, eps, each=False)
+
+
+def instance_norm(
+    input: Any,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """`batch_norm`, but each example of (batch, channels, ...) is normalised by statistics of its own.
+
+    >>> nn.instance_norm([[[1.0, 5.0]], [[30.0, 20.0]]], eps=0).ravel()
+    array([-1.,  1.,  1., -1.])
+    """
+    return _channel_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps, each=True)
+
+
 class LayerNorm(Module):
     """`nn.layer_norm` with a trained weight and bias.
 
@@ -160,7 +275,7 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """Divides by the root of the mean square over the last axes. `eps` defaults to the input's precision.
+    """`nn.rms_norm` with a trained weight.
 
     >>> nn.RMSNorm(2)([3.0, -3.0])
     Value(data=[ 1., -1.])
@@ -178,14 +293,11 @@ class RMSNorm(Module):
         self.weight, _ = _weight_and_bias(self.normalized_shape, elementwise_affine, False, dtype)
 
     def forward(self, input: Any) -> Any:
-        x = as_floats(input, self.weight)
-        eps = float(np.finfo(x.dtype).eps if self.eps is None else self.eps)
-        moments = _moments(x, _last_axes(x, self.normalized_shape), eps, centres=False)
-        return _scaled(moments.centred * moments.inverse_deviation(eps), self.weight, None)
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
 
 class GroupNorm(Module):
-    """Normalises each example over each group of its channels.
+    """`nn.group_norm` with a trained weight and bias.
 
     >>> nn.GroupNorm(2, 4, eps=0)([[1.0, 5.0, 3.0, 2.0]])
     Value(data=[[-1.,  1.,  1., -1.]])
@@ -204,12 +316,12 @@ class GroupNorm(Module):
         x = as_floats(input, self.weight)
         if x.shape[1:2] != (self.num_channels,):
             raise ValueError(f"GroupNorm needs (batch, {self.num_channels}, ...), but got shape {x.shape}.")
-        size = math.prod(x.shape[1:]) // self.num_groups
-        y = layer_norm(x.reshape(len(x), self.num_groups, size), size, eps=self.eps).reshape(x.shape)
-        return _scaled(y, _per_channel(self.weight, x), _per_channel(self.bias, x))
+        return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(Module):
+class _ChannelNorm(Module):
+    """Has a weight, a bias and running statistics for each channel, or not."""
+
     shapes: ClassVar[dict[int, str]]
     running_mean: Any
     running_var: Any
@@ -241,44 +353,29 @@ class _BatchNorm(Module):
         if self.running_mean is not None:
             self.running_mean.data[...], self.running_var.data[...], self.num_batches_tracked.data = 0, 1, 0
 
-    def forward(self, input: Any) -> Any:
+    def _checked(self, input: Any) -> Any:
         x = as_floats(input, self.running_mean if self.weight is None else self.weight)
-        if x.ndim not in self.shapes or x.shape[1] != self.num_features:
+        layout = self.shapes.get(x.ndim)
+        if layout is None or x.shape[int("batch" in layout)] != self.num_features:
             wanted = " or ".join(self.shapes.values()).replace("C", str(self.num_features))
             raise ValueError(f"{type(self).__name__} needs {wanted}, but got shape {x.shape}.")
-        if self.training or self.running_mean is None:
-            count = x.size // self.num_features
-            if count == 1:
-                raise ValueError(
-                    f"A batch of shape {x.shape} has one number in each channel, so it has no variance. "
-                    "Use a larger batch, or call .eval() to use the running statistics."
-                )
-            moments = _moments(x, (0, *range(2, x.ndim)), self.eps)
-            if self.training and self.track_running_stats and count:
-                self._track(moments, count)
-        else:
-            if np.isinf(self.running_var).any():
-                raise OverflowError(
-                    f"The variance of the training batches was too large for {self.running_var.dtype}, so running_var "
-                    "is inf. Scale the inputs, call .double() before training, or pass track_running_stats=False."
-                )
-            mean = _per_channel(self.running_mean, x)
-            moments = _Moments(x - mean, mean, _per_channel(self.running_var, x))
-        scale = _scaled(moments.inverse_deviation(self.eps), _per_channel(self.weight, x), None)
-        return _scaled(moments.centred, scale, _per_channel(self.bias, x))
+        return x
 
-    def _track(self, moments: _Moments, count: int) -> None:
+    def _normalised(self, function: Any, x: Any, momentum: Any) -> Any:
+        frozen = self.training and not self.track_running_stats
+        mean, var = (None, None) if frozen else (self.running_mean, self.running_var)
+        return function(x, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps)
+
+
+class _BatchNorm(_ChannelNorm):
+    def forward(self, input: Any) -> Any:
+        x = self._checked(input)
+        if not (self.training and self.track_running_stats and self.running_mean is not None and x.size):
+            return self._normalised(batch_norm, x, 0.0)
         seen = self.num_batches_tracked.data + 1
-        momentum = 1 / seen if self.momentum is None else self.momentum
-        mean, variance, unit = numbers_of(moments.mean), numbers_of(moments.variance), moments.unit
-        with np.errstate(over="ignore"):  # that matters only after eval(), and raises then
-            shares = (
-                (mean * unit + moments.origin) * momentum,
-                variance * (momentum * count / (count - 1)) * unit * unit,
-            )
-            for running, share in zip((self.running_mean, self.running_var), shares):
-                running.data = (1 - momentum) * running.data + share.ravel()
+        y = self._normalised(batch_norm, x, 1 / seen if self.momentum is None else self.momentum)
         self.num_batches_tracked.data = seen
+        return y
 
 
 class BatchNorm1d(_BatchNorm):
@@ -312,3 +409,54 @@ class BatchNorm3d(_BatchNorm):
     """
 
     shapes: ClassVar = {5: "(batch, C, depth, height, width)"}
+
+
+class _InstanceNorm(_ChannelNorm):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        *,
+        bias: bool = True,
+        dtype: Any = np.float64,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, bias=bias, dtype=dtype)
+
+    def forward(self, input: Any) -> Any:
+        x = self._checked(input)
+        batch = x if x.ndim == max(self.shapes) else x[None]
+        y = self._normalised(instance_norm, batch, self.momentum or 0.0)
+        return y if batch is x else y[0]
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Normalises each channel of each example of (batch, channels, length). By default it has no state.
+
+    >>> nn.InstanceNorm1d(1, eps=0)([[8.0, 12.0]])
+    array([[-1.,  1.]])
+    """
+
+    shapes: ClassVar = {3: "(batch, C, length)", 2: "(C, length)"}
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """`InstanceNorm1d` for (batch, channels, height, width).
+
+    >>> list(nn.InstanceNorm2d(3, affine=True).state_dict())
+    ['weight', 'bias']
+    """
+
+    shapes: ClassVar = {4: "(batch, C, height, width)", 3: "(C, height, width)"}
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """`InstanceNorm1d` for (batch, channels, depth, height, width).
+
+    >>> nn.InstanceNorm3d(3)(np.ones((2, 3, 4, 4, 4))).shape
+    (2, 3, 4, 4, 4)
+    """
+
+    shapes: ClassVar = {5: "(batch, C, depth, height, width)", 4: "(C, depth, height, width)"}

@@ -12,6 +12,7 @@ import autograd_lite as ag
 from ..arguments import as_floats, check_counts, is_sure, per_axis
 from ..module import Module
 from .images import Margins, Sizes, batch_first, batch_last, padded, patches
+from .wrapping import FunctionModule
 
 
 def _geometry(
@@ -210,65 +211,69 @@ class AvgPool2d(_AveragePool):
     axes = 2
 
 
-class _AdaptivePool(Module):
+def adaptive_pool(axes: int, reduce: Any, input: Any, output_size: Any) -> Any:
     """Pools one axis after another, the last first, so that the first in reading order wins a tie."""
-
-    axes: int
-    reduce: Any
-
-    def __init__(self, output_size: Any) -> None:
-        self.output_size = output_size
-
-    def forward(self, input: Any) -> Any:
-        given = as_floats(input)
-        x, reduce = batch_last(given, self.axes), type(self).reduce
-        wanted = self.output_size if np.iterable(self.output_size) else (self.output_size,) * self.axes
-        counts = [x.shape[axis] if count is None else count for axis, count in enumerate(wanted, 1)]
-        for axis, count in reversed(list(enumerate(per_axis("output_size", counts, self.axes), 1))):
-            length = x.shape[axis]
-            if length % count:
-                spans = [slice(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
-                x = np.stack([reduce(x[(slice(None),) * axis + (span,)], axis) for span in spans], axis)
-            else:
-                x = reduce(x.reshape(*x.shape[:axis], count, length // count, *x.shape[axis + 1 :]), axis + 1)
-        return batch_first(x, given)
+    given = as_floats(input)
+    x = batch_last(given, axes)
+    wanted = output_size if np.iterable(output_size) else (output_size,) * axes
+    counts = [x.shape[axis] if count is None else count for axis, count in enumerate(wanted, 1)]
+    for axis, count in reversed(list(enumerate(per_axis("output_size", counts, axes), 1))):
+        length = x.shape[axis]
+        if length % count:
+            spans = [slice(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
+            x = np.stack([reduce(x[(slice(None),) * axis + (span,)], axis) for span in spans], axis)
+        else:
+            x = reduce(x.reshape(*x.shape[:axis], count, length // count, *x.shape[axis + 1 :]), axis + 1)
+    return batch_first(x, given)
 
 
-class AdaptiveAvgPool1d(_AdaptivePool):
-    """Means of windows that are chosen to give `output_size`, whatever the size of the input.
+def adaptive_avg_pool1d(input: Any, output_size: Any) -> Any:
+    """The mean of each window along the last axis. The windows are chosen to give `output_size`.
 
-    >>> nn.AdaptiveAvgPool1d(2)(np.ones((5, 3, 7))).shape
-    (5, 3, 2)
+    >>> nn.adaptive_avg_pool1d([[1.0, 3.0, 2.0]], 2)
+    array([[2. , 2.5]])
     """
+    return adaptive_pool(1, np.mean, input, output_size)
 
-    axes, reduce = 1, np.mean
 
+def adaptive_avg_pool2d(input: Any, output_size: Any) -> Any:
+    """The mean of each window over the last two axes. The windows are chosen to give `output_size`.
 
-class AdaptiveAvgPool2d(_AdaptivePool):
-    """Means of windows that are chosen to give `output_size`, whatever the size of the input.
-
-    >>> nn.AdaptiveAvgPool2d(2)(np.ones((5, 3, 7, 7))).shape
-    (5, 3, 2, 2)
+    >>> nn.adaptive_avg_pool2d([[[1.0, 3.0], [2.0, 0.0]]], 1)
+    array([[[1.5]]])
     """
+    return adaptive_pool(2, np.mean, input, output_size)
 
-    axes, reduce = 2, np.mean
 
+def adaptive_max_pool1d(input: Any, output_size: Any) -> Any:
+    """The largest number of each window along the last axis. The windows are chosen to give `output_size`.
 
-class AdaptiveMaxPool1d(_AdaptivePool):
-    """Maxima of windows that are chosen to give `output_size`, whatever the size of the input.
-
-    >>> nn.AdaptiveMaxPool1d(2)(np.ones((5, 3, 7))).shape
-    (5, 3, 2)
+    >>> nn.adaptive_max_pool1d([[1.0, 3.0, 2.0]], 2)
+    array([[3., 3.]])
     """
+    return adaptive_pool(1, ag.first_max, input, output_size)
 
-    axes, reduce = 1, ag.first_max
 
+def adaptive_max_pool2d(input: Any, output_size: Any) -> Any:
+    """The largest number of each window over the last two axes. The windows are chosen to give `output_size`.
 
-class AdaptiveMaxPool2d(_AdaptivePool):
-    """Maxima of windows that are chosen to give `output_size`, whatever the size of the input.
-
-    >>> nn.AdaptiveMaxPool2d(2)(np.ones((5, 3, 7, 7))).shape
-    (5, 3, 2, 2)
+    >>> nn.adaptive_max_pool2d([[[1.0, 3.0], [2.0, 0.0]]], 1)
+    array([[[3.]]])
     """
+    return adaptive_pool(2, ag.first_max, input, output_size)
 
-    axes, reduce = 2, ag.first_max
+
+class AdaptiveAvgPool1d(FunctionModule, function=adaptive_avg_pool1d):
+    """`nn.adaptive_avg_pool1d` as a module."""
+
+
+class AdaptiveAvgPool2d(FunctionModule, function=adaptive_avg_pool2d):
+    """`nn.adaptive_avg_pool2d` as a module."""
+
+
+class AdaptiveMaxPool1d(FunctionModule, function=adaptive_max_pool1d):
+    """`nn.adaptive_max_pool1d` as a module."""
+
+
+class AdaptiveMaxPool2d(FunctionModule, function=adaptive_max_pool2d):
+    """`nn.adaptive_max_pool2d` as a module."""
