@@ -2,8 +2,13 @@
 
 import builtins
 import contextlib
+import dataclasses
+import enum
+import functools
 import logging
+import math
 import multiprocessing
+import operator
 import os
 import random
 import string
@@ -18,6 +23,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -332,6 +338,159 @@ def test_a_test_of_type_or_identity_takes_the_plain_runs_branch(test, watched):
     assert {"type", "hasattr", "isinstance"}.isdisjoint(globals())
 
 
+FLAG = True
+
+
+class Mode(enum.Enum):
+    AUTO = 0
+
+
+@dataclasses.dataclass(slots=True)
+class Holder:
+    item: object
+
+
+def match_a_boolean(a, b):
+    match a > 0:
+        case None:
+            return 0
+        case True:
+            return 1
+        case False:
+            return 2
+    raise AssertionError
+
+
+def match_booleans(a, b):
+    signs = (a > 0, b > 0)
+    match [
+        signs,
+        a > b,
+    ]:
+        case (True, True), _:
+            return 1
+        case (False, _), True:
+            return 2
+    return 3
+
+
+def match_a_number(a, b):
+    match a, b * X:
+        case None | "auto" | Mode.AUTO | (1, 2), _:
+            return 0
+        case 0.5, np.ndarray(ndim=1):
+            return 1
+        case float(number), np.ndarray() if number > 1:
+            return 2
+        case float(), _:
+            return 3
+    return 4
+
+
+def over_several_lines(a, b):
+    # fmt: off
+    return (
+        (a > 0)
+        is
+        (b > 0)
+    )
+    # fmt: on
+
+
+def held_in_an_object(a, b):
+    def is_set(holder):
+        return holder.item[0]["sign"] is FLAG
+
+    return is_set(Holder(({"sign": a > 0},))) + 2 * is_set(Holder([{"sign": b > 0}]))
+
+
+def rebound(a, b):
+    sign = None
+    return (sign := a > 0) and sign is FLAG
+
+
+def compared_with_plain(test, pairs, watched=contextlib.nullcontext):
+    f = ag.jit(lambda a, b: X * test(a, b))
+    with watched():
+        results = [f(*pair) for pair in pairs]
+    assert_array_equal(results, [X * test(*pair) for pair in pairs])
+    return f.report()
+
+
+@pytest.mark.parametrize("watched", [contextlib.nullcontext, under_a_debugger])
+@pytest.mark.parametrize(
+    "test",
+    [
+        match_a_boolean,
+        match_booleans,
+        match_a_number,
+        over_several_lines,
+        held_in_an_object,
+        rebound,
+        lambda a, b: (a > 0) is (b > 0),
+        lambda a, b: (a > 0) is FLAG,
+        lambda a, b: True is (a > 0),
+        lambda a, b: (FLAG if a > 1 else b > 0) is not FLAG,
+        lambda a, b: operator.is_(a > 0, b > 0),
+        lambda a, b: (np.sum(a * X) > 0) is np.True_,
+        lambda a, b: (np.any(a * X > 2) is np.True_) + 2 * ((b * X > 0)[0] is np.False_),
+        lambda a, b: a in [0.5, None, "auto", Mode.AUTO, (0.5, 2.0)],
+    ],
+)
+def test_a_traced_boolean_is_true_or_false_itself(test, watched):
+    assert "recording 1" in compared_with_plain(test, [(2.0, 3.0), (-0.5, -3.0), (0.5, -1.0), (3.0, 2.0)], watched)
+
+
+def match_an_iterable(a, b):
+    match a:
+        case Iterable():
+            return 1
+    return 2
+
+
+@pytest.mark.parametrize(
+    ("test", "remedy"),
+    [
+        (lambda a, b: a in [np.nan, None], "np.isnan"),
+        (lambda a, b: a in [b], "np.isnan"),
+        (lambda a, b: [np.nan].count(a), "np.isnan"),
+        (lambda a, b: (a, 1) == (np.nan, 1), "np.isnan"),
+        (lambda a, b: a is np.nan, "np.isnan"),
+        (lambda a, b: a in {np.nan}, "plain numbers"),
+        (lambda a, b: a is b, "==|np.isnan"),
+        (lambda a, b: max(a, 1.0) is a, "==|np.isnan"),
+        (match_an_iterable, "isinstance"),
+    ],
+)
+def test_a_question_that_only_the_real_number_can_answer(test, remedy):
+    pairs = [(2.0, 3.0), (np.nan, np.nan), (float("nan"), 1.0)]
+    for order in (pairs, pairs[1:]):
+        with pytest.warns(ag.JitWarning, match=remedy):
+            compared_with_plain(test, order)
+
+
+def test_a_numpy_boolean_as_an_argument():
+    pairs = [([np.True_], np.True_), ([np.False_], np.True_)]
+    assert "recording 2" in compared_with_plain(lambda a, b: a[0] is b, pairs)
+
+
+def test_a_test_of_a_setting_decides_no_comparison():
+    config = SimpleNamespace(clips=True, mode=Mode.AUTO)
+
+    def clipped(a, b):
+        if config.clips is True and config.mode is Mode.AUTO:
+            return np.where(a > b, b, a)
+        return a
+
+    assert "recording 2" not in compared_with_plain(clipped, [(1.0, 2.0), (2.0, 1.0)])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, ag.Value])
+def test_a_python_number_has_no_dtype(wrap):
+    single = wrap(X.astype(np.float32))
+    compared_with_plain(lambda a, b: np.result_type(single, a, b).itemsize, [(1.0, 1), (2.0, 2), (np.float64(2), 3)])
+
+
 def test_a_value_argument_with_something_of_its_own():
     class Weight(nn.Parameter):
         pass
@@ -348,6 +507,97 @@ def test_a_value_argument_with_something_of_its_own():
 
 
 # Causes
+
+WEIGHTS, LABELS, NORMAL = np.array([1.0, 2.0, 3.0]), np.array([0, 2, 2]), scipy.stats.norm(1, 2)
+WAVE, MASKED = WEIGHTS * 1j, np.ma.array(WEIGHTS, mask=[0, 1, 0])
+
+
+def with_a_handler(x, a, t):
+    try:
+        return np.exp(1j * x).real
+    except TypeError:
+        return x
+
+
+def assigned(x, a, t, zeros=lambda x: np.zeros(3)):
+    out = zeros(x)
+    out[t] = x
+    return out
+
+
+def called(f):
+    for args in [(X, 2.0, LABELS), (-X, 0.5, LABELS - 1)]:
+        ours, plain = f(*args), f.__wrapped__(*args)
+        assert type(ours) is type(plain)
+        assert_allclose(ours, plain)
+    return f.report()
+
+
+@pytest.mark.parametrize(
+    ("f", "cause", "mended"),
+    [
+        (lambda x, a, t: np.exp(1j * x), "complex numbers", None),
+        (lambda x, a, t: abs(WAVE * x + x @ WAVE + a * 1j), "complex numbers", None),
+        (lambda x, a, t: np.where(x > 0, x, 1j), "complex numbers", None),
+        (lambda x, a, t: np.zeros_like(x, complex) + x, "complex numbers", None),
+        (lambda x, a, t: abs(np.fft.rfft(x)), "complex numbers", None),
+        (with_a_handler, "complex numbers", None),
+        (lambda x, a, t: x * MASKED, "MaskedArray", None),
+        (lambda x, a, t: x == None, "NoneType", None),  # noqa: E711
+        (lambda x, a, t: np.shares_memory(x, WEIGHTS), "np.shares_memory gives a Python bool", None),
+        (lambda x, a, t: np.array([x[1], a]), "np.array needs.*np.stack", lambda x, a, t: np.stack([x[1], a])),
+        (lambda x, a, t: np.asarray(x), "np.asarray needs.*ag.asarray", lambda x, a, t: ag.asarray(x)),
+        (lambda x, a, t: np.full(3, a), "np.full needs.*np.ones", lambda x, a, t: a * np.ones(3)),
+        (lambda x, a, t: scipy.special.logsumexp(x), "use ag.logsumexp", lambda x, a, t: ag.logsumexp(x)),
+        (lambda x, a, t: math.exp(x[0]), "math.exp needs.*np.exp", lambda x, a, t: np.exp(x[0])),
+        (lambda x, a, t: WEIGHTS.dot(x), "array @ x", lambda x, a, t: WEIGHTS @ x),
+        (lambda x, a, t: NORMAL.logpdf(x), "logpdf needs plain numbers", None),
+        (lambda x, a, t: x[0].item(), r"\.item\(\)", None),
+        (lambda x, a, t: WEIGHTS[x > 0], "depends on the data", None),
+        (lambda x, a, t: np.eye(3)[t], "indexes a plain array", None),
+        (lambda x, a, t: WEIGHTS[t] + np.asarray(WEIGHTS), "ag.asarray", None),
+        (assigned, "writes into a plain array.*zeros_like", functools.partial(assigned, zeros=np.zeros_like)),
+    ],
+)
+def test_a_warning_names_the_cause_and_a_remedy_that_compiles(f, cause, mended):
+    with pytest.warns(ag.JitWarning, match=cause):
+        called(ag.jit(f))
+    if mended:
+        assert "is compiled" in called(ag.jit(mended))
+        assert_allclose(mended(X, 2.0, LABELS), f(X, 2.0, LABELS))
+
+
+def test_a_dataclass_is_printed_and_a_frozen_distribution_is_used(capsys):
+    config = Holder(2.0)
+    assert "is compiled" in called(ag.jit(lambda x, a, t: print(f"{config}") or x * NORMAL.logpdf(config.item)))
+    assert "Holder(item=2.0)" in capsys.readouterr().out
+
+
+def test_single_dispatch_follows_a_new_registration():
+    scale = functools.singledispatch(lambda x: 2.0)
+    f = ag.jit(lambda x, a, t: x * scale(x) + scale(a))
+    called(f)
+    scale.register(np.ndarray, lambda x: 3.0)
+    assert "is compiled" in called(f)
+
+
+def test_an_outside_array_that_the_labels_index(jit_calls):
+    held = SimpleNamespace(weights=WEIGHTS.copy(), table=np.arange(9.0).reshape(3, 3))
+
+    def pick(rows, t):
+        return rows[t, t[::-1]]
+
+    def summed(t):
+        return ag.scan(lambda total, pair: (total + WEIGHTS[pair], None), np.zeros(2), np.stack([t[1:], t[:2]]))[0]
+
+    f = ag.jit(lambda x, a, t: held.weights[t] * x + pick(held.table, t) + summed(t).sum())
+    called(f)
+    held.weights *= 2
+    held.table = held.table + 1
+    assert "recording 2" not in called(f)
+    assert jit_calls == {"compiled": 4}
+    with pytest.raises(IndexError):
+        f(X, 1.0, LABELS + 1)
 
 
 def test_a_call_into_compiled_code_is_named():

@@ -56,7 +56,10 @@ for _function in (np.triu_indices_from, np.tril_indices_from, np.diag_indices_fr
 @implements(np.result_type)
 def _result_type(*arrays_and_dtypes: Any) -> Any:
     def kind(x: Any) -> Any:
-        return x if not isinstance(x, Box) else 1.0 if type(innermost(x)) is float else x.dtype
+        if not isinstance(x, Box):
+            return x
+        held = innermost(x).__class__
+        return held(1) if held in (float, int) else x.dtype  # Python's numbers have no dtype
 
     return np.result_type(*map(kind, arrays_and_dtypes))
 

@@ -13,6 +13,10 @@ from types import CodeType
 
 _IN_A_CLAUSE = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "BUILD_TUPLE")
 _CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")  # the second has None, True and False from Python 3.15
+_SEARCHES = {"index", "count", "remove", "contains", "__contains__", "get"}
+
+Operand = tuple[str, ...] | bool | None
+"""A name with its attributes, such as ("self", "flag"); or True or False; or None for anything else."""
 
 
 def nested_code(code: CodeType) -> list[CodeType]:
@@ -41,10 +45,8 @@ class Line:
     texts: list[str] = field(default_factory=list)
     counts_passes: bool = False  # it starts a `for` loop
     formats: bool = False  # it has an f-string
-    identical_to: list[str | None] = field(
-        default_factory=list
-    )  # what follows each `is`, if a name; but for None, True and False
-    tests_booleans: bool = False  # it has an `is` with True or False
+    identity_tests: list[tuple[Operand, Operand]] = field(default_factory=list)  # each `is` that it computes a side of
+    class_patterns: list[Operand] = field(default_factory=list)  # likewise, the class of each `case Name():`
 
 
 @lru_cache(4096)
@@ -58,7 +60,7 @@ def lines_of(code: CodeType) -> dict[int, Line]:
     lines: defaultdict[int, Line] = defaultdict(Line)
     instructions = [each for each in dis.get_instructions(code) if each.opname not in ("EXTENDED_ARG", "NOP")]
     loaded: str | None = None  # the name whose value is on top of the stack
-    for before, each in zip([instructions[0], *instructions], instructions):
+    for each in instructions:
         kind, operand = each.opname, each.argval
         line = lines[(each.positions and each.positions.lineno) or code.co_firstlineno]
         is_attribute = kind.endswith(("_ATTR", "_METHOD")) or kind == "IMPORT_FROM"
@@ -74,11 +76,6 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             line.attributes.append((None, "__match_args__"))
         elif kind in _CONSTANTS:
             line.texts += [operand] if type(operand) is str else []
-        elif kind == "IS_OP" and not callable(before.argval):  # Python itself tests `all is all`, to inline that call
-            constant = before.argval if before.opname in _CONSTANTS else ...
-            line.tests_booleans |= type(constant) is bool
-            if constant is not None and type(constant) is not bool:
-                line.identical_to.append(loaded)
         if kind == "LOAD_GLOBAL" and "NULL" in each.argrepr:
             line.calls.append(operand)
         elif kind in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR"):
@@ -89,7 +86,39 @@ def lines_of(code: CodeType) -> dict[int, Line]:
         *earlier, loaded = (operand if type(operand) is tuple else [operand]) if is_name else [None]
         loaded = f".{loaded}" if is_attribute and is_name else loaded
         line.passed_on += filter(None, earlier)  # one instruction may load two variables
+    _note_tests(instructions, lines)
     return dict(lines)
+
+
+def _note_tests(instructions: list[dis.Instruction], lines: dict[int, Line]) -> None:
+    """Fill in `identity_tests` and `class_patterns`."""
+    stack: list[Operand] = []  # as much of its top as is known
+    rebound: set[tuple[int | None, str]] = set()  # such a name means something else before the line than inside it
+    for before, each in zip([instructions[0], *instructions], instructions):
+        kind, operand, place = each.opname, each.argval, each.positions or dis.Positions()
+        names = operand if type(operand) is tuple else (operand,)
+        stack = [] if each.is_jump_target else stack
+        *_, left, right = None, None, *stack
+        # Python itself tests `all is all`, to inline that call.
+        is_idle = before.opname in _CONSTANTS and (before.argval in (None, ...) or callable(before.argval))
+        if kind == "MATCH_CLASS" or (kind == "IS_OP" and not is_idle):
+            is_pattern = kind == "MATCH_CLASS" or place == before.positions  # its subject is on some earlier line
+            first, last = 0 if is_pattern else place.lineno or 0, place.end_lineno or 0
+            for line in (line for number, line in lines.items() if first <= number <= last):
+                if kind == "MATCH_CLASS":
+                    line.class_patterns.append(left)
+                else:
+                    line.identity_tests.append((None if is_pattern else left, right))
+        if kind.startswith("STORE_"):
+            rebound.update((place.lineno, name) for name in names)
+        if kind in _CONSTANTS:
+            stack.append(operand if type(operand) is bool else None)
+        elif kind == "LOAD_ATTR" and isinstance(right, tuple):
+            stack[-1] = None if (place.lineno, operand) in rebound else (*right, operand)
+        elif kind.startswith(("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF")):
+            stack += [None if (place.lineno, name) in rebound else (name,) for name in names]
+        else:
+            stack = []
 
 
 @lru_cache(4096)
@@ -117,6 +146,18 @@ def is_indexing(code: CodeType, offset: int) -> bool:
     """Whether the instruction at this offset reads `a[i]` or `a[i:j]`."""
     found = next((each for each in dis.get_instructions(code) if each.offset == offset), None)
     return found is not None and (found.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or found.argrepr == "[]")
+
+
+@lru_cache(4096)
+def compares_items(code: CodeType, offset: int) -> bool:
+    """Whether an `==` at this offset is a container's own, as in `a in items`, `items.index(a)` or `pair == (a, b)`."""
+    *_, before, found = None, *(each for each in dis.get_instructions(code) if each.offset <= offset)
+    if before is None or found is None:
+        return False
+    if "CALL" in found.opname:
+        return not _SEARCHES.isdisjoint(code.co_names)
+    is_container = before.opname.startswith("BUILD_") or (before.opname in _CONSTANTS and type(before.argval) is tuple)
+    return found.opname != "COMPARE_OP" or is_container
 
 
 @lru_cache(4096)
@@ -171,5 +212,6 @@ def is_readable() -> bool:
         _operands(code, "STORE_DEREF", "STORE_GLOBAL") == {"a", "z"}
         and _operands(code, "FAST") == {"x"}
         and (second.globals, second.attributes, second.imports) == (["m", "a"], [("a", "b")], ["m"])
-        and (second.tests_booleans and fourth.formats and errors_caught(sample) == {"E"})
+        and second.identity_tests == [(None, True)]
+        and (fourth.formats and errors_caught(sample) == {"E"})
     )

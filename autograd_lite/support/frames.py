@@ -11,7 +11,7 @@ from itertools import dropwhile, takewhile
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from .bytecode import is_before_whole_loop, is_indexing, lines_of
+from .bytecode import compares_items, is_before_whole_loop, is_indexing, lines_of
 from .user_code import Author, author_of, is_machinery
 
 Site = tuple[tuple[CodeType, int, int], ...]
@@ -54,11 +54,23 @@ def is_about_to_iterate() -> bool:
     return is_before_whole_loop(frame.f_code, frame.f_lasti)
 
 
-def names_being_indexed() -> list[str]:
-    """If the code that called the function that asks is indexing something: the names on that line."""
+def names_being_indexed() -> dict[str, Any] | None:
+    """If the code that called the function that asks is indexing something: the names on that line.
+
+    Each comes with its object if it is a local variable, and else with None.
+    """
     frame = _call_stack()[1]
+    if not is_indexing(frame.f_code, frame.f_lasti):
+        return None
     line = lines_of(frame.f_code).get(frame.f_lineno)
-    return [name.lstrip(".") for name in line.passed_on] if line and is_indexing(frame.f_code, frame.f_lasti) else []
+    return {name.lstrip("."): frame.f_locals.get(name) for name in (line.passed_on if line else ())}
+
+
+def is_called_by_container() -> bool:
+    """From `__eq__`: whether a list or the like is asking, which takes any object to equal itself."""
+    frame = inspect.currentframe()
+    frame = frame and frame.f_back and frame.f_back.f_back
+    return frame is not None and compares_items(frame.f_code, frame.f_lasti)
 
 
 def is_in_pytest_assertion(depth: int) -> bool:
@@ -100,6 +112,10 @@ def map_variables(frame: FrameType, function: Callable[[Any], Any]) -> None:
     for name, item in list(variables.items()):
         if (new := function(item)) is not item:
             variables[name] = new
+    if sys.version_info < (3, 13):  # there `f_locals` is a copy, which the next look at it would overwrite
+        import ctypes
+
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
 
 class _Hook(NamedTuple):

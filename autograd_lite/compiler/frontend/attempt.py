@@ -46,6 +46,12 @@ class Attempt:
                 replace_instances(Tracer, concrete)
 
     def why_never_replayable(self) -> str | None:
+        reason = self.trace.plain_indexing
+        if reason and self.trace.numbers.indexed_arrays():  # they have been tried as inputs
+            reason = self._changing.why_refused or reason
+        return self._why_not_undoable() or reason
+
+    def _why_not_undoable(self) -> str | None:
         trace, watcher = self.trace, self.watcher
         late = trace.late_fallback_reason and f"{trace.late_fallback_reason} ({watcher.line_of()})"
         return trace.fallback_reason or watcher.guards.drew_random_numbers() or late
@@ -69,11 +75,12 @@ class Attempt:
         return self.watcher.guards.changed_by_the_call() if overwritten is None else overwritten
 
     def can_be_undone(self) -> bool:
-        return not self.why_never_replayable() and self._changed_outside() is None
+        return not self._why_not_undoable() and self._changed_outside() is None
 
     def refuse_inputs(self) -> bool:
         """Blame its failure on the changing numbers, which are compiled in again. False if it had none."""
         self._changing.refuse(set(self.trace.numbers.traced))
+        self._changing.why_refused = self._why_not_undoable() or self._changing.why_refused
         return bool(self.trace.numbers.traced)
 
     def undo_for_other_inputs(self) -> bool:

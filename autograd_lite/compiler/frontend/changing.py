@@ -2,7 +2,7 @@
 
 An integer argument or an outside number is compiled in until it is seen to change. From then on, a recording puts a
 Tracer in its place for as long as the call lasts. If the call leaves another Tracer there, as `self.t += 1` does, each
-replay stores that number too. An outside array becomes an input in the same way, once such a number indexes it.
+replay stores that number too. An outside array becomes an input in the same way, once anything traced indexes it.
 """
 
 from __future__ import annotations
@@ -95,6 +95,7 @@ class Changing:
     def __init__(self) -> None:
         self.inputs: set[Source] = set()
         self.proven: set[Source] = set()  # they have been inputs of a recording that was kept
+        self.why_refused: str | None = None  # the fallback reason that some inputs have led to
         self._refused: set[Source] = set()
 
     def learn(self, sources: Iterable[Source]) -> bool:
@@ -174,8 +175,9 @@ class Numbers:
                 self.overwritten = place.name
 
     def indexed_arrays(self) -> list[Place]:
-        """The outside arrays for whose sake a traced integer may have had to be fixed."""
-        return [place for place in self.fixed_arrays if place.name.rpartition(".")[2] in self._recorder.indexed_names]
+        """The outside arrays that traced integers may have indexed."""
+        indexed = self._recorder.indexed
+        return [each for each in self.fixed_arrays if {each.name.rpartition(".")[2], id(each.get())} & indexed]
 
     def undo(self) -> None:
         for place in self.stored:

@@ -12,13 +12,10 @@ import numpy as np
 
 from ...engine.value import Value
 from ...support.bytecode import Line
-from ...support.frames import is_about_to_iterate, map_variables
-from ...support.trees import tree_flatten, tree_map
-from .formulas import is_number
+from ...support.frames import is_about_to_iterate
 from .guards import Guards
 from .operators import traced
-from .recording import Trace
-from .tracer import Tracer, active_recorder, concrete, decided, given_up
+from .tracer import Tracer, active_recorder, concrete, given_up
 
 
 def stand_ins(guards: Guards, looks_up: Callable[[Any], None]) -> dict[int, Any]:
@@ -142,33 +139,3 @@ class NumberFunctions:
             elif frame.f_globals.get(name) is stand_in:
                 frame.f_globals.pop(name) if before is _ABSENT else frame.f_globals.update({name: before})
         self.replaced = kept
-
-
-def prepare_for(line: Line, may_miss_attributes: bool, frame: FrameType, recorder: Trace, guards: Guards) -> bool:
-    """No stand-in can answer `a is b`, or lack an attribute. Returns whether the line needs this each time it runs."""
-    if line.tests_booleans:  # `(rate > 0) is True`
-        recorder.decides_booleans = True
-        map_variables(frame, lambda x: decided(x) if type(concrete(x)) in (bool, np.bool_) else x)
-    if line.identical_to:
-        guards.tests_identity = True
-        if recorder.numbers.arrays or (
-            recorder.numbers.traced and any(_may_be_a_number(name, frame) for name in line.identical_to)
-        ):
-            recorder.give_up("it tests a number with `is`; compare with ==")
-        if not guards.reached.keys().isdisjoint(recorder.traced_arguments):
-            recorder.give_up("it tests with `is`, and an argument is also an outside value; compare with ==")
-    for owner, name in line.attributes if may_miss_attributes else ():
-        if type(item := frame.f_locals.get(owner or "")) is Tracer and not hasattr(concrete(item), name):
-            recorder.give_up(f"it tries `{owner}.{name}`, which a {type(concrete(item)).__name__} lacks; use hasattr")
-    is_needed = line.tests_booleans or line.identical_to or may_miss_attributes
-    if is_needed and recorder.fallback_reason is not None:
-        map_variables(frame, lambda x: tree_map(concrete, x) if Tracer in map(type, tree_flatten(x)[0]) else x)
-        return True
-    return line.tests_booleans or bool(line.identical_to)
-
-
-def _may_be_a_number(name: str | None, frame: FrameType) -> bool:
-    for variables in (frame.f_locals, frame.f_globals, frame.f_builtins):
-        if name in variables:
-            return is_number(concrete(variables[name]))
-    return name != ".ndarray"

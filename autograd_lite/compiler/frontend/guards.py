@@ -13,6 +13,7 @@ from __future__ import annotations
 import enum
 import inspect
 import keyword
+import operator
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -67,6 +68,7 @@ class Guards:
         self.reached: dict[int, Any] = {}
         self.generators: list[tuple[Any, str, str]] = []  # each with its state, and the line that led to it
         self.tests_identity = False  # then it matters which of the arguments are one and the same array
+        self.calls_is = False  # it can reach `operator.is_`, so that any line may test identity
         self._known = self.namespace.name
         self._class_dict = cache(vars)  # one view of each class, so that equal conditions read the same
         self._waiting: deque[tuple[Any, str]] = deque((each, "") for each in roots)
@@ -222,7 +224,8 @@ class Guards:
 
     def _visit_new(self, item: Any, name: str) -> None:
         if type(item) is str:
-            for attribute in re.findall(r"\.(\w+)", item) if "{" in item else ():  # as in "{0.scale}".format(config)
+            fields = re.findall(r"\{\w*((?:\.\w+|\[[^]]*])+)[!:}]", item)  # as in "{0.scale}".format(config)
+            for attribute in re.findall(r"\.(\w+)", "".join(fields)):
                 self.read_attribute(attribute)
         elif captures.is_constant(item) or libraries.has_nothing_to_read(item):
             pass
@@ -252,6 +255,8 @@ class Guards:
         """A function or a class whose code is not read."""
         if not libraries.is_repeatable(item):
             self.refuse(captures.why_not_repeatable(item, name))
+        elif item in (operator.is_, operator.is_not):
+            self.calls_is = True
         elif libraries.reads_any_attribute(item):
             self.read_whole()
         elif name.endswith(item.__name__) and libraries.reads_a_whole_namespace(item):
@@ -311,7 +316,9 @@ class Guards:
         if author_of(code) is Author.PLATFORM:
             self._judge(function, name)
         if author_of(code) is Author.ENGINE or libraries.is_wrapper(function):  # as from ag.grad or functools
-            self.queue(name, *(variable.item for variable in closure(function)))
+            self.queue(
+                name, *(variable.item for variable in closure(function) if variable.key not in libraries.BOOKKEEPING)
+            )
 
     def _open(self, function: FunctionType) -> None:
         self._opened.add(id(function.__code__))

@@ -46,6 +46,8 @@ _READS_ANY_ATTRIBUTE = re.compile(
     r"builtins\.(vars|dir)|copy\..*|dataclasses\.(asdict|astuple|replace)|operator\.(attrgetter|methodcaller)"
 )
 _READS_A_WHOLE_NAMESPACE = re.compile(r"builtins\.(ascii|format|repr|str)|.*\.(Simple)?Namespace")
+BOOKKEEPING = {"dispatch_cache", "cache_token", "repr_running"}
+"""Closure variables of `functools.singledispatch` and of a dataclass's `__repr__`, on which no result depends."""
 _CONSTANT = (EllipsisType, NotImplementedType, GenericAlias, UnionType, re.Pattern, timedelta, itemgetter, np.ufunc)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 

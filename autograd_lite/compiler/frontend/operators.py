@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,19 @@ import numpy as np
 from ...engine.dispatch import ArrayLike
 from ...ops.arithmetic import astype
 from ...ops.op import Box
-from ...support.frames import is_called_by_user, users_line
-from .tracer import PYTHON_NUMBERS, Tracer, active_recorder, concrete, decided, for_real, given_up, has_formula
+from ...support.frames import is_called_by_container, is_called_by_user, users_line
+from .tracer import (
+    PYTHON_NUMBERS,
+    Tracer,
+    active_recorder,
+    concrete,
+    decided,
+    for_real,
+    given_up,
+    has_formula,
+    is_odd,
+    plainly,
+)
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
@@ -31,31 +43,53 @@ def _operator(name: str, function: Callable[..., Any], method_name: str) -> Call
     in_numpy = getattr(ArrayLike, f"__{method_name}__", None) or partial(_shift, method_name)
     template = f"{{}} {_SYMBOLS[name]} {{}}" if name in _SYMBOLS else None
     usual = (float, int) if name in _AS_IN_NUMPY else ()
+    on_array = getattr(operator, f"__{method_name}__", function)  # `+=` is in place there
 
     def method(*operands: Any) -> Any:
         self, other = operands[0], operands[-1]
-        first = type(self._array)
+        first, ordered = type(self._array), operands[::-1] if is_reflected else operands
+        if name == "eq" and _identity_may_matter(self, other) and is_called_by_container() and _is_same(self, other):
+            return True
         if first is np.ndarray:
-            return in_numpy(*operands)
+            return plainly(on_array, ordered, {}) if is_odd(other) else in_numpy(*operands)
         last = type(other._array if type(other) is Tracer else other)
         if self.recorder.formulas.names and (has_formula(self) or has_formula(other)):
             is_pythons = (first is int and last is int) or is_called_by_user()  # the engine's scalars act as NumPy's
-            ordered = operands[::-1] if is_reflected else operands
             if is_pythons and (result := _in_python(function, template, ordered)) is not NotImplemented:
                 return result
+        if last is not float:
+            is_numeric = issubclass(last, (Number, np.ndarray, np.generic, Box))
+            if not is_numeric and (first in PYTHON_NUMBERS or (name in ("eq", "ne") and is_odd(other))):
+                return NotImplemented  # as the real number would
+            if is_odd(other):
+                return plainly(function, ordered, {})
         is_usual = (first in usual and last in usual) or first not in PYTHON_NUMBERS or last not in PYTHON_NUMBERS
         if is_usual or not is_called_by_user():
             return in_numpy(*operands)
-        numbers = list(map(concrete, operands))
-        real = for_real(active_recorder(), function, numbers[::-1] if is_reflected else numbers, {})
+        real = for_real(active_recorder(), function, list(map(concrete, ordered)), {})
         return _in_machine_code(in_numpy, operands, real, may_raise=not usual)
 
     return method
 
 
+def _identity_may_matter(self: Tracer, other: Any) -> bool:
+    """To `self in [other]`. Only an array or a NaN differs from itself, and only an input can be an older object."""
+    number, others = self._array, concrete(other)
+    if not (isinstance(number, (float, np.floating)) and type(others) is type(number)):
+        return number is others and type(number) is np.ndarray
+    return self.variable.op is None and (type(other) is Tracer or others != others)
+
+
+def _is_same(self: Tracer, other: Any) -> bool:
+    if (type(self._array) is np.ndarray or self != self) and (recorder := active_recorder()) is not None:
+        remedy = "np.array_equal" if self.shape else "np.isnan"
+        recorder.give_up(f"it looks for NaN or an array in a container, which goes by identity; use {remedy}")
+    return self._array is concrete(other) and active_recorder() is None
+
+
 def _shift(method_name: str, self: Tracer, other: Any) -> Any:
     """Other boxes hold floats, so they have no such operators."""
-    ufunc = np.left_shift if method_name.endswith("lshift") else np.right_shift
+    ufunc: Any = np.left_shift if method_name.endswith("lshift") else np.right_shift
     if method_name.startswith("i") and type(self._array) is np.ndarray:
         return ufunc(self, other, out=self)
     return ufunc(other, self) if method_name in ("rlshift", "rrshift") else ufunc(self, other)
@@ -116,7 +150,7 @@ def traced(function: Callable[..., Any], otherwise: Callable[[Any], Any] = lambd
     return stand_in
 
 
-for _name in (*_SYMBOLS, "divmod", "neg", "pos", "abs", "invert"):
+for _name in (*_SYMBOLS, "matmul", "divmod", "neg", "pos", "abs", "invert"):
     for _method in (_name, f"r{_name}", f"i{_name}"):
         if hasattr(ArrayLike, f"__{_method}__") or _name.endswith("shift"):
             setattr(Tracer, f"__{_method}__", _operator(_name, getattr(operator, f"__{_name}__", divmod), _method))

@@ -215,7 +215,7 @@ class Trace(Recorder):
         """What the function gets in its place. An array that is passed twice is one object there too."""
         if type(leaf) is int:
             return self.numbers.argument(path, leaf)
-        if not (type(leaf) is float or is_real(leaf)):
+        if not (type(leaf) is float or is_real(leaf)) or type(leaf) is np.bool_:
             return leaf
         self.traced_arguments.add(id(leaf))
         tracer = self._tracers_of_arrays[id(leaf)] if id(leaf) in self._tracers_of_arrays else self.new_input(leaf)

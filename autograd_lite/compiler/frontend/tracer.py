@@ -10,6 +10,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ...engine.internal.storage import Results, owner_of, snapshot
 from ...engine.modes import Observer, current_mode
 from ...ops import indexing
 from ...ops.arithmetic import astype, cast, stop_gradient
-from ...ops.functions import FUNCTIONS, Lowering, UnsupportedError, as_operand, numpy_name, write_result
+from ...ops.functions import FUNCTIONS, Lowering, UnsupportedError, as_operand, is_foreign, numpy_name, write_result
 from ...ops.op import FLOAT64, OPS, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
 from ...ops.places import is_dense
 from ...ops.shapes import broadcast_to
@@ -31,6 +32,7 @@ from ...support.frames import names_being_indexed, not_watching
 from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
+from . import reasons
 from .formulas import Formulas, is_number
 from .length import Forecast
 
@@ -52,7 +54,8 @@ class Recorder(Observer):
         self.formulas = Formulas()
         self.alive = 0
         self.traced_arguments: set[int] = set()  # their ids
-        self.indexed_names: set[str] = set()  # on the lines where a traced integer indexes a plain array or a list
+        self.indexed: set[str | int] = set()  # the names and ids on the lines where a Tracer indexes something plain
+        self.plain_indexing: str | None = None  # a fallback reason, unless the array so indexed can become an input
         self.decides_booleans = False  # whether a comparison of scalars gives a real bool, as a branch would
         self.mishap: str | None = None  # why this call, though perhaps not the next, cannot serve as a recording
         self._inputs_by_owner: defaultdict[int, list[np.ndarray]] = defaultdict(list)
@@ -274,7 +277,7 @@ class Tracer(ArrayLike):
         if recorder is None:
             return result
         if op is indexing.numbers:
-            recorder.give_up("the shape of an array depends on the data; select with np.where(mask, a, b)")
+            recorder.give_up(reasons.SHAPE_DEPENDS_ON_DATA)
             return result
         if recorder.formulas.names and op.elementwise and dtype_of(result).kind in "iu":
             for arg in args:
@@ -344,7 +347,10 @@ class Tracer(ArrayLike):
         return self._array[real_key(key)]
 
     def _write(self, key: Any, part: Any, adds: bool = False, is_new: bool = False) -> None:
-        part = as_operand(part)
+        if not is_odd(part):
+            part = as_operand(part)
+        elif (recorder := active_recorder()) is not None:
+            recorder.give_up(reasons.why_not_held(part))
         if level_of(part) >= 0:
             part = part._leave()
         if (recorder := active_recorder()) is not None and not self._is_scalar and self._array.flags.writeable:
@@ -367,6 +373,8 @@ class Tracer(ArrayLike):
         outs = kwargs.get("out", ())
         if any(level_of(each) >= 0 for each in (*inputs, *outs)):
             return NotImplemented
+        if any(map(is_odd, inputs)) and method != "at":
+            return plainly(getattr(ufunc, method), inputs, kwargs)
         if Tracer in map(type, outs) and all(out is None or type(out) is Tracer for out in outs):
             return write_ufunc_results(f"np.{ufunc.__name__}", ufunc, method, inputs, kwargs)
         if (method == "__call__" and kwargs) or (not (ufunc in UFUNCS or scipy_ufunc(ufunc)) and method == "__call__"):
@@ -417,35 +425,47 @@ class Tracer(ArrayLike):
     def __index__(self) -> int:
         index = operator.index(self._array)
         if self._is_recording:
-            self.recorder.indexed_names.update(names_being_indexed())
+            self._note_indexing(names_being_indexed() or {})
         self._decided()
         return index
+
+    def _note_indexing(self, names: dict[str, Any]) -> None:
+        """The next recording may take the array that this indexes as an input."""
+        self.recorder.indexed.update(names, map(id, names.values()))
 
     def __int__(self) -> int:
         return int(self._decided() if self.dtype.kind != "f" else self._leave())
 
-    def _leave(self) -> Array:
+    def _leave(self, reason: str | None = None) -> Array:
         if has_formula(self):
             return self._decided()
         recorder = active_recorder()
         if recorder is not None and (type(self._array) is np.ndarray or self.variable.constant is None):
-            recorder.give_up(
-                "it needs an array's plain numbers, as .item(), float(), np.asarray(), print() and indexing an "
-                "array that is not an argument all do; do that outside, or pass the indexed array in"
-            )
+            recorder.give_up(reason or reasons.why_plain_numbers())
         return self._array
 
     _numbers = _leave
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._leave(), dtype, copy=copy)
+        names = names_being_indexed() if self._is_recording and self.shape else None
+        if names is None:
+            self._leave()
+        elif self.dtype.kind == "b":
+            self._leave(reasons.SHAPE_DEPENDS_ON_DATA)
+        elif len(self.recorder.bodies) > 1:  # a loop would go on with its first pass's elements
+            self._leave(reasons.INDEXES_A_PLAIN_ARRAY)
+        else:
+            self._note_indexing(names)
+            self.recorder.plain_indexing = f"{reasons.INDEXES_A_PLAIN_ARRAY} ({users_line()})"
+        return np.array(self._array, dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("_array", "recorder"):
             raise AttributeError(name)
         if name.startswith("_") or not hasattr(self._array, name):
             raise AttributeError(f"{type(self._array).__name__!r} object has no attribute {name!r}")
-        return getattr(self._leave(), name)
+        reason = f"`.{name}` needs plain numbers; use one of NumPy's functions, or do that outside"
+        return getattr(self._leave(reason), name)
 
     def __hash__(self) -> int:
         return hash(self._leave())
@@ -467,6 +487,30 @@ class Tracer(ArrayLike):
 _PLAIN_ARGUMENTS = {Tracer, np.ndarray, *PYTHON_NUMBERS}
 
 
+def is_odd(x: Any) -> bool:
+    """Whether it is an operand that NumPy may take but no op does, such as 1j, None or a masked array."""
+    kind = type(x)
+    if kind is Tracer or kind in PYTHON_NUMBERS:
+        return False
+    if issubclass(kind, (np.ndarray, np.generic)):
+        is_plain = kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic)
+        return not is_plain or (x.dtype.kind not in "fiub" and not any(isinstance(each, Box) for each in x.flat[:1]))
+    if issubclass(kind, (list, tuple)):
+        return any(map(is_odd, x))
+    if x is None or issubclass(kind, (Number, str, bytes)):
+        return not issubclass(kind, Real)
+    return not (kind is range or hasattr(kind, "__array__") or is_foreign(x))
+
+
+def plainly(function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
+    """The call with real arrays, since one of the arguments `is_odd`."""
+    real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
+    result = for_real(recorder := active_recorder(), function, real_args, real_kwargs)
+    if recorder is not None:
+        recorder.give_up(reasons.why_not_held(next(filter(is_odd, args))))
+    return result
+
+
 def for_real(recorder: Recorder | None, function: Callable[..., Any], args: Sequence[Any], kwargs: Params) -> Any:
     """Call NumPy. If the user's function catches an error from it, what it does next is right for this data only."""
     if recorder is not None and numpy_raises():
@@ -484,6 +528,8 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
     # NumPy itself says what is an error here, and of what type, dtype and memory order the result is.
     real_args, real_kwargs = tree_map(concrete, (tuple(args), kwargs))
     real = None if lowering.calls_back else for_real(recorder, lowering.numpy_function, real_args, real_kwargs)
+    if isinstance(real, (np.ndarray, np.generic)) and is_odd(real):
+        return None
     operands = [x for x in tree_flatten((tuple(args), kwargs))[0] if type(x) is Tracer]
     for operand in operands:
         if base_of(operand) is not operand:
@@ -494,7 +540,7 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
             result = lowering(args, kwargs)
     except UnsupportedError:
         return None
-    except ValueError:  # a lowering may take fewer shapes than NumPy has just taken
+    except (TypeError, ValueError):  # a lowering may take fewer dtypes and shapes than NumPy has just taken
         if lowering.calls_back:  # then NumPy has not tried
             raise
         return None
@@ -543,9 +589,14 @@ def _numpy_call(name: str, function: Callable[..., Any], args: Sequence[Any], kw
     result = for_real(recorder, forward, arrays, {})
     if recorder is None:
         return result
-    if not any(np.may_share_memory(result, a) for a in arrays if type(result) is np.ndarray) and is_real(result):
-        return Tracer(recorder, result, recorder.record(Op(name, forward), variables, {}, result))
-    recorder.give_up(f"{name} writes into a plain array, or gives no single new one; write `a = a + b`, not `a += b`")
+    shares = type(result) is np.ndarray and any(np.may_share_memory(result, array) for array in arrays)
+    if shares or not is_real(result):
+        recorder.give_up(reasons.why_not_replayed(name, result, kwargs.get("out") is not None, shares))
+    elif odd := list(filter(is_odd, arrays)):
+        recorder.give_up(reasons.why_not_held(odd[0]))
+    else:
+        tracer = Tracer(recorder, result, recorder.record(Op(name, forward), variables, {}, result))
+        return tracer._decided() if recorder.decides_booleans and type(result) is np.bool_ else tracer
     return result
 
 

@@ -18,7 +18,7 @@ from ...support import frames
 from ...support.bytecode import Line, errors_caught, line_mentioning, lines_of, nested_code
 from ...support.objects import Link, Reference
 from ...support.user_code import Author, author_of, is_generated_machinery, is_machinery
-from . import captures, disguise
+from . import captures, disguise, identity
 from .conditions import Condition
 from .guards import Guards
 from .recording import Trace
@@ -144,7 +144,10 @@ class Watcher:
     def _prepare_for(self, line: Line, frame: FrameType) -> bool:
         """Returns whether the line needs this each time it runs."""
         recorder = self._recorder
-        is_needed = disguise.prepare_for(line, _may_miss_attributes(frame.f_code), frame, recorder, self.guards)
+        may_miss = _may_miss_attributes(frame.f_code)
+        is_needed = identity.prepare_for(
+            line, frame, recorder, self.guards, may_miss_attributes=may_miss, is_next=self._sees_lines
+        )
         has_numbers = bool(recorder.numbers.changing or recorder.formulas.scalar_arguments)
         return (self._sees_lines and self._number_functions.install(line, frame, has_numbers)) or is_needed
 

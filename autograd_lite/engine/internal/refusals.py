@@ -12,7 +12,7 @@ from ...support.call_sites import ASSIGNMENT, users_request
 
 _PACKAGE = __name__.split(".")[0]
 _TO_DROP = "If no gradient should flow, as for a plot, pass v.detach(), v.data or v.item()."
-_ASSIGNMENTS = (ASSIGNMENT, "numpy.ndarray.fill", "numpy.ndarray.put", "numpy.fill_diagonal")
+ASSIGNMENTS = (ASSIGNMENT, "numpy.ndarray.fill", "numpy.ndarray.put", "numpy.fill_diagonal")
 _JOIN = "Join Values with np.stack or ag.array, convert with ag.asarray, and assign into ag.zeros."
 _OWN_FUNCTION = "Write that step with NumPy's functions, or wrap it in ag.primitive with its derivative."
 _REMEDIES = {  # by the start of the asker's name; the first that fits
@@ -28,7 +28,7 @@ _REMEDIES = {  # by the start of the asker's name; the first that fits
 }
 
 
-def _counterpart(name: str) -> str | None:
+def counterpart(name: str) -> str | None:
     """The function of the same name that works on Values, for one of `math`, `statistics` or SciPy."""
     owner, _, function = name.rpartition(".")
     if owner.split(".")[0] not in ("math", "statistics", "scipy"):
@@ -44,34 +44,35 @@ def _counterpart(name: str) -> str | None:
 
 
 def _remedy(asker: str) -> str:
-    if asker in _ASSIGNMENTS:
+    if asker in ASSIGNMENTS:
         return "Make the array with ag.zeros(shape) or np.zeros_like(v), in the place of np.zeros or np.empty."
-    if counterpart := _counterpart(asker):
-        return f"Use {counterpart} in its place" + ("." if asker.startswith("math") else "; its options may differ.")
+    if other := counterpart(asker):
+        return f"Use {other} in its place" + ("." if asker.startswith("math") else "; its options may differ.")
     return next((text for start, text in _REMEDIES.items() if f"{asker}.".startswith(f"{start}.")), _OWN_FUNCTION)
 
 
-def _asker() -> str:
+def who_asks() -> str:
+    """The full name of the function that wants plain numbers, or "builtins" if that is not known."""
     asker = users_request()
     return "builtins" if asker is None or asker.split(".")[0] in (_PACKAGE, "nn") else asker
 
 
 def would_cut_gradient() -> TypeError:
-    asker = _asker()
+    asker = who_asks()
     who = "This line" if asker == "builtins" else asker.removeprefix("builtins.")
-    what = "A plain array can hold a tracked Value only" if asker in _ASSIGNMENTS else f"{who} asks for a tracked Value"
+    what = "A plain array can hold a tracked Value only" if asker in ASSIGNMENTS else f"{who} asks for a tracked Value"
     sentences = [f"{what} as plain numbers, which would cut its gradient.", _remedy(asker), _TO_DROP]
     return TypeError(" ".join(filter(None, sentences)))
 
 
 def add_remedy(error: TypeError) -> None:
     """For a box that has refused for a reason of its own, as those of `vmap` do."""
-    if (remedy := _remedy(asker := _asker())) not in str(error) and asker != "builtins":
+    if (remedy := _remedy(asker := who_asks())) not in str(error) and asker != "builtins":
         error.args = (f"{error} Here it is {asker.removeprefix('builtins.')} that asks for them. {remedy}",)
 
 
 def no_length() -> TypeError:
     """PyTorch takes whatever has a `__getitem__` for a nested list, and asks even its elements for their length."""
-    if (asker := _asker()).split(".")[0] == "torch":
+    if (asker := who_asks()).split(".")[0] == "torch":
         return TypeError(f"{asker} cannot take a Value. {_remedy(asker)}")
     return TypeError("A scalar has no length.")
