@@ -25,11 +25,12 @@ from ..support.cpython import without_collecting
 from ..support.frames import can_watch, stacklevel_beyond
 from ..support.numpy_errors import numpy_raises
 from ..support.object_layout import layout_is_as_expected
-from ..support.trees import tree_flatten, tree_map
+from ..support.trees import Opens, tree_flatten, tree_map
 from . import policy
 from .frontend.attempt import Attempt
 from .frontend.changing import Changing, arguments_by_path, changed
 from .frontend.guards import Guards
+from .frontend.opening import Opening
 from .frontend.recording import Trace
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
 from .passes.kernels import Parallel
@@ -65,13 +66,13 @@ class _Call(NamedTuple):
     views: list[tuple[Value, Value]]  # each with its copy
 
     @classmethod
-    def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        leaves = {id(leaf): leaf for leaf in tree_flatten((args, kwargs))[0]}
+    def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> _Call:
+        leaves = {id(leaf): leaf for leaf in tree_flatten((args, kwargs), opens)[0]}
         views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf)]
         new = {id(view): copy for view, copy in views}
         new |= {key: np.asarray(leaf) for key, leaf in leaves.items() if type(leaf) is np.memmap}
         if new:
-            args, kwargs = tree_map(lambda leaf: new.get(id(leaf), leaf), (args, kwargs))
+            args, kwargs = tree_map(lambda leaf: new.get(id(leaf), leaf), (args, kwargs), opens)
         return cls(args, kwargs, views)
 
     def may_use(self, replay: Replay) -> bool:
@@ -103,7 +104,7 @@ class Compiled:
         self._fallback_reason: str | None = None
         self._mishap: str | None = None  # why the last recording could not be kept; twice running, that is final
         self._difference: str | None = None  # what made a recent call that fitted no recording differ
-        self._policy, self._changing = policy.Policy(at_once), Changing()
+        self._policy, self._changing, self._opening = policy.Policy(at_once), Changing(), Opening()
         self._misses = self._unfit = 0
         self._where = ""  # the function's first line
 
@@ -137,24 +138,28 @@ class Compiled:
         self._fallback_reason, self._replays = reason, []
         self._warn(reason)
 
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+        return _Call.of(args, kwargs, self._opening.opens)
+
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay], is_new_path: bool) -> Any:
-        leaves, _ = tree_flatten((args, kwargs))
-        if any(level_of(leaf) > 0 for leaf in leaves):  # inside grad, vmap or the like
+        if any(level_of(leaf) > 0 for leaf in tree_flatten((args, kwargs))[0]):  # inside grad, vmap or the like
             return self.__wrapped__(*args, **kwargs)
+        self._opening.meet(tree_flatten((args, kwargs), self._opening.opens)[0])
+        leaves, _ = tree_flatten((args, kwargs), self._opening.opens)
         is_ready = all(is_current(leaf) if isinstance(leaf, Value) else type(leaf) is not np.memmap for leaf in leaves)
-        if not is_ready and (result := self._replay(_Call.of(args, kwargs), self._replays)) is not MISS:
+        if not is_ready and (result := self._replay(self._call(args, kwargs), self._replays)) is not MISS:
             return result
         if tried and not self._is_worth_recording(args, kwargs, leaves, tried, is_new_path):
             return self.__wrapped__(*args, **kwargs)
         with _recording:
             by_other_threads = [each for each in self._replays if each not in tried]
-            if (result := self._replay(_Call.of(args, kwargs), by_other_threads)) is not MISS:
+            if (result := self._replay(self._call(args, kwargs), by_other_threads)) is not MISS:
                 return result
             if self._fallback_reason is None and (reason := _why_nothing_compiles()):
                 self._fall_back(reason)
             if self._fallback_reason is None and can_watch():
                 with without_collecting():  # finalizers are no part of the function
-                    while (result := self._record(_Call.of(args, kwargs))) is _AGAIN:
+                    while (result := self._record(self._call(args, kwargs))) is _AGAIN:
                         pass
                 if result is not MISS:
                     return result
@@ -165,14 +170,14 @@ class Compiled:
     ) -> bool:
         self._misses += 1
         looks_closely = self._misses <= MAX_RECORDINGS or not self._misses % MAX_RECORDINGS  # as that takes time
-        arguments = dict(arguments_by_path(args, kwargs)) if looks_closely else {}
+        arguments = dict(arguments_by_path(args, kwargs, self._opening.opens)) if looks_closely else {}
         recent = tried[: policy.AT_ONCE] if looks_closely else []
         is_general = self._changing.learn(source for each in recent for source in changed(each.compiled_in, arguments))
         shapes = tuple([leaf.shape for leaf in leaves if isinstance(leaf, (np.ndarray, Value))])
         is_due = self._policy.is_due(shapes, tried, is_new_path, is_general)
         plain_calls = self._policy.plain_calls
         if is_due or plain_calls.bit_count() == 1:
-            call, level = _Call.of(args, kwargs), current_mode().lowest_tracked_level
+            call, level = self._call(args, kwargs), current_mode().lowest_tracked_level
             self._difference = (
                 "a branch, or a dtype," if is_new_path else tried[0].why_not(call.args, call.kwargs, level)
             )
@@ -191,7 +196,8 @@ class Compiled:
 
     def _record(self, call: _Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
-        attempt = Attempt(self.__wrapped__, call.args, call.kwargs, [copy for _, copy in call.views], self._changing)
+        copies = [copy for _, copy in call.views]
+        attempt = Attempt(self.__wrapped__, call.args, call.kwargs, copies, self._changing, self._opening)
         trace, guards, self._where = attempt.trace, attempt.watcher.guards, attempt.watcher.line_of()
         if guards.fallback_reason:
             trace.numbers.settle()

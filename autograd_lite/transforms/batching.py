@@ -132,7 +132,10 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
     @wraps(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = tree_flatten(args)
+        # An argument that all examples share is passed as it is, and not as a copy made from its leaves.
+        is_listed = isinstance(in_axes, (tuple, list))
+        shared = {i: arg for i, (arg, axis) in enumerate(zip(args, in_axes if is_listed else ())) if axis is None}
+        leaves, structure = tree_flatten([None if i in shared else arg for i, arg in enumerate(args)])
         axes = _axis_of_each_leaf(in_axes, structure, "in_axes")
         batches = {i: _batch_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
         if len(sizes := {len(batch) for batch in batches.values()}) != 1:
@@ -145,6 +148,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             nonlocal result_structure
             replaced = {i: laid_out_like(x, _example_of(leaves[i], axes[i])) for i, x in zip(batches, examples)}
             arguments = tree_unflatten(structure, (replaced.get(i, leaf) for i, leaf in enumerate(leaves)))
+            arguments = [shared.get(i, arg) for i, arg in enumerate(arguments)]
             try:
                 with drawing_for(examples[-1], size):
                     results, result_structure = tree_flatten(f(*arguments, **kwargs))

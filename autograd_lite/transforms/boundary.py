@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from operator import getitem
 from typing import Any
 
@@ -22,7 +23,13 @@ def settled(x: Any) -> Array:
     """`x` as an operand, with any untracked Value opened."""
     if type(x) is float or (type(x) is ndarray and x.dtype is FLOAT64):
         return x
-    x = x if isinstance(x, Box) else as_operand(x)
+    if not isinstance(x, Box):
+        if is_dataclass(x):
+            raise TypeError(
+                f"A transform takes a dataclass apart into its fields, but this {type(x).__name__} has other "
+                "attributes too, lacks a field, or holds itself. Make each attribute a field, or a property."
+            )
+        x = as_operand(x)
     if isinstance(x, Box) and x._level >= 0 and type(x := x._snapshot()) not in PLAIN and isinstance(x, Box):
         return x._settled()
     return x
@@ -52,11 +59,16 @@ def leaves_like(tree: Any, structure: Any, what: str) -> list[Any]:
         return [tree]
     if structure is None:
         return []
-    keys = range(len(structure.children)) if structure.keys is None else structure.keys
-    kinds = (list, tuple) if structure.keys is None else dict
-    if not isinstance(tree, kinds) or len(tree) != len(keys) or (kinds is dict and set(tree) != set(keys)):
-        raise ValueError(f"The {what} must be nested in the same lists, tuples and dicts as what they belong to.")
-    return [leaf for key, child in zip(keys, structure.children) for leaf in leaves_like(tree[key], child, what)]
+    if structure.keys is None:
+        fits = isinstance(tree, (list, tuple)) and len(tree) == len(structure.children)
+    elif structure.has_fields:
+        fits = type(tree) is structure.kind
+    else:
+        fits = isinstance(tree, dict) and set(tree) == set(structure.keys)
+    if not fits:
+        raise ValueError(f"The {what} must be nested in the same containers as what they belong to.")
+    pairs = zip(structure.parts_of(tree), structure.children)
+    return [leaf for part, child in pairs for leaf in leaves_like(part, child, what)]
 
 
 def zeros_like(primal: Array) -> Array:

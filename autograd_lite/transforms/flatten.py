@@ -17,7 +17,7 @@ from ..support.trees import tree_flatten, tree_unflatten
 
 
 def flatten(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """All numbers in nested lists, tuples and dicts as one vector, and the function that undoes it.
+    """All numbers in nested lists, tuples, dicts and dataclasses as one vector, and the function that undoes it.
 
     Gradients flow through both.
 

@@ -18,7 +18,7 @@ from .batching import over_rows
 from .boundary import Argnums, Function, as_primal, exported, of_chosen
 from .forward import jvp, push
 from .primitive import is_users
-from .reverse import Tape, grad
+from .reverse import Tape, WithoutAux, grad
 
 # Unit vectors go through in batches that keep the largest intermediate under this many elements.
 _ELEMENTS_AT_ONCE = 1 << 18
@@ -42,12 +42,13 @@ def _on_unit_vectors(
     return [[whole if len(space) == 1 else whole[a:b] for whole in wholes] for a, b in pairwise(edges)]
 
 
-def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Function:
+def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None, has_aux: bool = False) -> Function:
     """Turn `f` into its Jacobian, of shape `output.shape + input.shape`.
 
     It takes one pass for each element of the input in "forward" mode, and of the output in
     "reverse" mode; by default, whichever is fewer. If both are nested, the result is nested like
-    the output, with something nested like the input in the place of each array.
+    the output, with something nested like the input in the place of each array. With `has_aux`,
+    `f` returns `(output, aux)`, and the result is `(jacobian, aux)`.
 
     >>> ag.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],
@@ -59,26 +60,26 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str | None = None) -> Func
     @wraps(f)
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         function, tree, others = of_chosen(f, argnums, args, kwargs)
+        main: Any = WithoutAux(function) if has_aux else function
         leaves, structure = tree_flatten(tree)
         inputs = [as_primal(leaf) for leaf in leaves]
         width, found = sum(map(size_of, inputs)), None
         if mode != "forward":
-            tape = Tape(function, tree, others)
+            tape = Tape(main, tree, others)
             if mode == "reverse" or _reverse_is_better(tape, width):
                 found = _Blocks(_by_rows(tape), tape.outputs, tape.output_structure)
             else:
                 width = _widest(tape)
             tape.release()
             del tape
-        found = found or _by_columns(
-            lambda seeds: push(function, leaves, structure, inputs, seeds, others), inputs, width
-        )
+        found = found or _by_columns(lambda seeds: push(main, leaves, structure, inputs, seeds, others), inputs, width)
 
         def shaped(output: Array, row: list[Array]) -> Any:
             parts = [reshape(block, shape=shape_of(output) + shape_of(x)) for block, x in zip(row, inputs)]
             return tree_unflatten(structure, (exported(as_data(part)) for part in parts))
 
-        return tree_unflatten(found.output_structure, map(shaped, found.outputs, found.blocks))
+        result = tree_unflatten(found.output_structure, map(shaped, found.outputs, found.blocks))
+        return (result, main.aux) if has_aux else result
 
     return evaluate
 

@@ -18,7 +18,9 @@ from ..ops.op import Array, Box, Op, Rule, innermost, is_differentiated, shape_o
 from ..ops.shapes import broadcast_to, broadcasts_to
 from ..support.bytecode import names_in, names_rebound
 from ..support.objects import outside_variables
+from ..support.trees import tree_flatten
 from .boundary import Function, settled, zeros_like
+from .packing import Packing
 
 _HIDDEN_BATCH = (
     "draws from a RandomStream, or uses a mapped array that is not one of its arguments. Under vmap either differs "
@@ -26,7 +28,14 @@ _HIDDEN_BATCH = (
 )
 
 
-def primitive(forward: Function, *rules: Rule | None, name: str | None = None, elementwise: bool = False) -> Function:
+def primitive(
+    forward: Function,
+    *rules: Rule | None,
+    name: str | None = None,
+    elementwise: bool = False,
+    multiple_results: bool = False,
+    has_residuals: bool = False,
+) -> Function:
     """Declare an op: `forward(*args, **params)` computes it on plain arrays, by any means.
 
     `rules[i](g, out, *args, **params)` turns the gradient `g` of the result into that of argument
@@ -37,11 +46,19 @@ def primitive(forward: Function, *rules: Rule | None, name: str | None = None, e
     >>> cube = ag.primitive(lambda x: x**3, lambda g, out, x: g * 3 * x**2, name="cube", elementwise=True)
     >>> ag.grad(cube)(2.0), ag.grad(ag.grad(cube))(2.0)
     (12.0, 12.0)
+
+    With `multiple_results`, the result is a tuple or another tree of arrays, and so are `g` and `out`. With
+    `has_residuals`, `forward` returns `(result, residuals)`, and each rule is `rule(g, out, residuals, *args)`.
+
+    >>> sin = ag.primitive(lambda x: (np.sin(x), np.cos(x)), lambda g, out, cos, x: g * cos, has_residuals=True)
+    >>> ag.value_and_grad(sin)(0.0)
+    (0.0, 1.0)
     """
     if not callable(forward) or not rules or not all(rule is None or callable(rule) for rule in rules):
         raise TypeError("ag.primitive needs the function, and then a rule or None for each of its arguments.")
     name = name or getattr(forward, "__name__", "primitive").strip("<>")
-    checked = _CheckedForward(name, forward)
+    checked = _CheckedForward(name, forward, multiple_results, has_residuals)
+    elementwise = elementwise and not checked.is_packed
     op = Op(
         name,
         checked,
@@ -66,11 +83,15 @@ def _call(op: Op, *args: Any, **params: Any) -> Any:
     seen: dict[Any, dict[str, Array]] = {rule: {} for rule in rules if rule and _outside_arrays(rule.__wrapped__)}
     if seen:
         op = replace(op, rules=tuple(partial(rule.as_it_was, seen[rule]) if rule in seen else rule for rule in rules))
-    result = op(*map(as_operand, args), **{key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()})
+    params = {key: p.copy() if type(p) is np.ndarray else p for key, p in params.items()}
+    forward: Any = op.forward
+    if forward.is_packed:
+        params["_packing"] = Packing(op.name, forward.has_residuals)
+    result = op(*map(as_operand, args), **params)
     if is_differentiated(result):
         for rule, arrays in seen.items():  # only now, since the function may have written into them
             arrays.update({name: snapshot(x) for name, x in _outside_arrays(rule.__wrapped__).items()})
-    return result
+    return params["_packing"].unpack(result)[0] if forward.is_packed else result
 
 
 def _outside_arrays(function: Any) -> dict[str, Array]:
@@ -98,16 +119,20 @@ def _read_only(x: Array) -> Array:
     return x
 
 
-def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Array:
-    """Calls the user's code so that it can change neither the graph's arrays nor, later, its result."""
+def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Any:
+    """Calls the user's code so that it cannot change the graph's arrays."""
     try:
-        result = function(*map(_read_only, args), **params)
+        return function(*map(_read_only, args), **params)
     except TypeError as error:
         if running_vmaps() and str(error).startswith("Under vmap"):
             raise TypeError(f"{name} {_HIDDEN_BATCH}") from error
         raise
+
+
+def _as_array(name: str, result: Any) -> Array:
+    """A private copy of what the user's code has returned."""
     if result is None or isinstance(result, tuple):
-        raise TypeError(f"{name} must return one array. Join several results with np.stack, and slice them outside.")
+        raise TypeError(f"{name} must return one array. An op may have several if it says multiple_results=True.")
     result = settled(result)
     if innermost(result) is not result:
         if running_vmaps() and not is_differentiated(result):
@@ -119,15 +144,17 @@ def _run(name: str, function: Function, /, *args: Array, **params: Any) -> Array
 class _CheckedForward:
     """A user's function. It may save something outside itself for its rule, as in `cache["y"] = y`."""
 
-    def __init__(self, name: str, function: Function) -> None:
+    def __init__(self, name: str, function: Function, multiple_results: bool, has_residuals: bool) -> None:
         self.name, self.__wrapped__ = name, function
+        self.is_packed, self.has_residuals = multiple_results or has_residuals, has_residuals
         self.may_save_state = False
         self.latest_args: tuple[Array, ...] | None = ()
 
-    def __call__(self, *args: Array, **params: Any) -> Array:
+    def __call__(self, *args: Array, _packing: Packing | None = None, **params: Any) -> Array:
         if self.may_save_state:
             self.latest_args = tuple(map(np.copy, args))
-        return _run(self.name, self.__wrapped__, *args, **params)
+        returned = _run(self.name, self.__wrapped__, *args, **params)
+        return _packing.pack(returned, partial(_as_array, self.name)) if _packing else _as_array(self.name, returned)
 
     def refresh_saved_state(self, out: Array, args: tuple[Array, ...], params: dict[str, Any]) -> None:
         """If a later call may have overwritten what this one saved for its rule, repeat this one."""
@@ -181,7 +208,8 @@ class _CheckedRule:
 
     def _on_numbers(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
         self.forward.refresh_saved_state(out, args, params)
-        return _run(f"The rule of {self.name}", self._cotangent, g, out, *args, **params)
+        name = f"The rule of {self.name}"
+        return _as_array(name, _run(name, self._cotangent, g, out, *args, **params))
 
     def __call__(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
         if shape_of(g) != shape_of(out):
@@ -192,13 +220,17 @@ class _CheckedRule:
             self._check_purity(args, params)
         return self._cotangent(g, out, *args, **params)
 
-    def _cotangent(self, g: Array, out: Array, *args: Array, **params: Any) -> Array:
-        cotangent, primal = self.__wrapped__(g, out, *args, **params), args[self.position]
+    def _cotangent(self, g: Array, out: Array, *args: Array, _packing: Packing | None = None, **params: Any) -> Array:
+        leading = _packing.for_rule(g, out) if _packing else (g, out)
+        cotangent, primal = self.__wrapped__(*leading, *args, **params), args[self.position]
         if cotangent is None:
             return zeros_like(out if self.opaque.elementwise else primal)
         cotangent, wanted = as_operand(cotangent), shape_of(primal)
-        spread = np.broadcast_shapes(shape_of(g), shape_of(out))
-        can_unbroadcast = shape_of(cotangent) == spread and broadcasts_to(wanted, shape_of(out))
+        pairs = zip(*([shape_of(x) for x in tree_flatten(tree)[0]] for tree in leading[:2]))
+        can_unbroadcast = any(
+            shape_of(cotangent) == np.broadcast_shapes(of_g, of_out) and broadcasts_to(wanted, of_out)
+            for of_g, of_out in pairs
+        )
         if shape_of(cotangent) != wanted and not can_unbroadcast:
             raise ValueError(
                 f"The rule of {self.name} gave a gradient of shape {shape_of(cotangent)} for argument "

@@ -8,12 +8,12 @@ from typing import Any
 
 from ..engine.backward import cotangents
 from ..engine.graph import INPUT, Node, release, topological_order
-from ..engine.internal.access import opened
+from ..engine.internal.access import contents_of, level_of, opened
 from ..engine.internal.accumulation import Cotangents, as_seed
 from ..engine.modes import new_level
 from ..engine.value import from_node
 from ..ops.op import Array, shape_of
-from ..support.trees import tree_flatten, tree_unflatten
+from ..support.trees import tree_flatten, tree_map, tree_unflatten
 from .arguments import call_on_stand_ins
 from .boundary import (
     Argnums,
@@ -24,6 +24,7 @@ from .boundary import (
     leaves_like,
     like,
     of_chosen,
+    settled,
     zeros_like,
 )
 
@@ -58,58 +59,104 @@ class Tape:
         release(self.nodes)
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
+class WithoutAux:
+    """`f`, which returns `(result, aux)`, as a function that returns the result. It keeps the latest `aux`."""
+
+    def __init__(self, f: Function) -> None:
+        self.f = f
+
+    def __call__(self, stand_ins: Any) -> Any:
+        level = max(map(level_of, tree_flatten(stand_ins)[0]), default=None)
+        pair = self.f(stand_ins)
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            found = f"{len(pair)} things" if isinstance(pair, (tuple, list)) else "one thing"
+            raise TypeError(f"With has_aux=True the function must return a pair, (result, aux), not {found}.")
+
+        def outside(x: Any) -> Any:
+            """What `x` is outside this transform. To any transform around it, it still has its derivative."""
+            if level_of(x) < 0:
+                return x
+            x = settled(x)
+            return exported(contents_of(x) if level_of(x) == level else x)
+
+        self.aux = tree_map(outside, pair[1])
+        return pair[0]
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Turn `f`, which returns one number, into a function that returns it with its gradient.
 
-    The result fits `scipy.optimize.minimize(..., jac=True)`.
+    The result fits `scipy.optimize.minimize(..., jac=True)`. With `has_aux`, `f` returns `(number, aux)`, and the
+    result is `((number, aux), gradient)`.
 
     >>> ag.value_and_grad(lambda x, y: x * y, argnums=(0, 1))(2.0, 3.0)
     (6.0, (3.0, 2.0))
     """
+    if not callable(f):
+        raise TypeError(
+            f"ag.grad and its kin take a function, not its result, a {type(f).__name__}. For PyTorch's "
+            "grad(output, x), write ag.grad(f)(x), which can be differentiated again; or output.backward(), and x.grad."
+        )
 
     @wraps(f)
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        tape = Tape(*of_chosen(f, argnums, args, kwargs))
+        function, tree, others = of_chosen(f, argnums, args, kwargs)
+        main: Any = WithoutAux(function) if has_aux else function
+        tape = Tape(main, tree, others)
         if tape.output_structure is not ... or shape_of(tape.outputs[0]):
             found = f"shape {tape.outputs[0].shape}" if tape.output_structure is ... else "a container or None"
             raise ValueError(
                 f"A gradient needs a function that returns one number, but this one returned {found}. "
-                "Reduce the result with np.sum, or use ag.jacobian."
+                "Reduce the result with np.sum, or use ag.jacobian; for (number, anything else), pass has_aux=True."
             )
         (output,) = tape.outputs
         gradients = tape.pull_back([as_seed(None, output)])
         tape.release()
-        return exported(output), tree_unflatten(tape.input_structure, handed_over(gradients))
+        value = (exported(output), main.aux) if has_aux else exported(output)
+        return value, tree_unflatten(tape.input_structure, handed_over(gradients))
 
     return evaluate
 
 
-def grad(f: Function, argnums: Argnums = 0) -> Function:
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Turn `f`, which returns one number, into its gradient with respect to the arguments at `argnums`.
 
-    Those may be nested lists, tuples and dicts; the gradient is nested in the same way.
+    Those may be nested lists, tuples, dicts and dataclasses; the gradient is nested in the same way. With `has_aux`,
+    `f` returns `(number, aux)`, and the result is `(gradient, aux)`.
 
     >>> ag.grad(lambda x: np.sum(x**3))(np.array([1.0, 2.0]))
     array([ 3., 12.])
     >>> ag.grad(ag.grad(lambda x: x**3))(2.0)
     12.0
+    >>> ag.grad(lambda x: (x * x, {"half": x / 2}), has_aux=True)(3.0)
+    (6.0, {'half': 1.5})
     """
-    both = value_and_grad(f, argnums)
-    return wraps(f)(lambda *args, **kwargs: both(*args, **kwargs)[1])
+    both = value_and_grad(f, argnums, has_aux)
+
+    @wraps(f)
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        value, gradient = both(*args, **kwargs)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return evaluate
 
 
-def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`f(*primals)`, and a function that maps a cotangent of it to one cotangent for each primal.
+
+    With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
 
     >>> y, pull_back = ag.vjp(np.square, np.array([1.0, 2.0]))
     >>> pull_back(np.array([1.0, 10.0]))
     (array([ 2., 40.]),)
     """
-    tape = Tape(lambda args: f(*args), primals)
+    main: Any = WithoutAux(lambda args: f(*args)) if has_aux else lambda args: f(*args)
+    tape = Tape(main, primals)
 
     def pull_back(cotangent: Any) -> Any:
         given = leaves_like(cotangent, tape.output_structure, "cotangents")
         gradients = tape.pull_back([like(seed, output, "cotangent") for seed, output in zip(given, tape.outputs)])
         return tree_unflatten(tape.input_structure, handed_over(gradients))
 
-    return tree_unflatten(tape.output_structure, map(exported, tape.outputs)), pull_back
+    result = tree_unflatten(tape.output_structure, map(exported, tape.outputs))
+    return (result, pull_back, main.aux) if has_aux else (result, pull_back)

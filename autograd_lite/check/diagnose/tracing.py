@@ -18,7 +18,7 @@ from ...engine.value import Value
 from ...ops.op import Array
 from ...support.frames import CallLog, Site
 from ...support.objects import dict_of
-from ...support.trees import paths, tree_flatten
+from ...support.trees import no_dataclass, paths, tree_flatten
 from ..inputs.flat_function import FlatFunction, as_vector
 from ..inputs.porting import ported
 
@@ -71,7 +71,7 @@ class Trace(Observer):
             # What a dict holds also goes by its key alone, unless a variable has that name.
             keyed = [pair for tree in scope.values() if isinstance(tree, dict) for pair in tree.items()]
             for name, tree in [*keyed, *scope.items()]:
-                leaves, structure = tree_flatten(tree)
+                leaves, structure = tree_flatten(tree, no_dataclass)
                 for path, leaf in zip(paths(structure, str(name)), leaves):
                     if isinstance(leaf, Value):
                         named.update((path, n) for n in (grad_node_of(leaf), node_of(leaf)) if n and n in used)

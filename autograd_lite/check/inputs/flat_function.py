@@ -25,7 +25,7 @@ from ...engine.value import Value
 from ...ops.functions import as_operand
 from ...ops.joining import join
 from ...ops.op import FLOAT32, FLOAT64, Array, Shape
-from ...support.trees import paths, tree_flatten, tree_map, tree_unflatten
+from ...support.trees import no_dataclass, paths, tree_flatten, tree_map, tree_unflatten
 from ...transforms.reverse import grad
 from .calls import NOTHING_TO_CHECK, Call, Listed, is_module, named_parameters
 from .state import State
@@ -91,7 +91,7 @@ class FlatFunction:
 
     def __init__(self, call: Call, *others: Any) -> None:
         self.call = call
-        self._leaves, self._treedef = tree_flatten(tuple(call.inputs.values()))
+        self._leaves, self._treedef = tree_flatten(tuple(call.inputs.values()), no_dataclass)
         self._paths = [path for pair in zip(self._treedef.children, call.inputs) for path in paths(*pair)]
         self._values = {  # a leaf Value for each of the leaves that hold numbers
             index: leaf if isinstance(leaf, Value) and leaf.is_leaf else Value(numbers(leaf))
@@ -245,7 +245,7 @@ class FlatFunction:
     def on_plain_arrays(self) -> ndarray | None:
         """The outputs as one vector, with plain arrays for the inputs, or None if `f` needs Values."""
         self._load()
-        arguments = tree_map(_as_plain, self._arguments(plain=True))
+        arguments = tree_map(_as_plain, self._arguments(plain=True), no_dataclass)
         with suppress(Exception), no_grad():  # a missing method, or any refusal of the function's own
             outputs = [numbers(leaf) for leaf in outputs_in(self.call.f(*arguments))]
             return np.concatenate(outputs, axis=None, dtype=FLOAT64)

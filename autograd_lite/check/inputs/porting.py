@@ -18,7 +18,7 @@ import numpy as np
 from ...engine.value import Value, constant
 from ...ops.functions import as_operand
 from ...support.objects import Link, outside_variables
-from ...support.trees import tree_map
+from ...support.trees import no_dataclass, tree_map
 from ...support.user_code import Author, author_of, is_machinery, is_plain_class
 
 
@@ -72,7 +72,7 @@ class _Porter:
         if type(item) is np.ndarray:  # as an untracked Value, since no Value can take part in a plain X.dot(w)
             return constant(item.copy()) if item.dtype in (np.float32, np.float64) and item.ndim else item
         if type(item) in (list, tuple, dict):
-            return tree_map(port, item)
+            return tree_map(port, item, no_dataclass)
         if inspect.ismethod(item):
             return MethodType(port(item.__func__), port(item.__self__))
         if inspect.isfunction(item):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
 from typing import Any
 
 from ...engine.value import Value
@@ -10,6 +11,7 @@ from ...support.cpython import replace_instances
 from ...support.trees import tree_flatten
 from ...support.user_code import Author, author_of
 from .changing import Changing, Place, changed
+from .opening import Opening, classes_in
 from .recording import Trace
 from .tracer import Tracer, concrete, is_real
 from .watcher import Watcher
@@ -23,12 +25,14 @@ class Attempt:
         kwargs: dict[str, Any],
         copies_of_views: Iterable[Value],
         changing: Changing,
+        opening: Opening,
     ) -> None:
         self._call, self._changing = (function, args, kwargs), changing
-        self._leaves = tree_flatten((args, kwargs))[0]
+        self._leaves, structure = tree_flatten((args, kwargs), opening.opens)
+        self._opening, self._classes = opening, list(dict.fromkeys(classes_in(structure)))
         self._has_leaked = False  # whether the call stored something that it computed where a replay would not
         self.trace = Trace(copies_of_views, changing.inputs)
-        self.watcher = Watcher(function, list(filter(_is_guarded_as_outside, self._leaves)), self.trace)
+        self.watcher = Watcher(function, [*filter(_is_guarded_as_outside, self._leaves), *self._classes], self.trace)
 
     def run(self) -> Any:
         """The function's result. Whatever happens, no stand-in is left behind."""
@@ -36,14 +40,22 @@ class Attempt:
         try:
             try:
                 with self.watcher.watching():
-                    result = trace.run(*self._call)
+                    result = trace.run(*self._call, self._opens)
             finally:
                 trace.numbers.settle()
             self._has_leaked = trace.has_leaked(result)
+            if trace.needs_originals and (opened := set(filter(is_dataclass, self._classes))):
+                self._opening.lasting |= opened  # the next recording takes them as outside objects
+                trace.mishap = trace.late_fallback_reason or "it tests a dataclass that it was given with `is`"
+                trace.late_fallback_reason = None
             return result
         finally:
             if trace.alive:
                 replace_instances(Tracer, concrete)
+
+    def _opens(self, item: Any) -> bool:
+        """A dataclass that is guarded as an outside object is a leaf, among the results too."""
+        return id(item) not in self.watcher.guards.reached
 
     def why_never_replayable(self) -> str | None:
         reason = self.trace.plain_indexing

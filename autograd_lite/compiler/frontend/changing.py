@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...support.objects import Link, Reference, dict_of
-from ...support.trees import paths, tree_flatten
+from ...support.trees import Opens, paths, tree_flatten
 from ..ir import Variable
 from .captures import member_of, same_value
 from .conditions import UNMET
@@ -77,9 +77,9 @@ Source = Place | str
 """An outside place, or the path of an argument, such as "args[1]"."""
 
 
-def arguments_by_path(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def arguments_by_path(args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> Iterator[tuple[str, Any]]:
     for name, tree in (("args", args), ("kwargs", kwargs)):
-        leaves, structure = tree_flatten(tree)
+        leaves, structure = tree_flatten(tree, opens)
         yield from zip(paths(structure, name), leaves)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from enum import EnumType
 from itertools import islice
 from types import FrameType, FunctionType, SimpleNamespace
@@ -50,6 +51,9 @@ def prepare_for(
 
 
 def _prepare_for_is(operands: list[Any], line: Line, frame: FrameType, recorder: Trace, guards: Guards) -> None:
+    if any(is_dataclass(each) and id(each) in recorder.originals for each in operands):
+        recorder.needs_originals = True
+        map_variables(frame, lambda x: recorder.originals.get(id(x), x) if is_dataclass(x) else x)
     traced, unknown = sum(type(each) is Tracer for each in operands), sum(each is _UNKNOWN for each in operands)
     if not traced + unknown:
         return

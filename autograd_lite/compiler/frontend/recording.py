@@ -6,6 +6,7 @@ import gc
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -21,7 +22,7 @@ from ...engine.value import Value
 from ...ops.op import Box, Op, current
 from ...ops.shapes import reshape
 from ...support.frames import not_watching
-from ...support.trees import tree_flatten, tree_map, tree_unflatten
+from ...support.trees import Opens, fields_of, no_dataclass, tree_flatten, tree_map, tree_unflatten
 from ..ir import Variable
 from . import operators  # noqa: F401
 from .changing import Numbers, Source, arguments_by_path
@@ -95,6 +96,9 @@ class Trace(Recorder):
         self.results: list[Any] = []
         self.late_fallback_reason: str | None = None  # one that belongs to no single line
         self.wrote = False
+        self.originals: dict[int, Any] = {}  # the containers among the arguments, by the ids of the function's copies
+        self.needs_originals = False  # the function has changed a copy, or asked which object it is
+        self._opens: Opens = no_dataclass
         self.odd_strides: dict[Variable, tuple[int, ...]] = {}  # of the inputs that are not in C order
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Tracer] = {}
@@ -179,21 +183,22 @@ class Trace(Recorder):
         is_built_in = all(op.is_builtin or type(op) is Marker for op in {node.op for node in nodes})
         return not_watching() if is_built_in else nullcontext()
 
-    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""
-        self.argument_structure = tree_flatten((args, kwargs))[1]
-        stand_ins = [self._argument(path, leaf) for path, leaf in arguments_by_path(args, kwargs)]
+        self._opens, self.argument_structure = opens, tree_flatten((args, kwargs), opens)[1]
+        stand_ins = [self._argument(path, leaf) for path, leaf in arguments_by_path(args, kwargs, opens)]
         self._tracers_of_arrays.clear()
         self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
         self._array_arguments = {id(each) for each in stand_ins if self._is_mine(each)}
         copies = tree_unflatten(self.argument_structure, stand_ins)
-        pairs = list(zip(_containers((args, kwargs)), _containers(copies)))
+        pairs = list(zip(*(_containers(tree, self.argument_structure) for tree in ((args, kwargs), copies))))
+        self.originals = {id(copy): original for original, copy in pairs}
         result = None
         try:
             with observing(self):
                 result = function(*copies[0], **copies[1])
-                if not self.fallback_reason and any(map(access.is_view, tree_flatten(result)[0])):
-                    result = tree_map(self._own_value, result)
+                if not self.fallback_reason and any(map(access.is_view, tree_flatten(result, opens)[0])):
+                    result = tree_map(self._own_value, result, opens)
                 self._note_outcome(result)
         except Exception:
             if self.numbers.traced and not self.fallback_reason:  # a stand-in may be to blame, so prepare to undo
@@ -201,13 +206,15 @@ class Trace(Recorder):
                     self._note_outcome(None)
             raise
         finally:
-            now, structure = tree_flatten(copies)
+            now, structure = tree_flatten(copies, opens)
             if structure != self.argument_structure or any(a is not b for a, b in zip(now, stand_ins)):
-                self.late_fallback_reason = "it changes a list or dict that it was given; return the new one"
-                _write_back(pairs)
-            result = _settle(result, {id(copy): original for original, copy in pairs})
+                self.late_fallback_reason = "it changes a dataclass, list or dict that it was given; return the new one"
+                self.needs_originals = True
+                _write_back(pairs, opens)
+            result = _settle(result, self.originals, opens)
+            self.originals = {}
             # Some NumPy functions give a Value of which no observer has heard, so the results are named too.
-            returned = [leaf for leaf in tree_flatten(result)[0] if isinstance(leaf, Value)]
+            returned = [leaf for leaf in tree_flatten(result, opens)[0] if isinstance(leaf, Value)]
             self._settle_values([*self._met.values(), *self._still_there(), *returned])
         return result
 
@@ -232,7 +239,7 @@ class Trace(Recorder):
         return leaf
 
     def _note_outcome(self, result: Any) -> None:
-        leaves, self.result_structure = tree_flatten(result)
+        leaves, self.result_structure = tree_flatten(result, self._opens)
         values = [current(leaf) for leaf in leaves if isinstance(leaf, Value)]
         for value in values:
             self.uses(value, as_operand=False)
@@ -278,7 +285,7 @@ class Trace(Recorder):
         if type(leaf) is Tracer or is_real(leaf):
             owners = (state for state in self.states.values() if state.grad_node.grad is leaf and state.grad_written)
             return GradOf(owner) if leaf.shape and (owner := next(owners, None)) else Plain(self.variable_of(leaf))
-        if not isinstance(leaf, (int, float, str, bytes, np.dtype)):
+        if not isinstance(leaf, (int, float, str, bytes, np.dtype)) and id(leaf) not in map(id, self.arguments):
             self.late_fallback_reason = f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
         return leaf
 
@@ -341,7 +348,7 @@ class Trace(Recorder):
 
     def has_leaked(self, result: Any) -> bool:
         """Whether the call stored something that it computed where a replay would not."""
-        returned = {id(leaf) for leaf in tree_flatten(result)[0]}
+        returned = {id(leaf) for leaf in tree_flatten(result, self._opens)[0]}
         if self.alive or set(map(id, self._still_there())) - returned:
             gc.collect()
         return bool(self.alive or set(map(id, self._still_there())) - returned)
@@ -355,31 +362,34 @@ def hooks_of(grad_node: Node) -> tuple[Any, ...]:
     return () if grad_node.metadata is None else grad_node.metadata.hooks
 
 
-def _containers(tree: Any) -> Iterable[Any]:
-    if tree_flatten(tree)[1] not in (..., None):
+def _containers(tree: Any, structure: Any) -> Iterable[Any]:
+    if structure not in (..., None):
         yield tree
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from _containers(child)
+        for part, child in zip(structure.parts_of(tree), structure.children):
+            yield from _containers(part, child)
 
 
-def _settle(tree: Any, originals: dict[int, Any]) -> Any:
+def _settle(tree: Any, originals: dict[int, Any], opens: Opens) -> Any:
     """`tree` without stand-ins: neither for arrays, nor for the caller's own containers."""
     if id(tree) in originals:
         return originals[id(tree)]
     if type(tree) is Tracer:
         return concrete(tree)
-    leaves, structure = tree_flatten(tree)
+    leaves, structure = tree_flatten(tree, opens)
     if not any(type(leaf) is Tracer for leaf in leaves):
         return tree
-    children = [_settle(child, originals) for child in (tree.values() if isinstance(tree, dict) else tree)]
+    children = [_settle(child, originals, opens) for child in structure.parts_of(tree)]
     return tree_unflatten(structure._replace(children=(...,) * len(children)), children)
 
 
-def _write_back(pairs: list[tuple[Any, Any]]) -> None:
-    originals = {id(copy): original for original, copy in pairs}
+def _write_back(pairs: list[tuple[Any, Any]], opens: Opens) -> None:
+    settled = partial(_settle, originals={id(copy): original for original, copy in pairs}, opens=opens)
     for original, copy in pairs:
         if isinstance(original, list):
-            original[:] = [_settle(item, originals) for item in copy]
+            original[:] = map(settled, copy)
         elif isinstance(original, dict):
             original.clear()
-            original.update({key: _settle(item, originals) for key, item in copy.items()})
+            original.update({key: settled(item) for key, item in copy.items()})
+        elif not isinstance(original, tuple):
+            for name in dict.fromkeys([*(fields_of(original) or ()), *getattr(copy, "__dict__", ())]):
+                object.__setattr__(original, name, settled(getattr(copy, name)))

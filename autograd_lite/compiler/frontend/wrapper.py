@@ -19,6 +19,7 @@ from ...engine.internal.accumulation import GRADIENT_LOCK
 from ...engine.modes import is_grad_enabled
 from ...engine.value import Value, constant, from_node
 from ...ops.op import Op
+from ...support.trees import fields_of, with_fields
 from ..ir import Variable
 from ..policy import Costs
 from .captures import is_constant, same_value
@@ -108,6 +109,13 @@ class Replay:
                 name = place
             else:
                 self._require(f"type({name} := {place}) is {known(structure.kind)}")
+            if structure.has_fields:
+                keys, fields = known(structure.keys), known(fields_of)
+                if structure.kind.__dictoffset__:  # it may have gained attributes
+                    self._require(f"(tuple({name}.__dict__) == {keys} or {fields}({name}) == {keys})")
+                for key, child in zip(structure.keys, structure.children):
+                    self._unpack(child, f"{name}.{key}", leaves, f"{path}.{key}")
+                return
             keys = structure.keys
             count = len(structure.children)
             self._require(
@@ -232,16 +240,13 @@ class Replay:
         if structure is ...:
             return self._result(next(leaves))
         items, known = [self._build(child, leaves) for child in structure.children], self._known
+        kind, listed = known(structure.kind), "".join(f"{item}, " for item in items)
         if structure.keys is not None:
-            return (
-                f"{known(structure.kind)}({{{', '.join(f'{known(k)}: {v}' for k, v in zip(structure.keys, items))}}})"
-            )
-        listed = "".join(f"{item}, " for item in items)
-        return (
-            f"[{listed}]"
-            if structure.kind is list
-            else f"{'' if structure.kind is tuple else known(structure.kind)}({listed})"
-        )
+            entries = f"{{{', '.join(f'{known(key)}: {item}' for key, item in zip(structure.keys, items))}}}"
+            return f"{known(with_fields)}({kind}, {entries})" if structure.has_fields else f"{kind}({entries})"
+        if structure.kind is list:
+            return f"[{listed}]"
+        return f"({listed})" if structure.kind is tuple else f"{kind}._make(({listed}))"
 
     def _result(self, leaf: Any) -> str:
         """The expression for one result. What was one object in the plain call is one here too."""
