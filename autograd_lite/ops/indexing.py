@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .arithmetic import where
+from .fast_rows import combine_rows, take_rows
 from .functions import as_operand, implements
 from .op import OPS, PLAIN, Array, Box, Op, Shape, Sparse, define, dtype_of, lift_batch, shape_of
 from .shapes import broadcast_arrays, moveaxis, ndim_of, pad_rank, ravel, reshape, size_of
@@ -96,7 +97,7 @@ def _batch_gather(op: Op, mapped: Sequence[bool], x: Array, *indices: Array) -> 
 # x[indices], with one integer array for each of the leading axes.
 gather = define(
     "gather",
-    lambda x, *indices: x[indices],
+    take_rows,
     lambda g, out, x, *indices: Sparse(_total_of_gathers, (g, indices)),
     selects=True,
     linear=True,
@@ -106,17 +107,9 @@ gather = define(
 )
 
 
-def _add_rows(total: Array, indices: Sequence[Array], parts: Array) -> None:
-    if len(indices) == 1 and ndim_of(indices[0]) == 1 and total.size > 128 * len(total):
-        for row, part in zip(indices[0].tolist(), parts):  # np.add.at goes element by element
-            total[row] += part
-    else:
-        np.add.at(total, tuple(indices), parts)
-
-
 def _scatter(parts: Array, *indices: Array, shape: Shape) -> Array:
     total = np.zeros(shape, dtype_of(parts))
-    _add_rows(total, indices, parts)
+    combine_rows(np.add, total, indices, parts)
     return total
 
 
@@ -169,7 +162,7 @@ def _put(x: Array, part: Array, *indices: Array, in_place: bool = False) -> Arra
 
 def _add_at(x: Array, part: Array, *indices: Array, in_place: bool = False) -> Array:
     result = _destination(x, in_place)
-    _add_rows(result, indices, part)
+    combine_rows(np.add, result, indices, part)
     return result
 
 
