@@ -3,12 +3,13 @@
 import argparse
 import math
 
-from .cases import arrays, fitting, gradients, loops, scalars, training, transforms
+from .cases import arrays, fitting, gradients, lookups, loops, scalars, training, transforms
 from .chart import chart
 from .harness import Bench
 
 SUITES = {
     "training": training,
+    "lookups": lookups,
     "arrays": arrays,
     "loops": loops,
     "fitting": fitting,

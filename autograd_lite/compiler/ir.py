@@ -33,6 +33,7 @@ SLICE = Op("slice", np.take)  # the elements in params["region"], which is a ran
 REPLACE = Op("replace", np.put)  # the first argument, with the second in params["region"]
 ASSEMBLE = Op("assemble", np.block)  # zeros, with each argument put in its own one of params["regions"]
 OVERLAY = Op("overlay", np.block)  # the same, for regions that overlap, and add up
+UNSET = Op("unset", np.empty_like)  # memory for its argument's sake, of which only what is written there may be read
 SCAN = Op("scan", np.positive)  # a loop: see Scan, which is params["scan"]
 RESULT = Op("result", np.positive)  # of the SCAN that is its argument, the one numbered params["index"]
 BLAS_PRODUCT = NumPyCall("matmul", matmul.forward)
@@ -45,8 +46,9 @@ REDUCTIONS: dict[Op | None, Op] = {  # each with the op that combines two of its
     reductions.any_true: OPS["logical_or"],
     reductions.all_true: OPS["logical_and"],
 }
-WRITES = {REPLACE, indexing.put, indexing.add_at}
-_CHECKED = {GUARD, indexing.gather, indexing.scatter, indexing.put, indexing.add_at}
+INDEXED_WRITES = {indexing.put, indexing.add_at}
+WRITES = {REPLACE, *INDEXED_WRITES}
+_CHECKED = {GUARD, indexing.gather, indexing.scatter, *INDEXED_WRITES}
 
 
 @dataclass(slots=True, eq=False, repr=False)

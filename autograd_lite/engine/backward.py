@@ -57,7 +57,7 @@ def _apply_rules(node: Node, operands: Sequence[Array], params: dict[str, Any]) 
 
 
 @np.errstate(all="ignore")
-def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cotangents:
+def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool, by_rows: bool = False) -> Cotangents:
     """The cotangents of the leaves among `nodes`, or of all of them, given those of the outputs. Changes no node.
 
     `np.where(x > 0, np.sqrt(x), x)` gives the root a zero cotangent where x is negative, and its slope
@@ -66,7 +66,7 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
     keep_memory_for(nodes)
     masking = masking_for(nodes, seeds)
     if not masking.at_once:
-        found = Accumulator(seeds, keep_all)
+        found = Accumulator(seeds, keep_all, by_rows)
         remaining = unusual_nodes(nodes, found)  # a fast path runs the usual ones as they come, to the same effect
         if observers := current_mode().observers:
             with observers[0].during_backward(nodes):
@@ -74,7 +74,7 @@ def cotangents(nodes: Sequence[Node], seeds: Cotangents, keep_all: bool) -> Cota
         else:
             backward_pass(remaining, found)
         if not (masking.after_nan and has_nan(found.at_leaves)):
-            return found.totals
-    masked = MaskedAccumulator(seeds, keep_all)
+            return found.result()
+    masked = MaskedAccumulator(seeds, keep_all, by_rows)
     backward_pass(nodes, masked)
     return masked.result()

@@ -44,6 +44,7 @@ class Metadata:
     hooks: tuple[Callable[[Array], Array], ...] = ()
     has_mask: bool = False  # one of its constants is boolean, so it may leave elements out
     differentiated: bool = False
+    stepped_by_rows: bool = False  # it is a table that an optimizer changes in place
     parents: tuple[Any, ...] | None = None  # what `Value.parents` has answered
 
 

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # Level 0 is the user's own graph. Each call of a transform takes a new, higher level, which is why
 # nested derivatives never confuse their variables.
 new_level = count(1).__next__
 running_levels: set[float] = set()
+
+Reading = Literal["array", "rows", "presence"]
+"""How a gradient is read: as `.grad`, as `.grad_rows` or as `.has_grad` does it."""
 
 
 class Observer:
@@ -29,8 +32,8 @@ class Observer:
     def writes(self) -> None:
         """An array is about to be written into."""
 
-    def uses_grad(self, grad_node: Any, reading: bool) -> None:
-        """A gradient is about to be read or set."""
+    def uses_grad(self, grad_node: Any, reading: Reading | None) -> None:
+        """A gradient is about to be read, or else set."""
 
     def during_backward(self, nodes: Sequence[Any]) -> AbstractContextManager[None]:
         return nullcontext()

@@ -120,7 +120,8 @@ class Value(Handle):
                 "constants. Compute it from a Value that has requires_grad=True."
             )
         nodes = topological_order([root])
-        leaves = store_gradients(cotangents(nodes, {root: as_seed(gradient, root.data)}, keep_all=retain_graph))
+        seeds = {root: as_seed(gradient, root.data)}
+        leaves = store_gradients(cotangents(nodes, seeds, keep_all=retain_graph, by_rows=True))
         remember_pass(self._ensure_grad_node(), nodes, leaves)
         if not retain_graph:
             release(nodes)

@@ -14,6 +14,7 @@ from ..engine.graph import RELEASED, VERSION, Node, data_of, operands_of
 from ..engine.internal.access import is_shape_only
 from ..engine.internal.debugging import Origin, origin_at
 from ..engine.internal.masked import mask
+from ..engine.internal.rows import as_array
 from ..engine.value import Value
 from ..ops.op import Array, Sparse, shape_of
 from ..render.text import counted, printable, visible
@@ -171,7 +172,7 @@ class _Search:
     def left_over(self) -> list[Fault]:
         """A leaf whose `.grad` is bad although this graph gives it a finite one."""
         for node in self.listing.graph:
-            if not node.args and (g := node.gradient()) is not None and not math.isfinite(norm(g)):
+            if not node.args and (g := as_array(node.gradient())) is not None and not math.isfinite(norm(g)):
                 message = f"{self._name(node)}.grad holds {_kind(g)}, but not from this graph's rules."
                 remedy = (
                     "Leaves accumulate, so call zero_grad() before backward(). "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..support.sparse_kernel import row_adder
-from .op import FLOAT32, FLOAT64, Array, shape_of
+from .op import FLOAT32, FLOAT64, Array, Shape
 
 _FEWEST_ELEMENTS = 1 << 12  # on fewer, the gain is too small to load SciPy for
 _ELEMENTS_AT_ONCE = 1 << 16
@@ -30,8 +30,8 @@ def combine_rows(ufunc: np.ufunc, total: Array, indices: Sequence[Array], parts:
     found = _as_matrices(total, indices, parts) if type(parts) is ndarray and parts.size >= _FEWEST_ELEMENTS else None
     if found is None:
         ufunc.at(total, tuple(indices), parts)
-    elif ufunc is np.add and (add_rows := row_adder()) is not None:
-        add_rows(*found)
+    elif ufunc in (np.add, np.subtract) and (add_rows := row_adder()) is not None:
+        add_rows(*found, 1 if ufunc is np.add else -1)
     else:  # NumPy is quick on a vector
         matrix, places, rows = found
         width = matrix.shape[1]
@@ -47,8 +47,17 @@ def _as_matrices(total: Array, indices: Sequence[Array], parts: ndarray) -> tupl
     is_usual = total.flags.carray and total.dtype == parts.dtype and parts.dtype in (FLOAT32, FLOAT64)
     if not is_usual or total.ndim < max(2, len(indices)) or np.may_share_memory(total, parts):
         return None
-    with suppress(ValueError, TypeError):  # an index that is negative or wrong is left to NumPy
-        places = np.ravel_multi_index(tuple(indices), lengths)
-        if parts.shape == shape_of(places) + row:
-            return total.reshape(-1, math.prod(row)), np.ravel(places), parts.reshape(-1, math.prod(row))
+    places = _row_numbers(indices, lengths)
+    if places is None or parts.shape != places.shape + row:
+        return None
+    return total.reshape(-1, math.prod(row)), places.ravel(), parts.reshape(-1, math.prod(row))
+
+
+def _row_numbers(indices: Sequence[Array], lengths: Shape) -> Array:
+    """None if an index is negative or wrong, which is left to NumPy."""
+    index = indices[0]
+    if len(indices) == 1 and type(index) is ndarray and index.dtype == np.intp and index.size:
+        return index if np.maximum.reduce(index.view(np.uintp), None) < lengths[0] else None
+    with suppress(ValueError, TypeError):
+        return np.ravel_multi_index(tuple(indices), lengths)
     return None

@@ -10,6 +10,7 @@ that no view of it is left to see the change. The rules do the same with a `spar
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from types import EllipsisType
@@ -25,6 +26,7 @@ from .shapes import broadcast_arrays, moveaxis, ndim_of, pad_rank, ravel, reshap
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 ALL = slice(None)
+_LONGEST_SCRATCH = 1 << 22  # beyond this, the pages of a new array cost more than sorting a few indices
 
 
 def _subscript(x: Array, key: Key, copy: bool = False) -> Array:
@@ -144,6 +146,11 @@ def _total_of_gathers(parts: list[tuple[Array, Sequence[Array]]], shape: Shape, 
     return sum(others, first)
 
 
+def is_lookup(contribution: Sparse) -> bool:
+    """Whether it comes from `x[indices]` with one array of indices. Then its part is `(g, (indices,))`."""
+    return contribution.total is _total_of_gathers and len(contribution.part[1]) == 1
+
+
 def _destination(x: Array, in_place: bool) -> Array:
     return x if in_place and x.flags.writeable else np.array(x)
 
@@ -170,13 +177,23 @@ def _zeros(part: Array, g: Array) -> Array:
     return np.zeros(shape_of(part), dtype_of(g))
 
 
+def _last_occurrence(indices: Array, length: int) -> Array:
+    if length > _LONGEST_SCRATCH + 16 * len(indices):
+        indices, length = np.unique(indices % length, return_inverse=True)[1], len(indices)
+    positions = np.empty(length, np.min_scalar_type(len(indices)))  # only the entries that are written here are read
+    positions[indices] = np.arange(len(indices), dtype=positions.dtype)
+    return positions.take(indices).astype(np.intp)
+
+
+# For each of a vector of indices into an axis of this length, the position of the last one that names the same place.
+last_occurrence = define("last_occurrence", _last_occurrence)
+
+
 def _is_last_write(*indices: Array, shape: Shape) -> Array:
     """For each entry of the indices, whether no later one names the same place."""
     places = np.ravel_multi_index(indices, [max(length, 1) for length in shape], mode="wrap")
-    order = np.argsort(places, axis=None, stable=True)
-    in_order, is_last = np.ravel(places)[order], np.ones(np.size(places), bool)
-    is_last[order[:-1]] = in_order[:-1] != in_order[1:]
-    return is_last.reshape(np.shape(places))
+    last = _last_occurrence(np.ravel(places), math.prod(shape))
+    return (last == np.arange(len(last))).reshape(np.shape(places))
 
 
 is_last_write = define("is_last_write", _is_last_write)

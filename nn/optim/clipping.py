@@ -17,6 +17,21 @@ def _reached(parameters: ag.Value | Iterable[ag.Value]) -> list[ag.Value]:
     return [each for each in distinct if each.has_grad]
 
 
+def gradient_entries(parameter: ag.Value) -> Any:
+    """The elements of its gradient. Of a table whose rows were looked up, most of the zeros are left out."""
+    looked_up = parameter.grad_rows
+    return parameter.grad if looked_up is None else looked_up.rows
+
+
+def _set_entries(parameter: ag.Value, entries: Any) -> None:
+    if (looked_up := parameter.grad_rows) is not None:
+        parameter.grad = looked_up._replace(rows=entries)
+    elif parameter.shape:
+        parameter.grad[...] = entries
+    else:
+        parameter.grad = entries
+
+
 def _check_limit(name: str, limit: Any) -> None:
     if not limit >= 0:
         raise ValueError(f"{name} must be at least 0, but is {limit}.")
@@ -36,7 +51,8 @@ def clip_grad_norm_(
     reached, order = _reached(parameters), float(norm_type)
     if not reached:
         return np.float64(0.0)
-    gradient = np.concatenate([each.grad for each in reached], axis=None)
+    entries = [gradient_entries(each) if order >= 0 else each.grad for each in reached]  # zeros count if it is negative
+    gradient = np.concatenate(entries, axis=None)
     with np.errstate(invalid="ignore"):
         # Gradients that need clipping are those whose squares may overflow.
         peak = np.max(np.abs(gradient), initial=0.0)
@@ -45,8 +61,11 @@ def clip_grad_norm_(
         if error_if_nonfinite and not np.isfinite(total):
             raise RuntimeError("The norm of the gradients is not finite. ag.diagnose(loss) finds the cause.")
         factor = np.minimum(max_norm / (total + 1e-6), 1.0)
-        for each in reached:
-            each.grad *= factor
+        for each, own in zip(reached, entries):
+            if each.grad_rows is None:
+                each.grad *= factor
+            else:
+                _set_entries(each, own * factor)
     return total
 
 
@@ -61,4 +80,4 @@ def clip_grad_value_(parameters: ag.Value | Iterable[ag.Value], clip_value: floa
     """
     _check_limit("clip_value", clip_value)
     for each in _reached(parameters):
-        each.grad = np.clip(each.grad, -clip_value, clip_value)
+        _set_entries(each, np.clip(gradient_entries(each), -clip_value, clip_value))

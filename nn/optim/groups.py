@@ -46,7 +46,9 @@ class Bundle:
         self.parameters, self.names = tuple(parameters), tuple(names)
         self.layout = tuple((parameter, slice(*ends), parameter.shape) for parameter, ends in zip(parameters, edges))
         self.step = ag.array(0.0)
-        self.state = tuple(ag.zeros(self.layout[-1][1].stop, parameters[0].dtype) for _ in names)
+        self.is_large = parameters[0].size > _LARGEST_BUNDLED  # then it is alone, and its state has rows as it has
+        shape = parameters[0].shape if self.is_large else self.layout[-1][1].stop
+        self.state = tuple(ag.zeros(shape, parameters[0].dtype) for _ in names)
         self.fill(states)
 
     def fill(self, states: Sequence[ParameterState]) -> None:
@@ -56,14 +58,14 @@ class Bundle:
                 state[name] if name in state else np.zeros(p.shape, p.dtype)
                 for p, state in zip(self.parameters, states)
             ]
-            vector.data = joined(pieces)
+            vector.data = joined(pieces).reshape(vector.shape)
 
     def states(self, copy: bool = True) -> dict[ag.Value, ParameterState]:
         """Each parameter's part of the state."""
         vectors = [view_of(vector).copy() if copy else view_of(vector) for vector in self.state]
         return {
             parameter: {"step": self.step.data}
-            | {name: vector[place].reshape(shape) for name, vector in zip(self.names, vectors)}
+            | {name: vector.ravel()[place].reshape(shape) for name, vector in zip(self.names, vectors)}
             for parameter, place, shape in self.layout
         }
 

@@ -69,6 +69,10 @@ class Optimizer:
         for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
 
+    def __init_subclass__(cls) -> None:
+        if "descent" in vars(cls) and "may_skip_rows" not in vars(cls):  # that was said of the base's rule
+            cls.may_skip_rows = Optimizer.may_skip_rows  # type: ignore[method-assign]
+
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters, with options of their own."""
         if not isinstance(param_group, Mapping) or "params" not in param_group:
@@ -115,7 +119,10 @@ class Optimizer:
         return loss
 
     def _update(self, bundle: Bundle, options: Options) -> None:
+        looked_up = self._rows_to_step(bundle, options)
         bundle.step.data = step = bundle.step.data + 1
+        if looked_up is not None:
+            return self._update_rows(bundle, looked_up, step, options)
         gradient = joined([each.grad for each in bundle.parameters])
         if options.get("maximize"):
             gradient = -gradient
@@ -126,11 +133,37 @@ class Optimizer:
                 shrinkage = options["lr"] * decay * weights
             else:
                 gradient = gradient + decay * weights
-        descent = self.descent(gradient, [vector.data for vector in bundle.state], step, options)
+        state = [each.data.ravel() if each.ndim > 1 else each.data for each in bundle.state]
+        descent = self._descent_of(bundle, gradient, state, step, options)
         if shrinkage is not None:
             descent = descent + shrinkage
         for parameter, place, shape in bundle.layout:
             parameter.descend(descent[place] if len(shape) == 1 else descent[place].reshape(shape))
+        return None
+
+    def _descent_of(self, bundle: Bundle, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
+        return self.descent(gradient, state, step, options)
+
+    def _rows_to_step(self, bundle: Bundle, options: Options) -> Any:
+        """The gradient of a table as its rows, if a step needs to touch no others."""
+        may_skip = bundle.is_large and not options.get("weight_decay") and self.may_skip_rows(bundle.step.data, options)
+        return bundle.parameters[0].grad_rows if may_skip else None
+
+    def _update_rows(self, bundle: Bundle, looked_up: Any, step: float, options: Options) -> None:
+        """Of a row that was looked up several times, the last copy has the whole gradient, and is written last."""
+        rows, gradient = looked_up.indices, looked_up.rows
+        state = [np.take(each.data, rows, axis=0).ravel() for each in bundle.state]
+        descent = self.descent(np.ravel(-gradient if options.get("maximize") else gradient), state, step, options)
+        for whole, part in zip(bundle.state, state):
+            whole.data[rows] = part.reshape(gradient.shape)
+        descent = descent.reshape(gradient.shape)
+        if state:  # it may have moved the other copies too
+            descent = np.where(looked_up.is_last.reshape(-1, *[1] * (descent.ndim - 1)), descent, 0.0)
+        bundle.parameters[0].descend(descent, rows)
+
+    def may_skip_rows(self, steps_taken: float, options: Options) -> bool:
+        """Whether a row that was not looked up keeps its weights and its state. Then `descent` gets only the others."""
+        return False
 
     @staticmethod
     def state_names(options: Options) -> Sequence[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .groups import Options
+from .groups import Bundle, Options, joined
 from .optimizer import Optimizer
 
 
@@ -44,6 +44,9 @@ class SGD(Optimizer):
     def state_names(options: Options) -> Sequence[str]:
         return ["momentum_buffer"] if options["momentum"] else []
 
+    def may_skip_rows(self, steps_taken: float, options: Options) -> bool:
+        return not options["momentum"]
+
     def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
         if momentum := options["momentum"]:
             velocity, dampening = state[0], options["dampening"]
@@ -52,6 +55,27 @@ class SGD(Optimizer):
             velocity += (1 - dampening * (step > 1)) * gradient if dampening else gradient
             gradient = gradient + momentum * velocity if options["nesterov"] else velocity
         return options["lr"] * gradient
+
+
+def _adam_descent(gradient: Any, state: list[Any], step: float, options: Options, eps: Any) -> Any:
+    """lr · m / (√v + eps), where m and v are running means of the gradient and its square, corrected for bias."""
+    (beta1, beta2), mean, mean_square = options["betas"], state[0], state[1]
+    # One array serves for all that is computed on the way, since making one costs as much as filling it.
+    work = (1 - beta1) * gradient
+    mean *= beta1
+    mean += work
+    work = np.square(gradient, out=work)
+    work *= 1 - beta2
+    mean_square *= beta2
+    mean_square += work
+    if options.get("amsgrad"):
+        mean_square = np.maximum(state[2], mean_square, out=state[2])
+    work = np.sqrt(mean_square, out=work)
+    work += eps
+    work = np.divide(mean, work, out=work)
+    # Both means start at zero. Correcting for that in the scalars saves two passes over the arrays.
+    work *= options["lr"] * (1 - beta2**step) ** 0.5 / (1 - beta1**step)
+    return work
 
 
 class Adam(Optimizer):
@@ -85,25 +109,7 @@ class Adam(Optimizer):
         return ["exp_avg", "exp_avg_sq", "max_exp_avg_sq"] if options["amsgrad"] else ["exp_avg", "exp_avg_sq"]
 
     def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
-        """lr · m / (√v + eps), where m and v are running means of the gradient and its square, corrected for bias."""
-        (beta1, beta2), mean, mean_square = options["betas"], state[0], state[1]
-        # One array serves for all that is computed on the way, since making one costs as much as filling it.
-        work = (1 - beta1) * gradient
-        mean *= beta1
-        mean += work
-        work = np.square(gradient, out=work)
-        work *= 1 - beta2
-        mean_square *= beta2
-        mean_square += work
-        if options["amsgrad"]:
-            mean_square = np.maximum(state[2], mean_square, out=state[2])
-        # Both means start at zero. Correcting for that in the scalars saves two passes over the arrays.
-        root = (1 - beta2**step) ** 0.5
-        work = np.sqrt(mean_square, out=work)
-        work += options["eps"] * root
-        work = np.divide(mean, work, out=work)
-        work *= options["lr"] * root / (1 - beta1**step)
-        return work
+        return _adam_descent(gradient, state, step, options, options["eps"] * (1 - options["betas"][1] ** step) ** 0.5)
 
 
 class AdamW(Adam):
@@ -128,6 +134,54 @@ class AdamW(Adam):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, decoupled_weight_decay=True)
+
+
+class SparseAdam(Optimizer):
+    """Adam for embeddings. A row that was not looked up and has no gradient keeps its weights and its running means.
+
+    >>> table = nn.Parameter(np.zeros((3, 1)))
+    >>> optimizer = nn.SparseAdam([table], lr=0.1)
+    >>> for row in 0, 2:
+    ...     optimizer.zero_grad()
+    ...     nn.embedding([row], table).sum().backward()
+    ...     optimizer.step()
+    >>> table.data.round(3).ravel()
+    array([-0.1  ,  0.   , -0.074])
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize})
+
+    def _check_together(self, options: Options) -> None:
+        if options.get("weight_decay"):
+            raise ValueError("SparseAdam has no weight_decay, which would change every row. Use Adam or AdamW.")
+
+    @staticmethod
+    def state_names(options: Options) -> Sequence[str]:
+        return ["exp_avg", "exp_avg_sq"]
+
+    def may_skip_rows(self, steps_taken: float, options: Options) -> bool:
+        return True
+
+    def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
+        """As in PyTorch, eps is added before the correction for bias."""
+        return _adam_descent(gradient, state, step, options, options["eps"])
+
+    def _descent_of(self, bundle: Bundle, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
+        """The same on a whole gradient: all rows step, and then those that were not reached are left as they were."""
+        reached = joined([np.broadcast_to(each.reached_rows, each.shape[::-1]).T for each in bundle.parameters])
+        stepped = [each.copy() for each in state]
+        descent = self.descent(gradient, stepped, step, options)
+        for old, new in zip(state, stepped):
+            old[...] = np.where(reached, new, old)
+        return np.where(reached, descent, 0.0)
 
 
 class RMSprop(Optimizer):
@@ -204,6 +258,9 @@ class Adagrad(Optimizer):
     @staticmethod
     def state_names(options: Options) -> Sequence[str]:
         return ["sum"]
+
+    def may_skip_rows(self, steps_taken: float, options: Options) -> bool:
+        return not options["initial_accumulator_value"] or steps_taken > 0  # the first step adds that to every sum
 
     def descent(self, gradient: Any, state: list[Any], step: float, options: Options) -> Any:
         (total,) = state

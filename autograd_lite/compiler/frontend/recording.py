@@ -16,8 +16,9 @@ from ...engine.graph import LEAF, RELEASED, VERSION, Marker, Node, Unreached, ne
 from ...engine.internal import access
 from ...engine.internal.access import contents_of, grad_node_of, level_of, set_numbers
 from ...engine.internal.randomness import RandomStream
+from ...engine.internal.rows import Expanded, expanded, form_of, map_arrays
 from ...engine.internal.subgraph import condense
-from ...engine.modes import new_level, observing
+from ...engine.modes import Reading, new_level, observing
 from ...engine.value import Value
 from ...ops.op import Box, Op, current
 from ...ops.shapes import reshape
@@ -44,9 +45,13 @@ class State:
     new_data: Outcome = None
     grad_touched: bool = False
     grad_read: bool = False
-    grad: Outcome = None
+    had_grad: bool = False
+    old_grad: Any = None  # if it was read, the gradient from before the call: with Tracers, once its numbers are needed
+    grad: Any = None  # the same with Variables
+    expands_grad: bool = False
+    grad_form: object = None
     grad_written: bool = False
-    new_grad: Outcome = None
+    new_grad: Any = None
 
 
 class Spent(NamedTuple):
@@ -163,20 +168,30 @@ class Trace(Recorder):
     def writes(self) -> None:
         self.wrote = True
 
-    def uses_grad(self, grad_node: Node, reading: bool) -> None:
+    def uses_grad(self, grad_node: Node, reading: Reading | None) -> None:
         state = self.states.get(grad_node)
         if state is None:
             if grad_node.order < self._first_order:
                 self.give_up("its backward pass reaches a graph that was built before the call; build all of it inside")
         elif not state.grad_touched:
-            state.grad_touched, state.grad_read = True, reading
-            if reading and (gradient := grad_node.gradient()) is not None:
-                grad_node.grad = self.new_input(gradient)
-                state.grad = grad_node.grad.variable
-            elif reading:
-                grad_node.grad = None
-        if reading and type(gradient := grad_node.gradient()) is np.ndarray and not self.fallback_reason:
-            grad_node.grad = self.lift(gradient)  # it is a constant, but traced numbers may be written into it
+            state.grad_touched, state.grad_read = True, bool(reading)
+            if reading:
+                state.old_grad = grad_node.grad = grad_node.gradient()
+                state.had_grad = state.old_grad is not None
+        if reading in (None, "presence") or (gradient := grad_node.gradient()) is None:
+            return
+        if state is not None and gradient is state.old_grad:
+            if state.grad is None:
+                self._take_gradient(state, expands=reading == "array")
+        elif not self.fallback_reason:  # parts may be constants, but traced numbers may be written into them
+            grad_node.grad = map_arrays(lambda x: self.lift(x) if type(x) is np.ndarray else x, gradient)
+
+    def _take_gradient(self, state: State, expands: bool) -> None:
+        """Make inputs of the gradient from before the call. Adding to its rows would give each call another shape."""
+        gradient = expanded(state.old_grad) if expands else state.old_grad
+        state.expands_grad, state.grad_form = expands, form_of(gradient, expands)
+        state.old_grad = state.grad_node.grad = map_arrays(self.new_input, gradient)
+        state.grad = map_arrays(self.variable_of, state.old_grad)
 
     def during_backward(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
         """Built-in rules run none of the user's code, and watching for that would triple their time."""
@@ -269,10 +284,10 @@ class Trace(Recorder):
         elif (contents := contents_of(state.value)) is not self._inputs[state.data]:
             state.new_data = self.variable_of(contents)
         if state.grad_touched:
-            gradient, before = state.grad_node.gradient(), state.grad and self._inputs[state.grad]
-            state.grad_written = not state.grad_read or gradient is not before
+            gradient = state.grad_node.gradient()
+            state.grad_written = not state.grad_read or gradient is not state.old_grad
             if state.grad_written and gradient is not None:
-                state.new_grad = self.variable_of(gradient)
+                state.new_grad = map_arrays(self.variable_of, gradient)
 
     def changes_data(self, state: State) -> bool:
         return state.new_data is not None or state.data in self.program.updates
@@ -283,7 +298,7 @@ class Trace(Recorder):
         if id(leaf) in self._array_arguments:
             return Argument(leaf.variable)
         if type(leaf) is Tracer or is_real(leaf):
-            owners = (state for state in self.states.values() if state.grad_node.grad is leaf and state.grad_written)
+            owners = (state for state in self.states.values() if state.grad_written and _is_grad_of(leaf, state))
             return GradOf(owner) if leaf.shape and (owner := next(owners, None)) else Plain(self.variable_of(leaf))
         if not isinstance(leaf, (int, float, str, bytes, np.dtype)) and id(leaf) not in map(id, self.arguments):
             self.late_fallback_reason = f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
@@ -325,7 +340,10 @@ class Trace(Recorder):
         roots = [node for value in values for node in access.unwrap_in_place(value, concrete)]
         for node in topological_order(roots, stop_at=lambda node: node.order < self._first_order):
             node.data, node.args = concrete(node.data), tuple(map(concrete, node.args))
-            node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else concrete(node.grad)
+            node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else node.grad
+            node.grad = map_arrays(concrete, node.grad)
+        for state in self.states.values():
+            state.old_grad = map_arrays(concrete, state.old_grad)
         self._inputs.clear()
 
     @property
@@ -341,7 +359,7 @@ class Trace(Recorder):
             if self.changes_data(state):
                 set_numbers(state.value, self._at_start[state.data][0], lent=bool(state.data.shape))
             if state.grad_read:
-                grad_node.grad = state.grad and self._at_start[state.grad][0]
+                grad_node.grad, state.old_grad = state.old_grad, None
         self._at_start.clear()
         self._inputs_by_owner.clear()  # an array that is still held stays lent, which slows later plain calls
         self.numbers.undo()
@@ -356,6 +374,11 @@ class Trace(Recorder):
     def _still_there(self) -> list[Value]:
         """Of the Values that the call made."""
         return [value for weak in self._made.values() if (value := weak()) is not None]
+
+
+def _is_grad_of(array: Any, state: State) -> bool:
+    gradient = state.grad_node.grad
+    return array is (gradient.array if type(gradient) is Expanded else gradient)
 
 
 def hooks_of(grad_node: Node) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ import numpy as np
 from ...engine.graph import RELEASED, Metadata, Node
 from ...engine.internal.access import Source, grad_node_of
 from ...engine.internal.accumulation import GRADIENT_LOCK
+from ...engine.internal.rows import OF_A_TABLE, Expanded, RowGradient, form_of
 from ...engine.modes import is_grad_enabled
 from ...engine.value import Value, constant, from_node
 from ...ops.op import Op
@@ -222,16 +223,32 @@ class Replay:
 
         self._inputs.setdefault(state.data, Source.data(value) if state.data.shape else Source.numbers(value))
         if state.grad_read:
-            self._require(f"{grad_node}.gradient() is {'None' if state.grad is None else 'not None'}")
+            self._require(f"{grad_node}.gradient() is {'not None' if state.had_grad else 'None'}")
         if state.grad is not None:
-            self._inputs[state.grad] = f"{value}.grad"
+            self._feed_gradient(state, value, f"{grad_node}.grad")
 
         commits = []
         if state.new_data is not None:
             commits.append(Source.set_numbers(value, self._output(state.new_data)))
         if state.grad_written:
-            commits.append(f"{grad_node}.grad = {state.new_grad and self._output(state.new_grad)}")
+            commits.append(f"{grad_node}.grad = {state.new_grad and self._new_gradient(state.new_grad)}")
         return commits
+
+    def _feed_gradient(self, state: State, value: str, stored: str) -> None:
+        if state.data.shape:
+            self._require(f"{self._known(form_of)}({stored}, {state.expands_grad}) == {state.grad_form}")
+        if type(state.grad) is RowGradient:
+            self._inputs |= {state.grad.indices: f"{stored}.indices", state.grad.rows: f"{stored}.rows"}
+        elif type(state.grad) is Expanded:  # reading the first is what expands it
+            self._inputs |= {state.grad.array: f"{value}.grad", state.grad.looked_up: f"{stored}.looked_up"}
+        else:
+            self._inputs[state.grad] = f"{value}.grad"
+
+    def _new_gradient(self, gradient: Any) -> str:
+        if type(gradient) not in OF_A_TABLE:
+            return self._output(gradient)
+        fields = [self._output(each) if type(each) is Variable else repr(each) for each in gradient]
+        return f"{self._known(type(gradient))}({', '.join(fields)})"
 
     def _build(self, structure: Any, leaves: Any) -> str:
         """The expression for the function's result."""

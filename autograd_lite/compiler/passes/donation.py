@@ -4,15 +4,19 @@
     after:   w = w - 0.1 * g                  (w has donated its memory to t)
 
 A call that fails must leave the inputs as they were, so only kernels after the last that can fail write to them.
+A write by index waits until then too, so that changing a few rows of a table copies none of the others.
 """
 
 from collections import defaultdict
 
+import numpy as np
+
+from ...ops.indexing import gather
 from ...ops.op import Shape
-from ..ir import Program
-from ..target import Dtype
-from .buffers import Buffer, View
-from .kernels import Kernel, Loop, OutputPlace
+from ..ir import INDEXED_WRITES, Program, constant
+from ..target import BYTE, Dtype
+from .buffers import Buffer, View, contiguous
+from .kernels import Call, Kernel, Loop, OutputPlace
 from .layout import Layout
 
 
@@ -41,6 +45,9 @@ def donate_inputs(program: Program, layout: Layout) -> None:
     updates = {target: layout.view(new) for target, new in program.updates.items()}
     # An update that is only a view of another input must be read before that input changes.
     updates |= {target: layout.copy(new) for target, new in updates.items() if new.buffer.slot is not None}
+    for target, final in program.updates.items():
+        if final.base.op in INDEXED_WRITES:
+            _postpone_writes(layout, layout.views[target].buffer, updates[target].buffer)
     kernels, uses = layout.kernels, defaultdict[Buffer, list[int]](list)
     for time, kernel in enumerate(kernels if updates else ()):
         for buffer in {view.buffer for view in kernel.views()}:
@@ -59,6 +66,37 @@ def donate_inputs(program: Program, layout: Layout) -> None:
             new.buffer.slot = old.buffer.slot
         else:  # `new` may by now lie in another input, but no later copy writes to that one
             layout.copy(new, old)
+    kernels[:] = [kernel for kernel in kernels if not _copies_onto_itself(kernel)]
+
+
+def _postpone_writes(layout: Layout, old: Buffer, new: Buffer) -> None:
+    """If `new` is just a copy of `old` with writes by index, do those last, and only check the indices before."""
+    kernels = layout.kernels
+    times = [time for time, kernel in enumerate(kernels) if any(view.buffer is new for view in kernel.views())]
+    first, *others = (kernels[time] for time in times)
+    writes = [each for each in others if isinstance(each, Call) and each.op in INDEXED_WRITES]
+    only_writes = len(writes) == len(others) and all(view.buffer is not new for each in writes for view in each.args)
+    if only_writes and _is_copy(first) and first.views()[0].buffer is old:
+        nothing = layout.view(constant(np.zeros((), BYTE)))
+        for time, write in zip(times[1:], writes):
+            _, *indices = write.args
+            found = contiguous(np.broadcast_shapes(*(each.shape for each in indices)), BYTE)
+            kernels[time] = Call(gather, [nothing.broadcast(write.result.shape[: len(indices)]), *indices], found, True)
+            write.can_fail = False
+        kernels += [kernels.pop(times[0]), *writes]
+
+
+def _is_copy(kernel: Kernel) -> bool:
+    is_move = isinstance(kernel, Loop) and len(kernel.loads) == len(kernel.stores) == 1 and not kernel.steps
+    return is_move and kernel.stores[0].reduction is None  # type: ignore[union-attr]
+
+
+def _copies_onto_itself(kernel: Kernel) -> bool:
+    if not _is_copy(kernel):
+        return False
+    source, target = kernel.views()
+    is_same_memory = source.buffer.slot is not None and source.buffer.slot == target.buffer.slot
+    return is_same_memory and source.buffer.start == target.buffer.start and source[1:] == target[1:]
 
 
 def can_move(view: View) -> bool:

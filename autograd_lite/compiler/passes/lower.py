@@ -16,7 +16,20 @@ import numpy as np
 
 from ...ops import arithmetic, indexing, memory, products, reductions
 from ...ops.op import BOOL, FLOAT32, FLOAT64, OPS, Op, Params, Shape
-from ..ir import ASSEMBLE, BLAS_PRODUCT, GUARD, REDUCTIONS, REPLACE, RESULT, SCAN, NumPyCall, Program, Scan, Variable
+from ..ir import (
+    ASSEMBLE,
+    BLAS_PRODUCT,
+    GUARD,
+    REDUCTIONS,
+    REPLACE,
+    RESULT,
+    SCAN,
+    UNSET,
+    NumPyCall,
+    Program,
+    Scan,
+    Variable,
+)
 from ..target import C_FUNCTIONS, DIVISIONS, INT32, INT64, Dtype, Machine
 from . import linalg
 from .regions import region_of, shape_of, slab, whole
@@ -116,6 +129,8 @@ class _Lowering(Rewriter):
                 return self.make(op, [*numbers, *(self.cast(i, INT64) for i in args[2:])], step.shape, step.dtype)
             case "scatter" if step.dtype.kind == "f":
                 return self._lookup(op, step, args)
+            case "last_occurrence":
+                return self._last_occurrence(step, self.cast(args[0], INT64))
             case "embed" if step.dtype.kind == "f":
                 return self._embed(step, args)
             case "matmul" if step.dtype.kind == "f":
@@ -281,6 +296,13 @@ class _Lowering(Rewriter):
         array, *indices = args
         operands = [self.cast(array, step.dtype), *(self.cast(index, INT64) for index in indices)]
         return self.make(op, operands, step.shape, step.dtype)
+
+    def _last_occurrence(self, step: Variable, indices: Variable) -> Variable:
+        """Each index writes its position into a table, where the last write wins, and then looks there."""
+        table = self.make(UNSET, [indices], (step.params["length"],), step.dtype)
+        positions = self.constant(np.arange(step.size, dtype=step.dtype))
+        table = self.make(indexing.put, [table, positions, indices], table.shape, step.dtype)
+        return self.make(indexing.gather, [table, indices], step.shape, step.dtype)
 
 
 def _operand_dtypes(op: Op, step: Variable) -> list[Dtype] | None:

@@ -17,7 +17,20 @@ import numpy as np
 from ...ops import indexing, shapes
 from ...ops.op import Shape
 from ...ops.products import matmul
-from ..ir import ASSEMBLE, BLAS_PRODUCT, OVERLAY, REDUCTIONS, REPLACE, RESULT, SCAN, WRITES, Program, Variable, constant
+from ..ir import (
+    ASSEMBLE,
+    BLAS_PRODUCT,
+    OVERLAY,
+    REDUCTIONS,
+    REPLACE,
+    RESULT,
+    SCAN,
+    UNSET,
+    WRITES,
+    Program,
+    Variable,
+    constant,
+)
 from ..target import BYTE, Machine
 from .buffers import Buffer, View, contiguous, pack_temporaries
 from .donation import donate_inputs, place_outputs
@@ -80,6 +93,8 @@ class _Scheduler:
             whole = self._zeroed(step)
             for part, region in zip(args, step.params["regions"]):
                 self.layout.accumulate(part, whole.sliced(region))
+        elif op is UNSET:
+            self.layout.new(step)
         elif op in WRITES:
             self._add_write(group, step, args)
         else:
@@ -91,7 +106,7 @@ class _Scheduler:
     def _add_write(self, group: Group, step: Variable, args: list[View]) -> None:
         """A run of writes to one array copies it only once, as long as nothing reads a version in between later."""
         old, *others = step.args
-        is_own = old.op in WRITES or old in self.layout.may_overwrite
+        is_own = old.op in WRITES or old.op is UNSET or old in self.layout.may_overwrite
         can_overwrite = is_own and self.last_reader[old] is group and all(x.base is not old for x in others)
         whole = self.layout.views[step] = args[0] if can_overwrite else self.layout.copy(args[0])
         self.layout.forget_copies(whole.buffer)

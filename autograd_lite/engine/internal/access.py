@@ -12,6 +12,7 @@ from ...ops.op import Array, Box
 from ..graph import Node, Unreached
 from ..modes import Observer, observing
 from ..value import Value
+from .rows import Expanded
 from .storage import is_shape_only, shape_only_like
 from .views import View, base_of
 
@@ -113,7 +114,9 @@ class SavedValue:
         self.value, self.grad_node = value, grad_node_of(value)
         self.slots, self.grad, self.shown = value._slots(), self.grad_node.grad, self.grad_node.data
         self.copies = self.slots | {"_array": value._array.copy("K") if value._lent else value._array, "_lent": False}
-        self.scratch_grad = copy.deepcopy(self.grad) if isinstance(self.grad, (ndarray, Unreached)) else self.grad
+        self.scratch_grad = (
+            copy.deepcopy(self.grad) if isinstance(self.grad, (ndarray, Unreached, Expanded)) else self.grad
+        )
 
     def reset(self) -> None:
         """Put copies back, since the user may hold the originals and a write would reach them."""

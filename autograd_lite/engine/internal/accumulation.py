@@ -10,11 +10,14 @@ import numpy as np
 from numpy import ndarray
 
 from ...ops.arithmetic import astype
+from ...ops.indexing import is_lookup
 from ...ops.op import FLOAT32, Array, Sparse, dtype_of, shape_of
 from ...ops.reductions import sum_to
 from ...ops.shapes import broadcasts_to
 from ..graph import LEAF, RELEASED, VERSION, Node
 from ..modes import current_mode
+from .masked import unmask
+from .rows import OF_A_TABLE, RowGradient, added, from_lookups, has_no_rows
 from .storage import as_data, float_dtype, is_shape_only, may_overwrite, plain_numbers, private_copy
 
 Cotangents = dict[Node, Array]
@@ -29,13 +32,15 @@ class Accumulator:
 
     Two things keep a pass from making a whole array for each use of a few elements. Sparse contributions
     wait until the total is asked for. And a total that this pass made itself is `owned`, so is added to in place.
+    With `by_rows`, a leaf whose rows were only looked up gets just those rows: see `rows.py`.
     """
 
-    __slots__ = ("at_leaves", "keep_all", "owned", "sparse", "totals")
+    __slots__ = ("at_leaves", "by_rows", "keep_all", "of_tables", "owned", "sparse", "totals")
 
-    def __init__(self, seeds: Cotangents, keep_all: bool) -> None:
+    def __init__(self, seeds: Cotangents, keep_all: bool, by_rows: bool = False) -> None:
         self.totals = dict(seeds)
-        self.keep_all = keep_all
+        self.keep_all, self.by_rows = keep_all, by_rows
+        self.of_tables: Cotangents = {}
         self.sparse: dict[Node, list[Sparse]] = {}
         self.owned: set[Node] = set()
         self.at_leaves: list[Array] = []
@@ -89,7 +94,27 @@ class Accumulator:
         """Whether the node is a write whose total, just handed over, nothing else refers to."""
         return node.op.writes and node in self.owned and node not in self.totals
 
+    def result(self) -> Cotangents:
+        return self.totals | self.of_tables if self.of_tables else self.totals
+
+    def _is_only_looked_up(self, node: Node) -> bool:
+        """Whether it is a leaf, or a version of one, that needs no whole array. A hook would."""
+        is_leaf = (node.args[0] if node.op is VERSION else node).op is LEAF
+        has_hook = node.metadata is not None and node.metadata.hooks
+        return is_leaf and not has_hook and node not in self.totals and all(map(is_lookup, self.sparse[node]))
+
+    def _keep_rows(self, node: Node) -> None:
+        contributions = self.sparse.pop(node)
+        if node.op is VERSION:
+            self.sparse.setdefault(node.args[0], []).extend(contributions)
+        else:
+            lookups = [(unmask(g), indices) for _, (g, (indices,)) in contributions]
+            gradient = self.of_tables[node] = from_lookups(lookups, node.data)
+            self.at_leaves.append(gradient.rows if isinstance(gradient, RowGradient) else gradient.array)
+
     def add_sparse(self, node: Node) -> None:
+        if self.by_rows and self._is_only_looked_up(node):
+            return self._keep_rows(node)
         by_kind: dict[Callable[..., Array], list[Any]] = {}
         for add_up, part in self.sparse.pop(node):
             by_kind.setdefault(add_up, []).append(part)
@@ -102,6 +127,7 @@ class Accumulator:
             self.totals[node] = total
             if onto is None or type(onto) is ndarray:
                 self._note_new_total(node, total)
+        return None
 
 
 def unbroadcast(g: Array, like: Array, source: str) -> Array:
@@ -148,10 +174,10 @@ def store_gradients(found: Cotangents) -> list[Node]:
                 node.grad = g
             elif node.op is LEAF:
                 for observer in observers:
-                    observer.uses_grad(node, reading=True)
+                    observer.uses_grad(node, "rows" if has_no_rows(node.grad) else "array")
                 if node.grad is not None and (before := node.gradient()) is not None:
-                    node.grad = before + g
+                    node.grad = before + g if type(g) is float else added(before, g)
                 else:  # one array may have reached several nodes
-                    node.grad = g if type(g) is float or not g.shape else g.copy()
+                    node.grad = g if type(g) is float or type(g) in OF_A_TABLE or not g.shape else g.copy()
                 leaves.append(node)
     return leaves

@@ -357,8 +357,10 @@ def _getitem(cls: Any, general: Method) -> Method:
                 and key.ndim
                 and key.dtype.kind == "i"
                 and self._alias is None
-                and not self._lent
+                and (not self._lent or self._is_table_in_training)
             ):
+                if self._lent:
+                    return self._apply(indexing.gather, (self, key), {})
                 if (node := self._node or self._cached_node()) is None:
                     return general(self, key)
                 result = self._apply(indexing.gather, (self, key), {})

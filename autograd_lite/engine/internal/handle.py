@@ -16,16 +16,18 @@ from numpy import ndarray
 
 from ...ops import indexing, shapes
 from ...ops.arithmetic import add, stop_gradient
+from ...ops.fast_rows import combine_rows
 from ...ops.functions import as_operand
 from ...ops.op import Array, Box, Op, innermost, layers, shape_of
-from ...ops.places import Place
+from ...ops.places import Place, Points
 from ...support import call_sites
 from ...support.cpython import has_one_holder
 from ..dispatch import ArrayLike
 from ..graph import CONSTANT, LEAF, RELEASED, VERSION, Node, Unreached
-from ..modes import DEFAULT, current_mode, no_grad
+from ..modes import DEFAULT, Reading, current_mode, no_grad
 from . import storage
 from .accumulation import GRADIENT_LOCK
+from .rows import OF_A_TABLE, Expanded, RowGradient, as_array, expanded, from_lookups, no_rows
 from .storage import as_data, lend, plain_numbers, private_copy, same_bits, snapshot, taken_back
 from .views import Substituted, View, version_of
 
@@ -135,11 +137,21 @@ class Handle(ArrayLike):
 
     def _operand(self, op: Op, recording: bool) -> tuple[Node | Array, Array]:
         """What the op's node is to point to, which is its node if it has one, and its numbers."""
+        if op is indexing.gather and self._lent and self._is_table_in_training:
+            # Its rule does not read the table, so the graph does without, and the next step need not copy it.
+            version = Node(VERSION, (self._grad_node,), None, storage.shape_only_like(self._array))
+            return version if recording and self._is_tracked else self._array, self._array
         if recording and (node := self._node or self._new_version()) is not None:
             return node, node.data if self._lent else self._array
         may_keep_them = recording or op.linear or op is stop_gradient  # the result of a linear op may be a view
         numbers = self._frozen() if may_keep_them else self._array
         return numbers, numbers
+
+    @property
+    def _is_table_in_training(self) -> bool:
+        metadata = None if self._grad_node is None else self._grad_node.metadata
+        is_stepped = metadata is not None and metadata.stepped_by_rows
+        return is_stepped and type(self._array) is ndarray and not current_mode().keeps_operands
 
     def _twin(self) -> Array:
         node = self._node or self._new_version()
@@ -250,6 +262,8 @@ class Handle(ArrayLike):
     def _write_numbers(self, place: Place, part: Array, adds: bool) -> None:
         if not self.shape:
             self.data = place.written(self.data, part, adds)
+        elif adds and type(place) is Points and {type(self.data), type(part), *map(type, place.key)} == {ndarray}:
+            combine_rows(np.add, self.data, place.key, part)
         elif adds:
             np.add.at(self.data, place.key, place.as_written(self, part))  # type: ignore[arg-type]
         else:
@@ -332,8 +346,19 @@ class Handle(ArrayLike):
             )
         return private_copy(new, self.dtype)
 
-    def descend(self, step: Any) -> None:
-        """`v.data -= step`, without the copy that lending out `data` takes. Optimizers use it."""
+    def descend(self, step: Any, rows: Any = None) -> None:
+        """`v.data -= step`, without the copy that lending out `data` takes. Optimizers use it.
+
+        With `rows` it is `np.subtract.at(v.data, rows, step)`. From then on, a graph that only looks up rows does not
+        keep the numbers of the whole table, so that it can be changed in place.
+        """
+        if rows is not None:
+            self._ensure_grad_node().annotate().stepped_by_rows = True
+            if type(table := self.data) is type(step) is type(rows) is ndarray:
+                combine_rows(np.subtract, table, [rows], step)
+            else:
+                np.subtract.at(table, rows, step)
+            return
         data = self._array
         is_usual = type(data) is type(step) is ndarray and data.dtype is step.dtype and data.shape == step.shape
         if is_usual and not self._lent and self._alias is None and current_mode() is DEFAULT:
@@ -341,7 +366,7 @@ class Handle(ArrayLike):
         else:
             self.data -= step
 
-    def _node_with_grad(self, reading: bool) -> Node:
+    def _node_with_grad(self, reading: Reading | None) -> Node:
         # A view keeps the gradient of what it last read.
         node = (self if type(self._alias) is View else self._observed())._ensure_grad_node()
         mode = current_mode()
@@ -355,7 +380,7 @@ class Handle(ArrayLike):
     @property
     def grad(self) -> Any:
         """The gradient, with the shape and dtype of `data`; zero before a backward pass. None resets it."""
-        node = (self._alias is None and current_mode() is DEFAULT and self._grad_node) or self._node_with_grad(True)
+        node = (self._alias is None and current_mode() is DEFAULT and self._grad_node) or self._node_with_grad("array")
         if node.grad is None:
             zeros = np.zeros(self.shape, self.dtype)
             if not self.shape:
@@ -365,6 +390,10 @@ class Handle(ArrayLike):
                     node.grad = Unreached(self._array._constant(zeros) if isinstance(self._array, Box) else zeros)
         if type(node.grad) is Unreached:
             return node.grad.zeros
+        if type(node.grad) in OF_A_TABLE:
+            with GRADIENT_LOCK:
+                node.grad = expanded(node.grad)
+                return as_array(node.grad)
         if (
             node.args
             and type(node.grad) is ndarray
@@ -375,21 +404,67 @@ class Handle(ArrayLike):
 
     @grad.setter
     def grad(self, new: Any) -> None:
-        node = (self._alias is None and current_mode() is DEFAULT and self._grad_node) or self._node_with_grad(False)
+        node = (self._alias is None and current_mode() is DEFAULT and self._grad_node) or self._node_with_grad(None)
         if new is None or new is node.grad:
             node.grad = new
         elif type(self._array) is float and type(new) in (int, float):
             node.grad = float(new)
-        else:
+        elif type(new) is RowGradient:
+            node.grad = self._as_own_rows(new)
+        elif type(node.grad) in OF_A_TABLE and type(new) in (int, float) and new == 0:
+            node.grad = no_rows(self)
+        elif not (type(node.grad) is Expanded and new is node.grad.array):  # as at the end of `v.grad *= 2`
             new = plain_numbers(new)
             if shape_of(new) not in ((), self.shape):
                 raise ValueError(f"A gradient of shape {shape_of(new)} does not fit a Value of shape {self.shape}.")
             node.grad = private_copy(shapes.broadcast_to(new, shape=self.shape), self.dtype)
 
+    def _as_own_rows(self, new: RowGradient) -> Any:
+        if (
+            new.shape != self.shape
+            or new.rows.shape[:1] != new.indices.shape
+            or self._ensure_grad_node().op is not LEAF
+        ):
+            raise ValueError(
+                f"{len(new.indices)} indices and rows of shape {new.rows.shape} do not fit this Value. "
+                "Take them from the .grad_rows of a leaf of the same shape."
+            )
+        return from_lookups([(plain_numbers(new.rows), new.indices)], self)
+
+    @property
+    def grad_rows(self) -> RowGradient | None:
+        """The gradient as the few rows that were looked up, or None if it is, or has been read as, a whole array.
+
+        The last of equal indices has their total. It is only to be read; to change it, assign
+        `grad_rows._replace(rows=...)` to `.grad`.
+
+        >>> table = Value(np.zeros((1000, 2)))
+        >>> table[np.array([7, 2, 7])].sum().backward()
+        >>> table.grad_rows.indices, table.grad_rows.rows[:, 0]
+        (array([7, 2, 7]), array([0., 1., 2.]))
+        """
+        gradient = self._node_with_grad("rows").grad
+        return gradient if type(gradient) is RowGradient else None
+
+    @property
+    def reached_rows(self) -> Any:
+        """For each row, whether it was looked up, or else has a gradient that is not zero.
+
+        >>> table = Value(np.zeros((3, 2)))
+        >>> (table[np.array([2])] ** 2).sum().backward()
+        >>> table.reached_rows
+        array([False, False,  True])
+        """
+        reached = np.any(self.grad != 0, axis=tuple(range(1, self.ndim)))
+        gradient = self._node_with_grad("array").grad
+        return reached | gradient.looked_up if type(gradient) is Expanded else reached
+
     @property
     def has_grad(self) -> bool:
         """Whether a backward pass or an assignment has given it a gradient, be that zero."""
-        node = (self._alias is None and current_mode() is DEFAULT and self._grad_node) or self._node_with_grad(True)
+        node = (self._alias is None and current_mode() is DEFAULT and self._grad_node) or self._node_with_grad(
+            "presence"
+        )
         return node.grad is not None and node.gradient() is not None
 
     # Leaving the graph

@@ -48,8 +48,8 @@ def masking_for(nodes: Sequence[Node], seeds: Cotangents) -> Masking:
 class MaskedAccumulator(Accumulator):
     __slots__ = ("_latest", "_wants_masks")
 
-    def __init__(self, seeds: Cotangents, keep_all: bool) -> None:
-        super().__init__({root: mask_zeros(seed) for root, seed in seeds.items()}, keep_all)
+    def __init__(self, seeds: Cotangents, keep_all: bool, by_rows: bool = False) -> None:
+        super().__init__({root: mask_zeros(seed) for root, seed in seeds.items()}, keep_all, by_rows)
         self._wants_masks = Masked in map(type, seeds.values())
 
     def _completed(self, node: Node, total: Array) -> Array:
@@ -67,7 +67,9 @@ class MaskedAccumulator(Accumulator):
         super().add(node, contribution, source)
 
     def result(self) -> Cotangents:
-        return self.totals if self._wants_masks else {node: as_data(unmask(g)) for node, g in self.totals.items()}
+        if not self._wants_masks:
+            self.totals = {node: as_data(unmask(g)) for node, g in self.totals.items()}
+        return super().result()
 
 
 def _run_hook(hook: Callable[[Array], Array], g: Masked) -> Masked:

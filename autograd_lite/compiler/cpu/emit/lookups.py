@@ -10,6 +10,9 @@ from ...passes.kernels import Call
 from ...target import INT64
 from .builder import Code, PointerTo
 
+_LARGEST_CACHED_TABLE, _CACHE_LINE, _MOST_PREFETCHED = 4 << 20, 64, 512  # in bytes
+_ROWS_AT_ONCE = 64
+
 
 def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
     """gather copies rows out of a table, put copies them in, and the others add them. Each index is checked first."""
@@ -43,4 +46,19 @@ def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
 
     table_pointer = pointer_to(table)
     axes = merged_axes(shape, [view.strides[: len(shape)] for view in (rows, *indices)])
-    code.each(axes, [pointer_to(view) for view in (rows, *indices)], row)
+    pointers = [pointer_to(view) for view in (rows, *indices)]
+    if not (gathering and len(axes) == depth == 1 and table.is_contiguous and table.nbytes > _LARGEST_CACHED_TABLE):
+        return code.each(axes, pointers, row)
+
+    def prefetch(at: list[str]) -> None:
+        entry = code.offset(table_pointer, table.strides[0], code.load(at[1], INT64))  # a wrong address does no harm
+        for line in range(0, min(table.strides[0] + _CACHE_LINE - 1, _MOST_PREFETCHED), _CACHE_LINE):
+            arguments = [f"ptr {code.offset(entry, line)}", "i32 0", "i32 2", "i32 1"]  # to read, to L2, as data
+            code.lines.append(code.external("llvm.prefetch.p0", "void", arguments))
+
+    def block(at: list[str], count: int) -> None:
+        """Asks for all its rows first, so that the waits for memory overlap."""
+        for body in prefetch, row:
+            code.each([axes[0]._replace(length=count)], at, body)
+
+    return code.blocks(axes[0], _ROWS_AT_ONCE, pointers, block)
