@@ -272,6 +272,39 @@ def test_optimizers(source):
     step_both(resumed, reference)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+@pytest.mark.parametrize("length", [12, 5000])
+@pytest.mark.parametrize(
+    "source",
+    ["SparseAdam(p, 0.1)", "SparseAdam(p, 0.1, (0.5, 0.7), 0.01, True)", "Adagrad(p, 0.1, 0.2, 0, 0.5)", "SGD(p, 0.1)"],
+)
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+def test_sparse_steps(source, length, wrap):
+    table = nn.Embedding(length, 3, padding_idx=2, rng=0)
+    tensor = torch.tensor(table.weight.data, requires_grad=True)
+    ours, reference = (
+        eval(f"nn.{source}", {"nn": nn, "p": [table.weight]}),
+        eval(f"nn.{source}", {"nn": torch.optim, "p": [tensor]}),
+    )
+
+    @wrap
+    def step(rows, weights):
+        ours.zero_grad()
+        (table(rows) ** 2 * weights).sum().backward()
+        ours.step()
+
+    for number in range(12):
+        rows, weights = RNG.integers(12, size=(2, 4)), RNG.integers(-1, 2, (2, 4, 1)).astype(float)  # some are 0
+        step(rows, weights)
+        reference.zero_grad()
+        looked_up = torch.nn.functional.embedding(torch.tensor(rows), tensor, padding_idx=2, sparse=True)
+        (looked_up**2 * torch.tensor(weights)).sum().backward()
+        reference.step()
+        assert_close(table.weight.data, numbers(tensor))
+        if number == 8:
+            ours.load_state_dict(reference.state_dict())
+
+
 @pytest.mark.parametrize("optimizer", ["SGD(p, 0.1, 0.5)", "Adam(p, 0.1)"])
 @pytest.mark.parametrize("source", SCHEDULES)
 def test_schedules(source, optimizer):
