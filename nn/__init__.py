@@ -174,6 +174,7 @@ from .losses import (
 )
 from .module import Module
 from .optim.clipping import clip_grad_norm_, clip_grad_value_
+from .optim.lbfgs import LBFGS
 from .optim.optimizer import Optimizer
 from .optim.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop, SparseAdam
 from .optim.schedules import (

@@ -80,7 +80,17 @@ SHARED = [
 
 def test_every_shared_class_has_a_record():
     sources = " ".join([*map(str, LAYERS + LOSSES), *OPTIMIZERS, *SCHEDULES])
-    tested_below = ["Module", "Parameter", "Buffer", "Optimizer", "LRScheduler", "ReduceLROnPlateau", "List", "Dict"]
+    tested_below = [
+        "Module",
+        "Parameter",
+        "Buffer",
+        "Optimizer",
+        "LRScheduler",
+        "ReduceLROnPlateau",
+        "LBFGS",
+        "List",
+        "Dict",
+    ]
     classes = [name for name, _ in SHARED if name[0].isupper() and not name.endswith(tuple(tested_below))]
     assert len(classes) > 70
     assert not [name for name in classes if f"{name}(" not in sources]
@@ -303,6 +313,36 @@ def test_sparse_steps(source, length, wrap):
         assert_close(table.weight.data, numbers(tensor))
         if number == 8:
             ours.load_state_dict(reference.state_dict())
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lr": 0.3},
+        {"line_search_fn": "strong_wolfe"},
+        {"lr": 30, "line_search_fn": "strong_wolfe"},
+        {"lr": 0.01, "line_search_fn": "strong_wolfe"},
+    ],
+)
+def test_lbfgs_takes_the_same_steps(options, seed):
+    start = 0.5 * np.random.default_rng(seed).standard_normal(6)
+    w, tensor = nn.Parameter(start), torch.tensor(start, requires_grad=True)
+    options = {"max_iter": 4, "max_eval": 99, "history_size": 5, **options}
+    ours, reference = nn.LBFGS([w], **options), theirs.LBFGS([tensor], **options)
+
+    def closure(x, optimizer):
+        optimizer.zero_grad()
+        loss = (10 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+        loss.backward()
+        return loss
+
+    for step in range(3):
+        if step == 2:
+            ours = nn.LBFGS([w])
+            ours.load_state_dict(reference.state_dict())
+        losses = ours.step(partial(closure, w, ours)), reference.step(partial(closure, tensor, reference))
+        assert_close([losses[0], w], numbers([losses[1], tensor]), 1e-7)
 
 
 @pytest.mark.parametrize("optimizer", ["SGD(p, 0.1, 0.5)", "Adam(p, 0.1)"])
