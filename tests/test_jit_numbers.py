@@ -316,6 +316,108 @@ def test_another_thread_sees_the_right_number_and_keeps_its_own_change():
     assert_array_equal([compiled(X), compiled(X)], [3 * X] * 2)
 
 
+STEPS = 0
+
+
+def counted_in_a_global(x, state):
+    global STEPS
+    STEPS += 1
+    return x * STEPS
+
+
+def averaged(x, state):
+    state.mean = 0.9 * state.mean + 0.1 * x.mean()
+    return x - state.mean
+
+
+def reset(x, state):
+    state.t += 1
+    if state.t == 3:
+        state.t = 0
+    return x * state.t
+
+
+@pytest.mark.parametrize("f", [counted_in_a_global, averaged, reset])
+def test_a_number_that_is_stored_and_read_again(f, jit_calls, monkeypatch):
+    def run(function):
+        monkeypatch.setitem(globals(), "STEPS", 0)
+        state = SimpleNamespace(t=0, mean=0.0)
+        return [function(x, state) for x in DATA[:9]], state.t, state.mean, STEPS
+
+    assert_close(run(ag.jit(f)), run(f))
+    assert jit_calls == {"compiled": 9}
+
+
+def test_a_counter_is_not_blamed_for_a_log_which_gets_real_numbers():
+    state, log = SimpleNamespace(t=0), []
+
+    @ag.jit
+    def f(x):
+        state.t += 1
+        if state.t > 1:
+            log.append((state.t, ("sum", x.sum())))
+        return x
+
+    with pytest.warns(ag.JitWarning, match="changes `log`"):
+        [f(X) for _ in range(4)]
+    assert [(t, type(t), type(total)) for t, (_, total) in log] == [(t, int, np.float64) for t in (2, 3, 4)]
+
+
+def test_a_primitive_that_reads_a_counter():
+    state = SimpleNamespace(t=0)
+    repeated = ag.primitive(lambda x: sum(x for _ in range(state.t)), lambda g, out, x: g)
+
+    @ag.jit
+    def f(x):
+        state.t += 1
+        return repeated(x)
+
+    with pytest.warns(ag.JitWarning, match="a primitive reads something that changes"):
+        assert_array_equal([f(X) for _ in range(4)], [X * t for t in (1, 2, 3, 4)])
+
+
+@pytest.mark.parametrize(
+    "expression", ["np.full_like(x, n)", "(y := x * 1, y.__setitem__(0, n))[0]", "np.clip(x, n, 300)"]
+)
+def test_a_number_that_a_small_dtype_cannot_hold(expression):
+    check(expression, [1, 2, 3, -1, 256, 4, 1.5, 7.0], np.arange(3, dtype=np.uint8))
+
+
+def test_a_float_that_an_integer_array_cannot_hold():
+    check("(y := x * 1, y.__setitem__(0, n))[0]", [1.5, math.nan, 300.0, 2.5], np.arange(3, dtype=np.uint8))
+
+
+def test_threads_lose_no_count():
+    state = SimpleNamespace(t=0)
+
+    def f(x):
+        state.t += 1
+        return np.tanh(x @ x) * state.t
+
+    def work(compiled):
+        for _ in range(300):
+            compiled(np.ones((40, 40)))
+
+    shared = ag.jit(f)
+    threads = [threading.Thread(target=work, args=[each]) for each in (shared, shared, ag.jit(f))]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert state.t == 900
+
+
+def test_a_change_under_a_lock_runs_plain():
+    state, lock = SimpleNamespace(t=0), threading.Lock()
+
+    @ag.jit
+    def f(x):
+        with lock:
+            state.t += 1
+        return x * state.t
+
+    with pytest.warns(ag.JitWarning, match="under a lock"):
+        assert_array_equal([f(X), f(X)], [X, 2 * X])
+
+
 # Compiling must pay
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -28,7 +27,7 @@ from ..support.object_layout import layout_is_as_expected
 from ..support.trees import Opens, tree_flatten, tree_map
 from . import policy
 from .frontend.attempt import Attempt
-from .frontend.changing import Changing, arguments_by_path, changed
+from .frontend.changing import RECORDING_LOCK, Changing, arguments_by_path, changed
 from .frontend.guards import Guards
 from .frontend.opening import Opening
 from .frontend.recording import Trace
@@ -39,11 +38,10 @@ MAX_RECORDINGS = 32
 _PLAIN_CALLS_BEFORE_WARNING = 200
 _AGAIN = object()  # a call has been taken back, to be recorded with other inputs
 
-_recording = threading.RLock()  # a recording puts stand-ins into Values that other threads may share
 # A child that was forked in the middle of a recording would keep its stand-ins, and LLVM's lock, for good.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_recording.acquire, after_in_parent=_recording.release, after_in_child=_recording.release
+        before=RECORDING_LOCK.acquire, after_in_parent=RECORDING_LOCK.release, after_in_child=RECORDING_LOCK.release
     )
 
 
@@ -151,7 +149,7 @@ class Compiled:
             return result
         if tried and not self._is_worth_recording(args, kwargs, leaves, tried, is_new_path):
             return self.__wrapped__(*args, **kwargs)
-        with _recording:
+        with RECORDING_LOCK:
             by_other_threads = [each for each in self._replays if each not in tried]
             if (result := self._replay(self._call(args, kwargs), by_other_threads)) is not MISS:
                 return result

@@ -12,7 +12,7 @@ from itertools import takewhile
 from types import CodeType
 
 _IN_A_CLAUSE = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "BUILD_TUPLE")
-_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")  # the second has None, True and False from Python 3.15
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")  # the last has None, True and False from 3.15
 _SEARCHES = {"index", "count", "remove", "contains", "__contains__", "get"}
 
 Operand = tuple[str, ...] | bool | None
@@ -38,11 +38,12 @@ class Line:
 
     globals: list[str] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)  # the globals again, each time that one is called
-    stores: list[str] = field(default_factory=list)  # the names that it assigns to, and "[]" for an entry
+    stores: list[str] = field(default_factory=list)  # the names and keys that it assigns to, or "[]" for other entries
     attributes: list[tuple[str | None, str]] = field(default_factory=list)  # each after the name that it follows
     passed_on: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    numbers: list[float] = field(default_factory=list)
     counts_passes: bool = False  # it starts a `for` loop
     formats: bool = False  # it has an f-string
     identity_tests: list[tuple[Operand, Operand]] = field(default_factory=list)  # each `is` that it computes a side of
@@ -60,7 +61,7 @@ def lines_of(code: CodeType) -> dict[int, Line]:
     lines: defaultdict[int, Line] = defaultdict(Line)
     instructions = [each for each in dis.get_instructions(code) if each.opname not in ("EXTENDED_ARG", "NOP")]
     loaded: str | None = None  # the name whose value is on top of the stack
-    for each in instructions:
+    for before, each in zip([instructions[0], *instructions], instructions):
         kind, operand = each.opname, each.argval
         line = lines[(each.positions and each.positions.lineno) or code.co_firstlineno]
         is_attribute = kind.endswith(("_ATTR", "_METHOD")) or kind == "IMPORT_FROM"
@@ -76,10 +77,12 @@ def lines_of(code: CodeType) -> dict[int, Line]:
             line.attributes.append((None, "__match_args__"))
         elif kind in _CONSTANTS:
             line.texts += [operand] if type(operand) is str else []
+            line.numbers += [operand] if type(operand) in (int, float) else []
         if kind == "LOAD_GLOBAL" and "NULL" in each.argrepr:
             line.calls.append(operand)
         elif kind in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR"):
-            line.stores.append(operand or "[]")
+            is_named_entry = not operand and before.opname in _CONSTANTS and type(before.argval) is str
+            line.stores.append(before.argval if is_named_entry else operand or "[]")
         line.counts_passes |= kind == "FOR_ITER"
         line.formats |= kind.startswith("FORMAT_")
         is_name = "LOAD_" in kind and kind not in _CONSTANTS and isinstance(operand, (str, tuple))

@@ -47,16 +47,37 @@ def live_instances(kind: type[T]) -> list[T]:
 
 
 def replace_instances(kind: type[T], replacement: Callable[[T], Any]) -> None:
-    """Replace the objects of this class wherever a list, a dict, an attribute or a closure holds one."""
-    found = live_instances(kind)
-    for holder in gc.get_referrers(*found):
-        entries = holder if issubclass(type(holder), (list, deque, dict)) else dict_of(holder)
-        if type(holder) is CellType:
-            holder.cell_contents = replacement(holder.cell_contents)
-        elif holder is not found and isinstance(entries, (list, deque, dict)):
-            for key, item in list(entries.items() if isinstance(entries, dict) else enumerate(entries)):
-                if type(item) is kind:
-                    entries[key] = replacement(item)
+    """Replace the objects of this class wherever a container, an attribute or a closure holds one."""
+    _replace(old := live_instances(kind), {id(item): replacement(item) for item in old})
+
+
+def _replace(old: list[Any], new: dict[int, Any]) -> None:
+    """`new` goes by id. A tuple cannot change, so one that holds any of the `old` is replaced in its turn."""
+    tuples, mark = [], object()
+    for holder in gc.get_referrers(mark, *old):
+        if type(holder) is tuple and holder[0] is mark:  # some Pythons list the arguments of this very call
+            continue
+        if type(holder) is tuple or (issubclass(type(holder), tuple) and hasattr(holder, "_fields")):
+            tuples.append(holder)
+        elif holder is not old:
+            _replace_in(holder, new)
+
+    def rebuilt(item: Any) -> Any:
+        is_tuple = id(item) in waiting
+        return tuple.__new__(type(item), map(rebuilt, item)) if is_tuple else new.get(id(item), item)
+
+    if waiting := set(map(id, tuples)):
+        _replace(tuples, new | {id(each): rebuilt(each) for each in tuples})
+
+
+def _replace_in(holder: Any, new: dict[int, Any]) -> None:
+    entries = holder if issubclass(type(holder), (list, deque, dict)) else dict_of(holder)
+    if type(holder) is CellType:
+        holder.cell_contents = new[id(holder.cell_contents)]
+    elif isinstance(entries, (list, deque, dict)):
+        for key, item in list(entries.items() if isinstance(entries, dict) else enumerate(entries)):
+            if id(item) in new:
+                entries[key] = new[id(item)]
 
 
 def cached_results(function: Any) -> list[Any]:

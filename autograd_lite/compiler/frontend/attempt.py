@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...support.cpython import replace_instances
 from ...support.trees import tree_flatten
 from ...support.user_code import Author, author_of
 from .changing import Changing, Place, changed
+from .libraries import is_lock
 from .opening import Opening, classes_in
 from .recording import Trace
 from .tracer import Tracer, concrete, is_real
@@ -42,7 +44,7 @@ class Attempt:
                 with self.watcher.watching():
                     result = trace.run(*self._call, self._opens)
             finally:
-                trace.numbers.settle()
+                trace.numbers.settle(self.watcher.resets)
             self._has_leaked = trace.has_leaked(result)
             if trace.needs_originals and (opened := set(filter(is_dataclass, self._classes))):
                 self._opening.lasting |= opened  # the next recording takes them as outside objects
@@ -65,14 +67,28 @@ class Attempt:
 
     def _why_not_undoable(self) -> str | None:
         trace, watcher = self.trace, self.watcher
+        if not trace.fallback_reason and self._changes_under_a_lock():
+            return f"it changes things under a lock, which no replay holds; take the lock outside ({watcher.line_of()})"
         late = trace.late_fallback_reason and f"{trace.late_fallback_reason} ({watcher.line_of()})"
         return trace.fallback_reason or watcher.guards.drew_random_numbers() or late
 
+    def _changes_under_a_lock(self) -> bool:
+        trace = self.trace
+        return any(map(is_lock, self.watcher.guards.reached.values())) and bool(
+            trace.numbers.stored or self._counters() or any(map(trace.changes_data, trace.states.values()))
+        )
+
     def mishap(self) -> str | None:
         """Why this call, though perhaps not the next, cannot be replayed."""
-        name = None if self.trace.mishap else self._changed_outside()
-        if name is None and (self.trace.mishap or not self._has_leaked):
+        if self.trace.mishap:
             return self.trace.mishap
+        with self._counters_set_back() as counters:  # they are to blame only if nothing else is
+            name = self._changed_outside()
+        if name is None and counters and self._changing.why_refused:
+            return self._changing.why_refused
+        name = self._changed_outside() if name is None else name
+        if name is None and not self._has_leaked:
+            return None
         what, where = f"`{name}`" if name else "something", self.watcher.line_of(name or "")
         return f"it changes {what} outside itself on each call; keep that in a Value, or return it ({where})"
 
@@ -97,24 +113,35 @@ class Attempt:
 
     def undo_for_other_inputs(self) -> bool:
         """Take the call back if it shows that more, or fewer, numbers should be inputs. Returns whether it did."""
-        numbers, stores = self.trace.numbers, self.watcher.stores
-        counters = {  # what no line of the function assigns to is another thread's doing
-            place: place.get()
-            for place in changed(numbers.compiled_in, {})
-            if isinstance(place, Place) and not stores.isdisjoint({place.key, place.name, "[]"})
-        }
-        wanted = [*counters, *numbers.indexed_arrays()]
-        if self.trace.mishap or not (wanted or self._has_leaked):
+        wanted = [*self._counters(), *self.trace.numbers.indexed_arrays()]
+        if self.trace.mishap or not (wanted or self._has_leaked) or self._why_not_undoable():
             return False
+        with self._counters_set_back() as counters:
+            if not self.can_be_undone():
+                return False
+            # A traced number leaks into the recording itself if it becomes the axis of an op, say.
+            if not (self._changing.learn(wanted) or (self._has_leaked and self.refuse_inputs())):
+                return False
+            counters.clear()
+        self.trace.undo()
+        return True
+
+    def _counters(self) -> dict[Place, Any]:
+        """The compiled-in numbers that the call has changed. What no line assigns to is another thread's doing."""
+        places = (place for place in changed(self.trace.numbers.compiled_in, {}) if isinstance(place, Place))
+        return {each: each.get() for each in places if not self.watcher.stores.isdisjoint({each.key, each.name, "[]"})}
+
+    @contextmanager
+    def _counters_set_back(self) -> Iterator[dict[Place, Any]]:
+        """Inside the block they are as the call found them. Those that it takes out of the dict stay so."""
+        counters = self._counters()
         for place in counters:
-            place.set(numbers.compiled_in[place])
-        # A traced number leaks into the recording itself if it becomes the axis of an op, say.
-        if self.can_be_undone() and (self.refuse_inputs() if self._has_leaked else self._changing.learn(wanted)):
-            self.trace.undo()
-            return True
-        for place, number in counters.items():
-            place.set(number)
-        return False
+            place.set(self.trace.numbers.compiled_in[place])
+        try:
+            yield counters
+        finally:
+            for place, number in counters.items():
+                place.set(number)
 
 
 def _is_guarded_as_outside(argument: Any) -> bool:

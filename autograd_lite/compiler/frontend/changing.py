@@ -7,9 +7,10 @@ replay stores that number too. An outside array becomes an input in the same way
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from threading import RLock
 from types import CellType, MemberDescriptorType
 from typing import Any
 
@@ -24,6 +25,8 @@ from .formulas import is_number
 from .tracer import Recorder, Tracer, concrete, is_real
 
 MAX_CHANGING = 200
+RECORDING_LOCK = RLock()
+"""Held by a recording, which puts stand-ins where other threads may look, and by a replay that stores numbers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,16 +139,16 @@ class Numbers:
         return Tracer(self._recorder, integer, self._recorder.formulas.new_number(integer, f"`{path}`"))
 
     def takes(self, reference: Reference, name: str, source: str, of_class: type | None) -> bool:
-        """Whether what a line is about to read is an input, so that it needs no guard. `source` reads it."""
+        """Whether what a line is about to read needs no new guard, as an input does not. `source` reads it."""
         item = reference.item
         is_array = type(item) is np.ndarray and is_real(item)
         if not (is_array or is_number(item) or type(item) is Tracer):
             return False
         if (place := Place.of(reference, name, of_class)) is None:
             return False
-        if place in self.traced or type(item) is Tracer:
-            return place in self.traced
-        if place.identity in self.read_already:
+        if place in self.traced or place in self.compiled_in:  # the call may have changed it since it was first read
+            return True
+        if type(item) is Tracer or place.identity in self.read_already:
             return False
         if place not in self.changing or self._recorder.fallback_reason:
             self.fixed_arrays.append(place) if is_array else self.compiled_in.setdefault(place, item)
@@ -160,8 +163,11 @@ class Numbers:
         place.set(self._stand_ins[place])
         return True
 
-    def settle(self) -> None:
-        """Put real numbers back, as a plain call would have left them."""
+    def settle(self, resets: Container[tuple[str, Any]] = ()) -> None:
+        """Put real numbers back, as a plain call would have left them.
+
+        `resets` has ("t", 0) if a line such as `self.t = 0` has run. Another plain number may be another thread's.
+        """
         while self._stand_ins:
             place, stand_in = self._stand_ins.popitem()
             if type(now := place.get()) is Tracer:
@@ -171,6 +177,8 @@ class Numbers:
             is_traced = type(now) is Tracer and now.recorder is self._recorder
             if is_traced and is_number(concrete(now)) and is_number(concrete(stand_in)):
                 self.stored[place] = now.variable
+            elif is_number(now) and is_number(concrete(stand_in)) and (place.key or place.name, now) in resets:
+                self.stored[place] = self._recorder.formulas.compute("{}", [now], now)
             else:
                 self.overwritten = place.name
 

@@ -43,6 +43,7 @@ class Formulas:
         self.names: dict[Variable, str] = {}  # what the conditions call each number
         self.scalar_arguments: set[Variable] = set()  # the machine code takes these as they are
         self.has_fixed_a_number = False
+        self.uses = 0
         self._subjects: dict[Variable, str] = {}  # what each number comes from, for messages
         self._by_source: dict[str, Variable] = {}
 
@@ -80,9 +81,10 @@ class Formulas:
         is_exact = isinstance(number, (int, np.integer)) or abs(number) > 0  # unlike NaN, or 0.0 beside -0.0
         self.require("{} == {}" if is_exact else "repr({}) == repr({})", [variable, number])
 
-    def require_fit(self, variable: Variable, dtype: np.dtype[Any]) -> None:
-        """NumPy refuses a Python integer that the array's dtype cannot hold, where machine code would wrap it."""
-        self.require("{} <= {} <= {}", [int(np.iinfo(dtype).min), variable, int(np.iinfo(dtype).max)])
+    def require_fit(self, variable: Variable, number: Any, dtype: np.dtype[Any]) -> None:
+        """NumPy refuses a Python number that an integer dtype cannot hold, where machine code would wrap it."""
+        low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+        self.require("{} <= {} <= {}" if low <= number <= high else "not {} <= {} <= {}", [low, variable, high])
 
     def derive(self, variable: Variable, depth: int = _DEEPEST_DERIVATION) -> bool:
         """Give a formula to a step that depends on scalar arguments alone, such as `-t` in `math.exp(-t)`."""
@@ -125,6 +127,7 @@ class Formulas:
         self.conditions.setdefault(source, Condition(f"({source})", subject))
 
     def _filled(self, template: str, operands: Sequence[Operand]) -> tuple[str, str]:
+        self.uses += 1
         subjects = (self._subjects[each] for each in operands if type(each) is Variable and each in self.names)
         return template.format(*map(self._source_of, operands)), next(subjects, "")
 

@@ -98,6 +98,8 @@ def _look_up(operand: Operand, frame: FrameType, is_next: bool) -> Any:
     for attribute in operand[1:]:
         if isinstance(item, EnumType):
             item = item.__members__.get(attribute, _UNKNOWN)
+        elif item is not _UNKNOWN and attribute == "__class__":
+            item = type(concrete(item))
         elif item is not _UNKNOWN:
             item = inspect.getattr_static(item, attribute, _UNKNOWN)
             item = _UNKNOWN if hasattr(type(item), "__get__") and type(item) is not FunctionType else item

@@ -109,5 +109,9 @@ def uses_own_attributes(kind: type) -> bool:
     )
 
 
+def is_lock(item: Any) -> bool:
+    return isinstance(item, _LOCKS)
+
+
 def has_nothing_to_read(item: Any) -> bool:
     return isinstance(item, (*_CONSTANT, *_LOCKS)) or item is sys.stdout or item is sys.stderr

@@ -273,16 +273,14 @@ class Tracer(ArrayLike):
                 result = op.forward(*inputs, **params)
             result = result if dtype_of(result).kind == "b" else np.asarray(result).item()
         else:
-            result = for_real(recorder, op.forward, inputs, params)
+            result = (for_real if op.is_builtin else _users_forward)(recorder, op.forward, inputs, params)
         if recorder is None:
             return result
         if op is indexing.numbers:
             recorder.give_up(reasons.SHAPE_DEPENDS_ON_DATA)
             return result
-        if recorder.formulas.names and op.elementwise and dtype_of(result).kind in "iu":
-            for arg in args:
-                if has_formula(arg) and type(arg._array) is int:
-                    recorder.formulas.require_fit(arg.variable, dtype_of(result))
+        if recorder.formulas.names and op.elementwise:
+            _require_fit(recorder, args, result)
         if op.indexes:  # whether to work in place is for the compiler to decide
             params = {"key": params["key"]} if "key" in params else {}
         tracer = Tracer(recorder, result, recorder.record(op, list(map(recorder.variable_of, args)), params, result))
@@ -355,6 +353,7 @@ class Tracer(ArrayLike):
             part = part._leave()
         if (recorder := active_recorder()) is not None and not self._is_scalar and self._array.flags.writeable:
             recorder.check_write(base_of(self))
+            _require_fit(recorder, [part], self._array, derives=True)
             if self._is_recording:
                 super()._write(key, part, adds, is_new)
         if adds:
@@ -487,6 +486,15 @@ class Tracer(ArrayLike):
 _PLAIN_ARGUMENTS = {Tracer, np.ndarray, *PYTHON_NUMBERS}
 
 
+def _require_fit(recorder: Recorder, operands: Sequence[Any], result: Any, derives: bool = False) -> None:
+    """For the changing numbers among the operands, if they may be converted to the result's integers."""
+    if type(result) is int or (is_real(result) and result.dtype.kind in "iu"):
+        known = recorder.formulas.derive if derives else recorder.formulas.names.__contains__
+        for each in operands:
+            if type(each) is Tracer and is_number(each._array) and each.recorder is recorder and known(each.variable):
+                recorder.formulas.require_fit(each.variable, each._array, dtype_of(result))
+
+
 def is_odd(x: Any) -> bool:
     """Whether it is an operand that NumPy may take but no op does, such as 1j, None or a masked array."""
     kind = type(x)
@@ -523,6 +531,17 @@ def for_real(recorder: Recorder | None, function: Callable[..., Any], args: Sequ
         raise
 
 
+def _users_forward(recorder: Recorder | None, forward: Callable[..., Any], args: Sequence[Any], params: Params) -> Any:
+    """A replay calls it again, before it has stored any number. So it must not depend on a stand-in."""
+    if recorder is None:
+        return forward(*args, **params)
+    before = recorder.formulas.uses, len(recorder.bodies[-1].steps)
+    result = for_real(recorder, forward, args, params)
+    if before != (recorder.formulas.uses, len(recorder.bodies[-1].steps)):
+        recorder.fallback_reason = f"a primitive reads something that changes; make that its argument ({users_line()})"
+    return result
+
+
 def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: Params) -> Any:
     """The result of a NumPy function as recorded ops, or None if it is better called as it is."""
     # NumPy itself says what is an error here, and of what type, dtype and memory order the result is.
@@ -534,15 +553,15 @@ def _lowered(recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs
     for operand in operands:
         if base_of(operand) is not operand:
             operand._current()  # a view keeps what it reads, so those steps must not be among the ones deleted below
-    steps, before = recorder.bodies[-1].steps, len(recorder.bodies[-1].steps)
+    _require_fit(recorder, operands, real)
+    steps, before, mishap = recorder.bodies[-1].steps, len(recorder.bodies[-1].steps), recorder.mishap
     try:
         with np.errstate(all="ignore"):
             result = lowering(args, kwargs)
-    except UnsupportedError:
-        return None
-    except (TypeError, ValueError):  # a lowering may take fewer dtypes and shapes than NumPy has just taken
-        if lowering.calls_back:  # then NumPy has not tried
+    except (TypeError, ValueError, OverflowError) as error:  # a lowering may take less than NumPy has just taken
+        if lowering.calls_back and not isinstance(error, UnsupportedError):  # then NumPy has not tried
             raise
+        recorder.mishap = mishap
         return None
     if is_real(real) and any(step.op is _ARGSORT for step in steps[before:]):
         del steps[before:]  # only a gradient needs the order; NumPy sorts the numbers much faster

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from types import CodeType, FrameType
 from typing import Any
 
@@ -43,6 +44,7 @@ class Watcher:
         self._sees_lines = False
         self._number_functions = disguise.NumberFunctions()
         self.stores: set[str] = set()  # the names that the lines assign to
+        self.resets: set[tuple[str, Any]] = set()  # each of those with each number that is written on its line
         self._imports: list[str] = []
         self._replaced: list[tuple[dict[str, Any], str, Any]] = []
         code = captures.code_inside(getattr(function, "__func__", function))
@@ -172,6 +174,7 @@ class Watcher:
         if line.formats and not in_layers:
             guards.read_whole(captures.is_namespace)
         self.stores.update(line.stores)
+        self.resets.update(product(line.stores, line.numbers))
         guards.pass_on(line.passed_on)
         guards.queue("", *line.texts)
         self._imports += [name for each in line.imports for name in _candidates(each, variables.get("__package__"))]

@@ -24,6 +24,7 @@ from ...support.trees import fields_of, with_fields
 from ..ir import Variable
 from ..policy import Costs
 from .captures import is_constant, same_value
+from .changing import RECORDING_LOCK
 from .conditions import UNMET, Condition, first_broken
 from .guards import Guards
 from .recording import Argument, GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
@@ -311,6 +312,8 @@ class Replay:
         lines = [*self._checks(), *self._before, *self._call(), *self._outputs(), *commits]
         if any(state.grad_read and state.grad_written for state in self._trace.states.values()):
             lines = [f"with {self._known(GRADIENT_LOCK)}:", *(f"    {line}" for line in lines)]  # it adds to a gradient
+        if self._trace.numbers.stored:  # two threads would lose each other's counts
+            lines = [f"with {self._known(RECORDING_LOCK)}:", *(f"    {line}" for line in lines)]
         return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join([*lines, *self._after, f"return {result}"])
 
     def _checks(self) -> list[str]:
