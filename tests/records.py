@@ -8,6 +8,7 @@ import scipy.linalg
 import scipy.special as sp
 from numpy import linalg as la
 from numpy.lib.stride_tricks import sliding_window_view as sliding
+from scipy import sparse
 
 import autograd_lite as ag
 from autograd_lite.ops.op import OPS
@@ -32,6 +33,7 @@ RECORDS = []
 POSITIVE, UNIT = (0.5, 2.5), (-0.8, 0.8)
 V, M, T, SQUARE, SQUARES = (5,), (3, 4), (2, 3, 4), (3, 3), (2, 3, 3)
 MASK = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 1]], bool)
+SPARSE = sparse.csr_array(MASK * np.arange(-5, 7, dtype=np.int8).reshape(M))
 ROWS = np.array([2, 0, 2])
 NOT_IN_THIS_NUMPY = {"matvec", "vecmat"} - set(dir(np))
 
@@ -176,6 +178,12 @@ each("x[np.argmax(x)]; x[x.argsort()]; x[ROWS] * x[ROWS - 1] + x[[[0], [1]]]; x[
 each("assigned(x, 1, y); assigned(x, (..., 0), y[0]); assigned(x, ROWS, y); assigned(x, MASK, y[1]); assigned(x, x > 0, 0.0)", M, (4,))
 each("assigned(x, ([0, 0], [1, 1]), y[:2]); assigned(np.zeros_like(x), np.s_[::2], y); assigned(x, MASK[0, :3], y[None])", M, (4,))
 each("written(np.put, x, [0, 13], y, 'wrap'); written(np.putmask, x, MASK, y); written(np.place, x, MASK, y)", M, (4,))
+each("written(np.maximum.at, x, ROWS, y); written(np.minimum.at, x, ROWS, y); written(np.maximum.at, x.T, (..., ROWS), y.T)", M, M)
+each("written(np.minimum.at, x, 1, y); written(np.maximum.at, np.repeat(x, 7, 0), (ROWS, [1, 3, -3]), y[:3])", M, (4,))
+each("np.add.reduceat(x, [1, 1, 3], 1); np.maximum.reduceat(x, [0, 2]); np.minimum.reduceat(x, [1, 3], axis=-1)", M)
+each("np.add.reduceat(x, [2, 0, 3, 1], 1); np.multiply.reduceat(x, [0, 2]); np.logaddexp.reduceat(x, [0, 1], 1)", M)
+each("SPARSE @ x; SPARSE.tocsc().dot(x); SPARSE.tocoo().dot(x); x @ SPARSE.T; x @ SPARSE.tocoo().T", (4,))
+each("SPARSE @ x.T; x @ SPARSE.T; x.T @ SPARSE; SPARSE.tocoo().T @ x; sparse.csc_matrix(SPARSE).T * x; x.T * sparse.coo_matrix(SPARSE)", M)
 each("written(np.copyto, x, y, where=MASK); written(np.fill_diagonal, x, y); written(np.add.at, x, ROWS, y)", M, (4,))
 each("written(np.nan_to_num, holes(x), False, y); np.nan_to_num(holes(x).T, copy=False, nan=2.0)", M, (4,))
 record("written(np.put_along_axis, x, ROWS[:, None], y, 1)", M, (3, 1))
@@ -258,5 +266,4 @@ del RECORDS[_checked_in_full:]
 
 # It has no gradient; test_hard_cases.py checks its value and its error.
 TESTED_ELSEWHERE = {OPS[name] for name in ("completion", "kink", "kink_slope", "kink_tangent", "result")}
-TESTED_ELSEWHERE |= {OPS["last_occurrence"]}
 USED_IN_SOURCES = (scipy.linalg, sp, ag, sliding)  # which the linter cannot read

@@ -415,7 +415,7 @@ def test_debug_names_the_line():
         (lambda x: np.sum(x, out=np.empty(())), "out"),
         (lambda x: np.exp(x, where=True), "where"),
         (lambda x: np.quantile(x, 0.5, method="hazen"), "hazen"),
-        (lambda x: np.add.reduceat(x, [0]), "np.add.reduceat"),
+        (lambda x: np.multiply.at(x, [0], 2.0), "np.multiply.at"),
         (lambda x: np.copyto(np.zeros(2), x), "ag.zeros"),
     ],
 )

@@ -63,7 +63,7 @@ def test_every_op_and_function_has_a_record(with_and_without_fast_paths, monkeyp
 def is_for_booleans(item):
     """Values are never boolean, so these run only under vmap and jit, where the records do reach them."""
     names = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "any", "all", "nonzero", "is_last_write")
-    names += ("right_shift",)
+    names += ("right_shift", "last_occurrence")
     return getattr(item, "name", getattr(item, "__name__", None)) in names
 
 

@@ -1,7 +1,7 @@
 """The intermediate representation: a list of steps, each one op on arrays of known shape and dtype.
 
 A recorded program may hold any op. A lowered one holds only elementwise ops, VIEWS, REDUCTIONS, matmul, gather,
-scatter, put, add_at, cumsum, cumprod, and the ops that are defined here and in passes/linalg.py.
+scatter, WRITES, sparse_product, cumsum, cumprod, and the ops that are defined here and in passes/linalg.py.
 """
 
 from __future__ import annotations
@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..engine.internal.storage import snapshot
-from ..ops import arithmetic, indexing, reductions, shapes, windows
+from ..ops import arithmetic, indexing, reductions, segments, shapes, windows
 from ..ops.op import OPS, Op, Params, Shape
 from ..ops.products import matmul
+from ..ops.sparse import sparse_product
 
 
 class NumPyCall(Op):
@@ -46,9 +47,9 @@ REDUCTIONS: dict[Op | None, Op] = {  # each with the op that combines two of its
     reductions.any_true: OPS["logical_or"],
     reductions.all_true: OPS["logical_and"],
 }
-INDEXED_WRITES = {indexing.put, indexing.add_at}
+INDEXED_WRITES = {indexing.put, *segments.AT.values()}
 WRITES = {REPLACE, *INDEXED_WRITES}
-_CHECKED = {GUARD, indexing.gather, indexing.scatter, *INDEXED_WRITES}
+_CHECKED = {GUARD, indexing.gather, indexing.scatter, sparse_product, *INDEXED_WRITES}
 
 
 @dataclass(slots=True, eq=False, repr=False)

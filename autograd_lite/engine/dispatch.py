@@ -19,6 +19,7 @@ import numpy as np
 
 from ..ops.functions import FUNCTIONS, as_operand, is_foreign, is_foreign_type, numpy_name, write_result
 from ..ops.op import OPS, UFUNCS, Box, Op, Params
+from ..ops.sparse import with_sparse_matrix
 from ..ops.ufuncs import general_ufunc, unsupported
 from ..support import numpy_callers
 from .internal import views
@@ -40,7 +41,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Method:
         if self_is_top and is_op and self._alias is None:
             return self._apply(op, (other, self) if reflected else (self, other), {})  # type: ignore[arg-type]
         if is_foreign(other):
-            return NotImplemented
+            return with_sparse_matrix(ufunc, self, other, matrix_first=reflected)
         return op(as_operand(other), self) if reflected else op(self, as_operand(other))
 
     return method

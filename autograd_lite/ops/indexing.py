@@ -206,7 +206,7 @@ def _put_part_rule(g: Array, out: Array, x: Array, part: Array, *indices: Array,
     return where(reshape(lasts, shape=lasts.shape + (1,) * (x.ndim - len(indices))), gather(g, *indices), 0.0)
 
 
-def _batch_put(op: Op, mapped: Sequence[bool], *args: Array, **in_place: bool) -> Array:
+def batch_put(op: Op, mapped: Sequence[bool], *args: Array, **in_place: bool) -> Array:
     x, part, *_ = lift_batch(mapped, args)
     return op(x, part, *_with_batch_index(mapped[2:], args[2:], len(x)), **in_place)
 
@@ -229,7 +229,7 @@ put: Op = define(
     _put,
     lambda g, out, x, part, *indices, spare=False, **_: put(g, _zeros(part, g), *indices, in_place=spare),
     _put_part_rule,
-    batch=_batch_put,
+    batch=batch_put,
     symbol="assign",
     **_WRITE,
 )
@@ -239,7 +239,7 @@ add_at: Op = define(
     _add_at,
     lambda g, out, x, part, *indices, spare=False, **_: g if spare else replace(g, g, key=(...,)),
     lambda g, out, x, part, *indices, **_: gather(g, *indices),
-    batch=_batch_put,
+    batch=batch_put,
     **_WRITE,
 )
 

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from .arithmetic import cast
-from .functions import FUNCTIONS, UnsupportedError, as_operand, writable, write_result
+from .functions import FUNCTIONS, UnsupportedError, as_operand, unaliased, writable, write_result
+from .indexing import numbers
 from .logspace import log_of_summed_exps
-from .memory import memory_order, with_memory_order
-from .op import UFUNCS, Array, Params
+from .memory import memory_order, order_to_keep, with_memory_order
+from .op import UFUNCS, Array, Params, innermost
 from .reductions import axes_of
+from .segments import AT, has_disjoint_segments, reduce_segments, reduce_slices, write_extremes
 from .sorting import running_maximum
 from .special import scipy_ufunc
 
@@ -49,10 +51,12 @@ def unsupported(name: str) -> UnsupportedError:
 def general_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:
     op = UFUNCS.get(ufunc) or scipy_ufunc(ufunc)
     name = "np." * hasattr(np, ufunc.__name__) + ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    if op is None or method == "reduceat" or (method == "at" and ufunc not in (np.add, np.subtract)):
+    if op is None or (method == "at" and ufunc not in (*AT, np.subtract)):
         raise unsupported(name)
     if "out" in keywords or method == "at":
         return write_ufunc_results(name, ufunc, method, inputs, keywords)
+    if method == "reduceat":
+        return _reduceat(name, ufunc, *inputs, **keywords)
     if (ufunc, method) in _METHODS:
         return _METHODS[ufunc, method](*inputs, **{"axis": 0, **keywords})
 
@@ -75,10 +79,28 @@ def general_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords:
     return op(*operands)
 
 
+def _reduceat(name: str, ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Array:
+    a = np.moveaxis(as_operand(array) if dtype is None else cast(as_operand(array), dtype, copy=False), axis, 0)
+    starts = as_operand(indices)
+    if np.ndim(starts) != 1 or (starts.size and starts.dtype.kind not in "iub"):
+        raise TypeError(f"{name} needs a vector of integers, where each segment starts.")
+    starts = cast(starts, np.intp)
+    if has_disjoint_segments(ufunc, a, starts):
+        result = reduce_segments(ufunc, a, starts)
+    elif innermost(a) is a:  # there is no gradient to keep, so NumPy can do it
+        raise unsupported(name)
+    else:
+        result = reduce_slices(ufunc, a, numbers(starts).tolist())
+    return with_memory_order(unaliased(np.moveaxis(result, 0, axis), ()), order_to_keep(as_operand(array)))
+
+
 def write_ufunc_results(name: str, ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:
     if method == "at":
         target, key, part = inputs
-        writable(name, target)._write(key, as_operand(part) if ufunc is np.add else -as_operand(part), adds=True)
+        if ufunc in (np.add, np.subtract):
+            writable(name, target)._write(key, as_operand(part) if ufunc is np.add else -as_operand(part), adds=True)
+        else:
+            write_extremes(ufunc, writable(name, target), key, as_operand(part))
         return None
     outs, is_call = keywords.pop("out"), method == "__call__"
     chosen = keywords.pop("where", None) if is_call else None

@@ -1,4 +1,4 @@
-"""Tells when it is NumPy's own code that is using an object, in the few places where that must change the answer.
+"""Tells when NumPy's or SciPy's own code is using an object, in the few places where that must change the answer.
 
 Given a list of Values, NumPy makes an array of objects and offers no protocol by which to intercept the call.
 Each function here is called from a method of such an object, and asks about the caller of that method.
@@ -10,6 +10,8 @@ from __future__ import annotations
 import dis
 import inspect
 from types import FrameType
+
+import numpy as np
 
 _CALLS = {code for name, code in dis.opmap.items() if "CALL" in name}
 _EXTREMES = {"maximum", "minimum", "clip"}
@@ -42,6 +44,19 @@ def is_taking_extreme() -> bool:
     """np.max, np.maximum and their kin."""
     frame = _caller()
     return _module(frame) in ("numpy._core._methods", "numpy._core.fromnumeric") or _is_calling(frame, _EXTREMES)
+
+
+def for_a_sparse_product() -> np.ndarray | None:
+    """What `__array__` must give, if it is SciPy that asks, for `matrix @ x` to go on to `x.__rmatmul__`.
+
+    SciPy follows none of NumPy's protocols here. It lets the other operand try only if that makes no proper array.
+    """
+    frame = _caller()
+    if frame is None or frame.f_code.co_name not in ("_matmul_dispatch", "dot"):
+        return None
+    if not _module(frame).startswith("scipy.sparse._"):
+        return None
+    return np.empty(0) if frame.f_code.co_name == "dot" else np.empty((), object)  # `dot` just checks, and then uses @
 
 
 def is_shuffling() -> bool:

@@ -29,6 +29,7 @@ from ...ops.shapes import broadcast_to
 from ...ops.special import scipy_ufunc
 from ...ops.ufuncs import write_ufunc_results
 from ...support.frames import names_being_indexed, not_watching
+from ...support.numpy_callers import for_a_sparse_product
 from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
@@ -254,6 +255,8 @@ class Tracer(ArrayLike):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        if type(self._array) is np.ndarray and for_a_sparse_product() is not None:
+            return Tracer
         return type(self._array)  # so that isinstance checks take the branch that they take in a plain run
 
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
@@ -446,6 +449,8 @@ class Tracer(ArrayLike):
     _numbers = _leave
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.shape and (placeholder := for_a_sparse_product()) is not None:
+            return placeholder
         names = names_being_indexed() if self._is_recording and self.shape else None
         if names is None:
             self._leave()

@@ -124,13 +124,15 @@ class _Lowering(Rewriter):
                 return self._join(step, args, [1] * len(args))
             case "gather":
                 return self._lookup(op, step, args)
-            case "put" | "add_at" if step.dtype.kind == "f" or op is indexing.put:
+            case "put" | "add_at" | "maximum_at" | "minimum_at" if step.dtype.kind != "b" or op is indexing.put:
                 numbers = [self.cast(arg, step.dtype) for arg in args[:2]]
                 return self.make(op, [*numbers, *(self.cast(i, INT64) for i in args[2:])], step.shape, step.dtype)
-            case "scatter" if step.dtype.kind == "f":
+            case "scatter" if step.dtype.kind != "b":
                 return self._lookup(op, step, args)
             case "last_occurrence":
                 return self._last_occurrence(step, self.cast(args[0], INT64))
+            case "sparse_product" if step.dtype.kind == "f":
+                return self._sparse_product(op, step, *args)
             case "embed" if step.dtype.kind == "f":
                 return self._embed(step, args)
             case "matmul" if step.dtype.kind == "f":
@@ -296,6 +298,24 @@ class _Lowering(Rewriter):
         array, *indices = args
         operands = [self.cast(array, step.dtype), *(self.cast(index, INT64) for index in indices)]
         return self.make(op, operands, step.shape, step.dtype)
+
+    def _sparse_product(self, op: Op, step: Variable, x: Variable, entries: Variable, *places: Variable) -> Variable:
+        """Its kernel takes a matrix, and the row and the column of each entry."""
+        is_compressed = [step.params["format"] == each for each in ("csr", "csc")]
+        indices = [self.cast(each, INT64) for each in places]
+        indices = [self._runs(each, entries.size) if flag else each for each, flag in zip(indices, is_compressed)]
+        width = math.prod(x.shape[1:])
+        args = [self.reshape(self.cast(x, step.dtype), (x.shape[0], width)), self.cast(entries, step.dtype), *indices]
+        return self.reshape(self.make(op, args, (step.shape[0], width), step.dtype), step.shape)
+
+    def _runs(self, starts: Variable, count: int) -> Variable:
+        """For each of `count` entries, the number of its run. Run i lasts from `starts[i]` to `starts[i + 1]`."""
+        if starts.constant is not None:
+            return self.constant(np.searchsorted(starts.constant[1:], np.arange(count), "right"))
+        ends = self.slice(starts, (range(1, starts.size),))
+        ending = self.make(indexing.scatter, [self.constant(np.ones((), INT64)), ends], (count + 1,), INT64)
+        ended = self.make(OPS["cumsum"], [self.reshape(ending, (1, count + 1, 1))], (1, count + 1, 1), INT64)
+        return self.slice(self.reshape(ended, (count + 1,)), (range(count),))
 
     def _last_occurrence(self, step: Variable, indices: Variable) -> Variable:
         """Each index writes its position into a table, where the last write wins, and then looks there."""

@@ -17,6 +17,7 @@ import numpy as np
 from ...ops import indexing, shapes
 from ...ops.op import Shape
 from ...ops.products import matmul
+from ...ops.sparse import sparse_product
 from ..ir import (
     ASSEMBLE,
     BLAS_PRODUCT,
@@ -100,7 +101,7 @@ class _Scheduler:
         else:
             is_elementwise = isinstance(op.forward, np.ufunc) and op is not BLAS_PRODUCT
             order = args[0].order if is_elementwise and args[0].shape == step.shape and args[0].is_dense else None
-            result = self._zeroed(step) if op is indexing.scatter else self.layout.new(step, order)
+            result = self._zeroed(step) if op in (indexing.scatter, sparse_product) else self.layout.new(step, order)
             self.layout.kernels.append(Call(op, args, result, step.can_fail))
 
     def _add_write(self, group: Group, step: Variable, args: list[View]) -> None:

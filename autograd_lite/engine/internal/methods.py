@@ -200,6 +200,8 @@ class ArrayMethods(Aliasing):
         return None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.shape and (placeholder := numpy_callers.for_a_sparse_product()) is not None:
+            return placeholder
         if not self.shape and (dtype is None or dtype == np.object_) and not self._may_leave():
             wrapper = np.empty((), object)  # lets np.array([x, y]) keep its gradients
             wrapper[()] = self if self._alias is None else self._snapshot()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ...ops.shapes import as_shape
+from ...ops.arithmetic import cast, stop_gradient
+from ...ops.functions import as_operand
+from ...ops.indexing import gather
+from ...ops.op import Shape, dtype_of, innermost, shape_of
+from ...ops.shapes import as_shape, broadcasts_to
 from ..value import Value
 from .storage import float_dtype
 
@@ -33,6 +38,13 @@ def drawing_for(example: Any, count: int) -> Iterator[None]:
         yield
     finally:
         _examples.reset(token)
+
+
+def _shape_of_draws(shape: Any, of_parameters: Shape) -> Shape:
+    wanted = of_parameters if shape is None else as_shape(shape)
+    if min(wanted, default=0) < 0 or not broadcasts_to(of_parameters, wanted):
+        raise ValueError(f"Cannot draw shape {wanted} from distributions of shape {of_parameters}.")
+    return wanted
 
 
 class RandomStream(Value):
@@ -57,10 +69,9 @@ class RandomStream(Value):
         start = int.from_bytes(os.urandom(8)) % _STARTS if rng is None else np.random.default_rng(rng).integers(_STARTS)
         super().__init__(float(start), requires_grad=False)
 
-    def uniform(self, shape: Any = (), dtype: Any = np.float64) -> Any:
-        """An array of numbers that are uniform in [0, 1)."""
-        shape, dtype = as_shape(shape), float_dtype(0.0, dtype)
-        position, count = self.data, math.prod(shape)
+    def _bits(self, count: int, only_leading: bool = False) -> Any:
+        """A vector of 64 random bits each."""
+        position = self.data
         bits = np.arange(count, dtype=np.uint64) + np.astype(np.positive(position), np.uint64)
         for example, examples in reversed(running_vmaps()):
             bits, count = bits + example * np.uint64(count), count * examples
@@ -69,16 +80,71 @@ class RandomStream(Value):
         for shift, factor in _ROUNDS:
             bits ^= np.right_shift(bits, shift)
             bits *= factor
-        if dtype == np.float32:  # the last round changes none of the leading bits
-            leading = np.right_shift(bits, np.uint64(40)).astype(np.int32)
+        return bits if only_leading else bits ^ np.right_shift(bits, np.uint64(31))  # which leaves the first 31 alone
+
+    def uniform(self, shape: Any = (), dtype: Any = np.float64) -> Any:
+        """An array of numbers that are uniform in [0, 1)."""
+        shape, dtype = as_shape(shape), float_dtype(0.0, dtype)
+        if dtype == np.float32:
+            leading = np.right_shift(self._bits(math.prod(shape), only_leading=True), np.uint64(40)).astype(np.int32)
         else:
-            leading = np.right_shift(bits ^ np.right_shift(bits, np.uint64(31)), np.uint64(11)).astype(np.int64)
+            leading = np.right_shift(self._bits(math.prod(shape)), np.uint64(11)).astype(np.int64)
         return (leading.astype(dtype) * float(np.finfo(dtype).epsneg)).reshape(shape)
 
     def normal(self, shape: Any = (), dtype: Any = np.float64) -> Any:
         """An array of numbers from the standard normal distribution."""
         radius = np.sqrt(-2 * np.log(1 - self.uniform(shape, dtype)))
         return radius * np.cos(2 * math.pi * self.uniform(shape, dtype))
+
+    def integers(self, low: Any, high: Any = None, shape: Any = None) -> Any:
+        """Integers from `low` to `high - 1`, or from 0 to `low - 1`. The bounds may be arrays that fit `shape`.
+
+        >>> ag.RandomStream(0).integers(1, 7, shape=5)
+        array([5, 1, 6, 4, 1])
+        """
+        low, high = map(as_operand, (0, low) if high is None else (low, high))
+        if not all(dtype_of(bound).kind in "iu" for bound in (low, high)):
+            raise TypeError("The bounds of integers must be integers. To give a shape, write `shape=`.")
+        if np.any(innermost(np.greater_equal(low, high))):
+            raise ValueError("There is no integer from low to high - 1. Pass a high that is greater than low.")
+        shape = _shape_of_draws(shape, np.broadcast_shapes(shape_of(low), shape_of(high)))
+        low, high = (cast(np.reshape(bound, shape_of(bound) or 1), np.uint64) for bound in (low, high))  # these wrap
+        bits = self._bits(math.prod(shape)).reshape(shape)
+        return (bits % (high - low) + low).astype(np.int64).reshape(shape)
+
+    def categorical(self, logits: Any, shape: Any = None) -> Any:
+        """Places on the last axis, each drawn with probability `softmax(logits)`. For probabilities, pass their logs.
+
+        There is one draw for each row of `logits`, or else `shape` of them, against which the rows are broadcast.
+
+        >>> ag.RandomStream(0).categorical([0.0, -np.inf, 1.0], shape=8)
+        array([0, 2, 2, 0, 2, 2, 2, 2])
+        """
+        logits = cast(stop_gradient(as_operand(logits)), np.float64)
+        if not shape_of(logits) or not logits.shape[-1]:
+            raise ValueError(f"The logits need a last axis with at least one class, not shape {shape_of(logits)}.")
+        *rows, classes = logits.shape
+        shape, peak = _shape_of_draws(shape, tuple(rows)), np.max(logits, axis=-1, keepdims=True)
+        if not np.all(np.isfinite(innermost(peak))):
+            raise ValueError("A row of the logits holds NaN or inf, or only -inf, so it has no probabilities.")
+        running = np.cumsum(np.exp(logits - peak), axis=-1)
+        wanted, first = self.uniform(shape) * running[..., -1], np.arange(math.prod(rows)).reshape(rows) * classes
+        found = np.zeros(shape, np.int64)  # by bisection: how many of the running totals are at most what is wanted
+        for bit in reversed(range((classes - 1).bit_length())):
+            further = np.minimum(found + 2**bit, classes)
+            found = np.where(gather(running.ravel(), first + further - 1) <= wanted, further, found)
+        return found
+
+    def permutation(self, x: Any) -> Any:
+        """The integers below `x`, or the rows of the array `x`, in a random order.
+
+        >>> ag.RandomStream(0).permutation(5)
+        array([0, 3, 4, 1, 2])
+        """
+        if shape_of(x := as_operand(x)):
+            return gather(x, self.permutation(len(x)))
+        (count,) = _shape_of_draws(operator.index(x), ())
+        return np.argsort(self._bits(count))  # two are never equal, since the hash is one to one
 
     def __copy__(self) -> Any:
         """A stream that draws the same numbers as this one."""

@@ -22,7 +22,7 @@ _REMEDIES = {  # by the start of the asker's name; the first that fits
     "numpy.ma": "Masked arrays are not supported. Compute with array.filled(...), and select with np.where.",
     "numpy": _JOIN,
     "pandas": "To compute with a Series or a DataFrame, take its numbers first, with .to_numpy().",
-    "scipy.sparse": "Make the matrix dense with .toarray(), or wrap the product in ag.primitive with its derivative.",
+    "scipy.sparse": "Only a constant matrix times a Value works. Make it dense with .toarray(), or use ag.primitive.",
     "torch": "PyTorch keeps a graph of its own. Give it torch.tensor(v.data), and take a tensor's .detach().numpy().",
     "matplotlib": "",
 }

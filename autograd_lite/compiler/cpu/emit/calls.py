@@ -7,11 +7,13 @@ from collections.abc import Callable
 from ....ops import cumulative, indexing
 from ....ops.op import Op
 from ....ops.products import matmul
+from ....ops.sparse import sparse_product
+from ...ir import INDEXED_WRITES
 from ...passes.buffers import Axis
 from ...passes.kernels import Call
 from . import linalg
 from .builder import Code, PointerTo, Vector
-from .lookups import emit_lookup
+from .lookups import emit_lookup, emit_sparse_product
 from .matrices import emit_matmul
 
 
@@ -36,7 +38,8 @@ def _emit_cumulative(code: Code, call: Call, pointer_to: PointerTo) -> None:
 
 EMITTERS: dict[Op, Callable[[Code, Call, PointerTo], None]] = {
     matmul: emit_matmul,
-    **dict.fromkeys((indexing.gather, indexing.scatter, indexing.put, indexing.add_at), emit_lookup),
+    **dict.fromkeys((indexing.gather, indexing.scatter, *INDEXED_WRITES), emit_lookup),
+    sparse_product: emit_sparse_product,
     **dict.fromkeys((cumulative.cumsum, cumulative.cumprod), _emit_cumulative),
     **linalg.EMITTERS,
 }

@@ -8,14 +8,42 @@ from ....ops import indexing
 from ...passes.buffers import Axis, merged_axes
 from ...passes.kernels import Call
 from ...target import INT64
-from .builder import Code, PointerTo
+from .builder import Code, PointerTo, Vector
+from .elementwise import apply
 
 _LARGEST_CACHED_TABLE, _CACHE_LINE, _MOST_PREFETCHED = 4 << 20, 64, 512  # in bytes
 _ROWS_AT_ONCE = 64
 
 
+def _checked_index(code: Code, pointer: str, length: int) -> Vector:
+    index = code.load(pointer, INT64)
+    index = (index < 0).choose(index + length, index)
+    code.fail_unless((index >= 0) & (index < length))
+    return index
+
+
+def emit_sparse_product(code: Code, call: Call, pointer_to: PointerTo) -> None:
+    """For each entry of the sparse matrix, `result[row] += entry * x[column]`."""
+    x, *matrix, result = call.views()
+    across, dtype = Axis(x.shape[1], (x.strides[1], result.strides[1])), result.dtype
+    source, target = pointer_to(x), pointer_to(result)
+
+    def one_entry(pointers: list[str]) -> None:
+        def add(at: list[str], lanes: int) -> None:
+            term, total = (code.load(pointer, dtype, lanes, stride) for pointer, stride in zip(at, across.strides))
+            code.store(at[1], term.multiply_add(entry.resize(lanes), total), across.strides[1])
+
+        entry = code.load(pointers[0], dtype)
+        row = code.offset(target, result.strides[0], _checked_index(code, pointers[1], result.shape[0]))
+        column = code.offset(source, x.strides[0], _checked_index(code, pointers[2], x.shape[0]))
+        code.blocks(across, code.machine.lanes(dtype), [column, row], add)
+
+    along = Axis(matrix[0].size, tuple(view.strides[0] for view in matrix))
+    code.each([along], list(map(pointer_to, matrix)), one_entry)
+
+
 def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
-    """gather copies rows out of a table, put copies them in, and the others add them. Each index is checked first."""
+    """gather copies rows out of a table, put copies them in, and the others combine them. Indices are checked."""
     gathering = call.op is indexing.gather
     table, rows = (call.args[0], call.result) if gathering else (call.result, call.args[0])
     depth = len(call.args) - 1
@@ -32,15 +60,14 @@ def emit_lookup(code: Code, call: Call, pointer_to: PointerTo) -> None:
         elif call.op is indexing.put:
             code.store(at[0], code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0])
         else:
-            code.store(at[0], entry + code.load(at[1], table.dtype, lanes, across.strides[1]), across.strides[0])
+            combining = "add" if call.op is indexing.scatter else call.op.name.removesuffix("_at")
+            part = code.load(at[1], table.dtype, lanes, across.strides[1])
+            code.store(at[0], apply(combining, entry, part), across.strides[0])
 
     def row(pointers: list[str]) -> None:
         entry = table_pointer
         for pointer, length, stride in zip(pointers[1:], table.shape, table.strides):
-            index = code.load(pointer, INT64)
-            index = (index < 0).choose(index + length, index)
-            code.fail_unless((index >= 0) & (index < length))
-            entry = code.offset(entry, stride, index)
+            entry = code.offset(entry, stride, _checked_index(code, pointer, length))
         width = code.machine.lanes(table.dtype)
         code.each(outer, [entry, pointers[0]], lambda at: code.blocks(across, width, at, move))
 
