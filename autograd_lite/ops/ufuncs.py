@@ -13,7 +13,7 @@ from .arithmetic import cast
 from .functions import FUNCTIONS, UnsupportedError, as_operand, unaliased, writable, write_result
 from .indexing import numbers
 from .logspace import log_of_summed_exps
-from .memory import memory_order, order_to_keep, with_memory_order
+from .memory import memory_order, strided, with_memory_order
 from .op import UFUNCS, Array, Params, innermost
 from .reductions import axes_of
 from .segments import AT, has_disjoint_segments, reduce_segments, reduce_slices, write_extremes
@@ -91,7 +91,9 @@ def _reduceat(name: str, ufunc: np.ufunc, array: Any, indices: Any, axis: int = 
         raise unsupported(name)
     else:
         result = reduce_slices(ufunc, a, numbers(starts).tolist())
-    return with_memory_order(unaliased(np.moveaxis(result, 0, axis), ()), order_to_keep(as_operand(array)))
+    result, corner = unaliased(np.moveaxis(result, 0, axis), ()), strided(array)[(slice(2),) * a.ndim]
+    # The order in memory of NumPy's result follows no simple rule, so it is asked.
+    return with_memory_order(result, memory_order(np.fmax.reduceat(corner, [0, 0], axis))) if a.size else result
 
 
 def write_ufunc_results(name: str, ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: Params) -> Array:

@@ -11,7 +11,7 @@ from ...engine.value import Value
 from ...support.cpython import replace_instances
 from ...support.trees import tree_flatten
 from ...support.user_code import Author, author_of
-from .changing import Changing, Place, changed
+from .changing import Changing, Place, arguments_by_path, changed
 from .libraries import is_lock
 from .opening import Opening, classes_in
 from .recording import Trace
@@ -34,13 +34,16 @@ class Attempt:
         self._opening, self._classes = opening, list(dict.fromkeys(classes_in(structure)))
         self._has_leaked = False  # whether the call stored something that it computed where a replay would not
         self.trace = Trace(copies_of_views, changing.inputs)
-        self.watcher = Watcher(function, [*filter(_is_guarded_as_outside, self._leaves), *self._classes], self.trace)
+        self.trace.numbers.take_matrices(arguments_by_path(args, kwargs, opening.opens))
+        outside = [x for x in self._leaves if _is_guarded_as_outside(x) and id(x) not in self.trace.numbers.matrices]
+        self.watcher = Watcher(function, [*outside, *self._classes], self.trace)
 
     def run(self) -> Any:
         """The function's result. Whatever happens, no stand-in is left behind."""
         trace = self.trace
         try:
             try:
+                trace.numbers.trace_matrices()
                 with self.watcher.watching():
                     result = trace.run(*self._call, self._opens)
             finally:

@@ -22,6 +22,7 @@ from ..ir import Variable
 from .captures import member_of, same_value
 from .conditions import UNMET
 from .formulas import is_number
+from .matrices import TracedMatrix, may_be_input
 from .tracer import Recorder, Tracer, concrete, is_real
 
 MAX_CHANGING = 200
@@ -87,9 +88,9 @@ def arguments_by_path(args: tuple[Any, ...], kwargs: dict[str, Any], opens: Open
 
 
 def changed(compiled_in: dict[Source, Any], arguments: dict[str, Any]) -> list[Source]:
-    """Those of a recording's numbers that are other numbers now."""
+    """Those of a recording's numbers that are other numbers now, and its sparse matrices, which may be."""
     now = ((each, arguments.get(each) if isinstance(each, str) else each.get()) for each in compiled_in)
-    return [each for each, number in now if is_number(number) and not same_value(number, compiled_in[each])]
+    return [each for each, x in now if (is_number(x) and not same_value(x, compiled_in[each])) or may_be_input(x)]
 
 
 class Changing:
@@ -127,7 +128,8 @@ class Numbers:
         self.stored: dict[Place, Variable] = {}
         self.overwritten: str | None = None  # the name of a place where the call left something that is not traced
         self.read_already: set[int] = set()  # the ids of holders into which it is too late to put a stand-in
-        self._recorder = recorder
+        self.matrices: dict[int, Any] = {}  # the sparse arguments that are inputs, by id
+        self._recorder, self._traced_matrices = recorder, dict[str, TracedMatrix]()
         self._stand_ins: dict[Place, Tracer] = {}
 
     def argument(self, path: str, integer: int) -> Any:
@@ -137,6 +139,21 @@ class Numbers:
             return integer
         self.traced[path] = integer
         return Tracer(self._recorder, integer, self._recorder.formulas.new_number(integer, f"`{path}`"))
+
+    def take_matrices(self, arguments: Iterable[tuple[str, Any]]) -> None:
+        """Notes which sparse arguments are to be inputs. One that is passed twice is not."""
+        matrices = {path: each for path, each in arguments if may_be_input(each)}
+        for path, matrix in matrices.items():
+            if path in self.changing and sum(each is matrix for each in matrices.values()) == 1:
+                self.traced[path] = self.matrices[id(matrix)] = matrix
+            else:
+                self.compiled_in[path] = matrix
+
+    def trace_matrices(self) -> None:
+        for path, matrix in self.traced.items():
+            if isinstance(path, str) and id(matrix) in self.matrices:
+                traced = self._traced_matrices[path] = TracedMatrix(matrix, self._recorder)
+                self.arrays |= {variable: (f"{path}.{name}", f"{path}.{name}") for name, variable in traced.inputs()}
 
     def takes(self, reference: Reference, name: str, source: str, of_class: type | None) -> bool:
         """Whether what a line is about to read needs no new guard, as an input does not. `source` reads it."""
@@ -168,6 +185,9 @@ class Numbers:
 
         `resets` has ("t", 0) if a line such as `self.t = 0` has run. Another plain number may be another thread's.
         """
+        while self._traced_matrices:
+            path, traced = self._traced_matrices.popitem()
+            self.overwritten = self.overwritten if traced.settle() else path
         while self._stand_ins:
             place, stand_in = self._stand_ins.popitem()
             if type(now := place.get()) is Tracer:

@@ -29,9 +29,11 @@ from ...engine.internal.blocks import Block
 from ...engine.internal.storage import is_immutable, owner_of
 from ...engine.value import Value
 from ...ops.op import Op
+from ...ops.sparse import is_sparse
 from ...support.cpython import cached_results
 from ...support.object_layout import has_hidden_state
 from ...support.objects import Link, Reference, bound_parts, closure, dict_of, entries
+from ...support.trees import tree_flatten
 from ...support.user_code import Author, author_of, is_machinery
 from . import captures, libraries
 from .conditions import Condition, first_broken
@@ -69,7 +71,7 @@ class Guards:
         self.generators: list[tuple[Any, str, str]] = []  # each with its state, and the line that led to it
         self.tests_identity = False  # then it matters which of the arguments are one and the same array
         self.calls_is = False  # it can reach `operator.is_`, so that any line may test identity
-        self._known = self.namespace.name
+        self._known, self._of_sparse_matrices = self.namespace.name, set[int]()  # the ids of their arrays
         self._class_dict = cache(vars)  # one view of each class, so that equal conditions read the same
         self._waiting: deque[tuple[Any, str]] = deque((each, "") for each in roots)
 
@@ -273,7 +275,7 @@ class Guards:
             self._add_owner(array, name)
         if array.dtype == object:
             self._visit_entries(array.flat, name)
-        elif array.nbytes <= MAX_ARRAY_BYTES:
+        elif array.nbytes <= MAX_ARRAY_BYTES or id(array) in self._of_sparse_matrices:
             self.arrays.append(array)
             same, now, before = map(self._known, (captures.same_array, np.asarray(array), np.array(array)))
             self._require(f"{same}({now}, {before})", name)
@@ -359,6 +361,8 @@ class Guards:
             if hasattr(item, "cache_clear"):
                 self._visit_cache(item, name)
             return
+        if is_sparse(item):  # a product reads all of it anyway, so checking it is never out of proportion
+            self._of_sparse_matrices.update(map(id, tree_flatten(list(_own(item).values()))[0]))
         if captures.is_context_decorator(item):
             self.queue(name, *(_own(item).get(part) for part in ("func", "args", "kwds")))
             return

@@ -145,6 +145,8 @@ class Replay:
             self._value_names[id(leaf)] = name
             if hasattr(leaf, "__dict__") and not vars(leaf):  # one with attributes is guarded as an outside object
                 self._require(f"not {name}.__dict__")
+        elif id(leaf) in self._trace.numbers.matrices:
+            self._require(f"type({place}) is {known(type(leaf))} and {place}.shape == {leaf.shape}")
         elif is_constant(leaf):
             self._subject = f"`{path}`"
             self._require(f"({place} is {known(leaf)} or {known(same_value)}({place}, {known(leaf)}))")

@@ -302,8 +302,7 @@ class _Lowering(Rewriter):
     def _sparse_product(self, op: Op, step: Variable, x: Variable, entries: Variable, *places: Variable) -> Variable:
         """Its kernel takes a matrix, and the row and the column of each entry."""
         is_compressed = [step.params["format"] == each for each in ("csr", "csc")]
-        indices = [self.cast(each, INT64) for each in places]
-        indices = [self._runs(each, entries.size) if flag else each for each, flag in zip(indices, is_compressed)]
+        indices = [self._runs(each, entries.size) if flag else each for each, flag in zip(places, is_compressed)]
         width = math.prod(x.shape[1:])
         args = [self.reshape(self.cast(x, step.dtype), (x.shape[0], width)), self.cast(entries, step.dtype), *indices]
         return self.reshape(self.make(op, args, (step.shape[0], width), step.dtype), step.shape)
@@ -311,10 +310,10 @@ class _Lowering(Rewriter):
     def _runs(self, starts: Variable, count: int) -> Variable:
         """For each of `count` entries, the number of its run. Run i lasts from `starts[i]` to `starts[i + 1]`."""
         if starts.constant is not None:
-            return self.constant(np.searchsorted(starts.constant[1:], np.arange(count), "right"))
-        ends = self.slice(starts, (range(1, starts.size),))
-        ending = self.make(indexing.scatter, [self.constant(np.ones((), INT64)), ends], (count + 1,), INT64)
-        ended = self.make(OPS["cumsum"], [self.reshape(ending, (1, count + 1, 1))], (1, count + 1, 1), INT64)
+            return self.constant(np.searchsorted(starts.constant[1:], np.arange(count), "right").astype(starts.dtype))
+        ends, dtype = self.cast(self.slice(starts, (range(1, starts.size),)), INT64), starts.dtype
+        ending = self.make(indexing.scatter, [self.constant(np.ones((), dtype)), ends], (count + 1,), dtype)
+        ended = self.make(OPS["cumsum"], [self.reshape(ending, (1, count + 1, 1))], (1, count + 1, 1), dtype)
         return self.slice(self.reshape(ended, (count + 1,)), (range(count),))
 
     def _last_occurrence(self, step: Variable, indices: Variable) -> Variable:

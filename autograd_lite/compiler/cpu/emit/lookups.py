@@ -7,7 +7,7 @@ import numpy as np
 from ....ops import indexing
 from ...passes.buffers import Axis, merged_axes
 from ...passes.kernels import Call
-from ...target import INT64
+from ...target import INT64, Dtype
 from .builder import Code, PointerTo, Vector
 from .elementwise import apply
 
@@ -15,8 +15,8 @@ _LARGEST_CACHED_TABLE, _CACHE_LINE, _MOST_PREFETCHED = 4 << 20, 64, 512  # in by
 _ROWS_AT_ONCE = 64
 
 
-def _checked_index(code: Code, pointer: str, length: int) -> Vector:
-    index = code.load(pointer, INT64)
+def _checked_index(code: Code, pointer: str, length: int, dtype: Dtype = INT64) -> Vector:
+    index = code.load(pointer, dtype).astype(INT64)
     index = (index < 0).choose(index + length, index)
     code.fail_unless((index >= 0) & (index < length))
     return index
@@ -24,7 +24,7 @@ def _checked_index(code: Code, pointer: str, length: int) -> Vector:
 
 def emit_sparse_product(code: Code, call: Call, pointer_to: PointerTo) -> None:
     """For each entry of the sparse matrix, `result[row] += entry * x[column]`."""
-    x, *matrix, result = call.views()
+    x, entries, rows, columns, result = call.views()
     across, dtype = Axis(x.shape[1], (x.strides[1], result.strides[1])), result.dtype
     source, target = pointer_to(x), pointer_to(result)
 
@@ -34,11 +34,12 @@ def emit_sparse_product(code: Code, call: Call, pointer_to: PointerTo) -> None:
             code.store(at[1], term.multiply_add(entry.resize(lanes), total), across.strides[1])
 
         entry = code.load(pointers[0], dtype)
-        row = code.offset(target, result.strides[0], _checked_index(code, pointers[1], result.shape[0]))
-        column = code.offset(source, x.strides[0], _checked_index(code, pointers[2], x.shape[0]))
+        row = code.offset(target, result.strides[0], _checked_index(code, pointers[1], result.shape[0], rows.dtype))
+        column = code.offset(source, x.strides[0], _checked_index(code, pointers[2], x.shape[0], columns.dtype))
         code.blocks(across, code.machine.lanes(dtype), [column, row], add)
 
-    along = Axis(matrix[0].size, tuple(view.strides[0] for view in matrix))
+    matrix = entries, rows, columns
+    along = Axis(entries.size, tuple(view.strides[0] for view in matrix))
     code.each([along], list(map(pointer_to, matrix)), one_entry)
 
 
