@@ -15,11 +15,12 @@ from sklearn.utils.extmath import randomized_svd
 from tqdm import trange
 
 import autograd_lite as ag
+import nn
 
 parser = command_line(__doc__, text=True)
 parser.add_argument("--words", nargs="+", type=str.lower, help="show the words that are most like these")
 options = parser.parse_args()
-WIDTH, WINDOW, NEGATIVES, BATCH, RATE = 32, 3, 5, 256, 0.03
+WIDTH, WINDOW, NEGATIVES, BATCH, RATE = 32, 3, 5, 256, 0.1
 rng = np.random.default_rng(options.seed)
 
 
@@ -51,39 +52,44 @@ def sampler(text, counts):
     return sample
 
 
-def new_tables(size):
-    """A word has one vector of its own, and another as a candidate."""
-    return [(rng.random((size, WIDTH), np.float32) - 0.5) / WIDTH for _ in range(2)]
-
-
 def products(word_rows, candidate_rows):
     return np.sum(word_rows[:, None] * candidate_rows, axis=2)
 
 
-def loss(word_rows, candidate_rows):
-    signs = np.array([1] + [-1] * NEGATIVES, np.float32)
-    return -ag.log_sigmoid(signs * products(word_rows, candidate_rows)).sum()
+class SkipGram(nn.Module):
+    """A word has one vector of its own, and another as a candidate."""
+
+    def __init__(self, size):
+        starts = [(rng.random((size, WIDTH), np.float32) - 0.5) / WIDTH for _ in range(2)]
+        self.own, self.as_candidate = (nn.Embedding.from_pretrained(start, freeze=False) for start in starts)
+
+    def forward(self, words, candidates):
+        return products(self.own(words), self.as_candidate(candidates))
 
 
-# Differentiating by the rows, not by the tables, keeps the gradients as small as the batch.
-gradients = ag.jit(ag.grad(loss, argnums=(0, 1)))
+def trainer(model):
+    # Adagrad takes small steps for common words and large ones for rare words, and touches no other rows.
+    optimizer, signs = nn.Adagrad(model.parameters()), np.array([1] + [-1] * NEGATIVES, np.float32)
+
+    @ag.jit
+    def step(batch, rate):
+        optimizer.lr = rate
+        optimizer.zero_grad()
+        loss = -ag.log_sigmoid(signs * model(*batch)).sum()
+        loss.backward()
+        optimizer.step()
+
+    return step
 
 
-def step(tables, batch, rate):
-    rows = [table[chosen] for table, chosen in zip(tables, batch)]
-    for table, chosen, gradient in zip(tables, batch, gradients(*rows)):
-        # Unlike -=, subtract.at counts a repeated word each time. Past 16 times that would overshoot, so scale it down.
-        _, which, repeats = np.unique(chosen, return_inverse=True, return_counts=True)
-        rates = rate * np.minimum(1, 16 / repeats, dtype=np.float32)
-        np.subtract.at(table, chosen, rates[which, None] * gradient)
-
-
-tables, sample = new_tables(len(vocabulary)), sampler(training, counts)
+model = SkipGram(len(vocabulary))
+step, sample = trainer(model), sampler(training, counts)
 one_pass = len(training) / BATCH  # a long text gets at least 5 passes, and a short one at most 120
 steps = 5000 if options.quick else int(np.clip(20_000, 5 * one_pass, 120 * one_pass))
 for done in trange(steps, desc="training", unit="step"):
-    step(tables, sample(BATCH), RATE * (1 - done / steps))
+    step(sample(BATCH), RATE * (1 - done / steps))
 
+tables = [table.data for table in model.parameters()]
 directions = tables[0] / np.linalg.norm(tables[0], axis=1, keepdims=True)
 for word in options.words or (vocabulary[30:50:4] if options.text else ["integer", "list", "exception", "loop", "two"]):
     if word in numbers:
@@ -95,8 +101,8 @@ for word in options.words or (vocabulary[30:50:4] if options.text else ["integer
 
 def time_of_a_step(size):
     """In ms, on made-up text in which each of `size` words occurs equally often: the worst case for the caches."""
-    tables, sample = new_tables(size), sampler(rng.permutation(size), np.full(size, 5))
-    return 1000 * min(timeit.repeat(lambda: step(tables, sample(BATCH), RATE), number=1, repeat=100))
+    step, sample = trainer(SkipGram(size)), sampler(rng.permutation(size), np.full(size, 5))
+    return 1000 * min(timeit.repeat(lambda: step(sample(BATCH), RATE), number=1, repeat=100))
 
 
 for size in (1000, 100_000) if options.quick else (1000, 100_000, 1_000_000):
