@@ -172,6 +172,17 @@ def test_a_graph_keeps_what_it_saw_while_the_table_changes_in_place():
     assert_close(table.grad, 2 * gradient_of(before, *batch) + 2 * before)
 
 
+def test_the_inspection_tools_take_a_table_in_training():
+    table = new_table()
+    step, (batch,) = stepper(table, nn.SGD([table], 0.1)), batches(1)
+    step(*batch)
+    loss = loss_of(table, *batch)
+    loss.backward()
+    assert not ag.diagnose(loss).findings
+    assert "nan" not in ag.draw(loss).source + str(ag.explain(loss, table))
+    assert table.grad_rows is not None
+
+
 def test_hooks_and_exact_zeros():
     table, rows = nn.Parameter(np.linspace(-1, 1, LENGTH)), np.array([0, -1, -1])
     picked = table[rows]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.graph import Node
+from ..engine.internal.rows import as_array
 from ..engine.value import Value
 from ..ops.op import Array
 from ..render.diagram import Arrow, Picture, diagram
@@ -56,7 +57,7 @@ def draw(
             f"That would be {len(view.around):,} boxes, and Graphviz takes minutes over more than {MOST_BOXES:,}. "
             "Open fewer folds, or use ag.explore."
         )
-    boxes = Boxes(view.tree, Node.gradient)
+    boxes = Boxes(view.tree, lambda node: as_array(node.gradient()))
     frames = _frames(view, boxes, {each for each in _several(open) if isinstance(each, str)})
     shown = [boxes.of(part)._replace(frames=around) for part, around in zip(view.parts, frames)]
     return diagram(shown, arrows(view, boxes), caption(listing))

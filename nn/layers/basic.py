@@ -125,7 +125,7 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Any:
     return (np.expand_dims(ag.as_indices(tensor, count, "class number"), -1) == np.arange(count)).astype(np.int64)
 
 
-def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
+def embedding(input: Any, weight: Any, padding_idx: int | None = None, *, sparse: bool = False) -> Any:
     """The rows of `weight` that `input` names. The row at `padding_idx` gets no gradient.
 
     >>> nn.embedding([1, 1], np.eye(2))
@@ -143,6 +143,8 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
 class Embedding(Module):
     """A table with one trained row for each index. It starts standard normal, and zero at `padding_idx`.
 
+    Its gradient is kept as the rows that were looked up, so `sparse` is accepted and changes nothing.
+
     >>> nn.Embedding(10, 4, rng=0)([[1, 2, 9]]).shape
     (1, 3, 4)
     """
@@ -153,6 +155,7 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
         dtype: Any = np.float64,
         rng: Any = None,
     ) -> None:
@@ -167,7 +170,9 @@ class Embedding(Module):
         self.weight = Parameter(table, dtype=dtype)
 
     @classmethod
-    def from_pretrained(cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None) -> Embedding:
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None, *, sparse: bool = False
+    ) -> Embedding:
         """A layer whose table is a copy of `embeddings`."""
         weight = Parameter(embeddings, requires_grad=not freeze)
         if weight.ndim != 2:
