@@ -3,6 +3,8 @@
 import importlib
 import typing
 
+import numpy as _numpy
+
 # `import x as x` tells type checkers and editors that x is public here.
 from .engine.internal.blocks import Block as Block
 from .engine.internal.lifetime import release_earlier_graphs as release_earlier_graphs
@@ -35,6 +37,7 @@ from .functions import softplus as softplus
 from .functions import solve_triangular as solve_triangular
 from .functions import windows as windows
 from .functions import zeros as zeros
+from .support import habits as _habits
 from .transforms.batching import vmap as vmap
 from .transforms.checkpoint import checkpoint as checkpoint
 from .transforms.flatten import flatten as flatten
@@ -89,6 +92,8 @@ def __getattr__(name: str) -> typing.Any:
     if name == "exercises":
         return importlib.import_module(".exercises", __name__)
     if name not in _LOADED_ON_FIRST_USE:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        ours = _habits.FUNCTIONS.get(name) or (name in vars(_numpy) and name[0] != "_" and f"np.{name}")
+        hint = f". {_habits.advice(f'torch.{name}', ours)}" if ours else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
     found = globals()[name] = getattr(importlib.import_module(_LOADED_ON_FIRST_USE[name], __name__), name)
     return found

@@ -7,6 +7,8 @@
 # by name only to find modules and parameters. Messages then name the user's line, and not one in here.
 __autograd_lite_layers__ = True
 
+import typing as _typing
+
 from . import init, scalar
 from .criteria import (
     BCELoss,
@@ -200,3 +202,10 @@ from .train.training import fit, predict
 
 # The names above. Importing from a submodule also binds that here, as `layers` or `losses`: those are not public.
 __all__ = ["init", "scalar", *(name for name, item in vars().items() if callable(item))]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        flat = {"functional": "F.relu, write nn.relu", "utils": "nn.utils.clip_grad_norm_, write nn.clip_grad_norm_"}
+        hint = f". It is one flat namespace: for PyTorch's {flat[name]}." if name in flat else ""
+        raise AttributeError(f"module 'nn' has no attribute {name!r}{hint}")

@@ -325,6 +325,8 @@ class Module(ag.Block):
 
     def to(self, dtype: Any) -> Self:
         """Convert the parameters and float buffers to float32 or float64. Do it before making the optimizer."""
+        if str(dtype).startswith(("cpu", "cuda", "mps")):
+            raise TypeError(f"to() takes a dtype. There are no devices, so leave out .to({str(dtype)!r}).")
         dtype = ag.zeros((), dtype).dtype
         counters = {
             id(each.held) for module in Module.modules(self) for each in module._buffers.values() if each.counts

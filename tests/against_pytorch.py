@@ -10,6 +10,8 @@ import pytest
 import autograd_lite as ag
 import nn
 
+from . import test_functional_call as functional
+from . import test_habits as habits
 from .nn_records import LAYERS, LOSSES, OPTIMIZERS, SCHEDULES
 from .oracles import assert_close, leaves
 from .test_layers import check_compiled
@@ -418,6 +420,38 @@ def test_initialisers(source):
     ours = eval(f"nn.init.{source}, rng=0)", {"nn": nn, "w": nn.Parameter(np.zeros((100, 50, 3, 3)))})
     reference = eval(f"nn.init.{source})", {"nn": theirs, "w": torch.zeros(100, 50, 3, 3)})
     assert_alike_in_distribution(ours.data, reference.numpy())
+
+
+@pytest.mark.parametrize("name", functional.MODELS)
+def test_per_example_gradients_and_maml_match_torch_func(name):
+    model, parameters = functional.built(name)
+    twin = eval(functional.MODELS[name][0], {"nn": theirs}).double()
+    tensors = {name: torch.tensor(each) for name, each in parameters.items()}
+    ours, reference = functional.loss_of(model), functional.loss_of(twin, torch.func.functional_call, F.cross_entropy)
+
+    # With LayerNorm's weights mapped, torch.func.vmap gives other second derivatives than PyTorch's own loop does.
+    def loop(f, in_axes):
+        return lambda shared, *batches: torch.stack([f(shared, *each) for each in zip(*batches)])
+
+    looped = SimpleNamespace(grad=torch.func.grad, vmap=loop)
+    for function, twins, batch in (
+        (functional.per_example_gradients(ours), functional.per_example_gradients(reference, torch.func), (5,)),
+        (ag.grad(functional.maml(ours)), torch.func.grad(functional.maml(reference, looped)), (3, 4)),
+    ):
+        x, y = functional.data(name, *batch)
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):  # the others have one derivative
+            expected = numbers(list(twins(tensors, torch.tensor(x), torch.tensor(y)).values()))
+        for way in (function, ag.jit(function)):
+            assert_close(list(way(parameters, x, y).values()), expected, 1e-9, scale=1)
+
+
+@pytest.mark.parametrize(("torchs", "ours"), habits.spellings())
+def test_the_porting_table_is_true(torchs, ours):
+    found = eval(ours, {"np": np, "ag": ag, "x": ag.Value(habits.X), "index": habits.INDEX})
+    expected = eval(torchs, {"torch": torch, "x": torch.tensor(habits.X), "index": torch.tensor(habits.INDEX)})
+    assert_close(
+        found, [np.asarray(each) if np.isscalar(each) else np.array(each.tolist()) for each in leaves(expected)]
+    )
 
 
 def network(library):

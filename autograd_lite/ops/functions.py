@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import ndarray
 
+from ..support.habits import advice_on_keywords
 from .memory import with_memory_order
 from .op import OPS, PLAIN, Array, Box, Params, Shape, dtype_of, shape_of
 
@@ -108,6 +109,7 @@ class Lowering:
         except TypeError as error:
             raise UnsupportedError(
                 f"{self.name} on a Value: {error}. It takes {', '.join(signature.parameters)}."
+                + advice_on_keywords(kwargs)
             ) from None
 
 

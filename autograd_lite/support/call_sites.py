@@ -17,6 +17,17 @@ from typing import Any
 from .user_code import Author, author_of
 
 ASSIGNMENT = "an assignment to elements"
+_LOAD_METHOD, _LOAD_ATTR = dis.opmap.get("LOAD_METHOD"), dis.opmap["LOAD_ATTR"]
+
+
+def is_about_to_be_called() -> bool:
+    """For a property to ask whether it is being read as a method, as in `x.size(0)`."""
+    try:
+        frame = sys._getframe(2)
+        opcode, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    except (AttributeError, ValueError):
+        return False
+    return opcode == _LOAD_METHOD if sys.version_info < (3, 12) else opcode == _LOAD_ATTR and bool(argument & 1)
 
 
 def _callers() -> list[FrameType]:

@@ -72,7 +72,7 @@ class _DirectUses(Observer):
         self.leaves, self.any = leaves, False
 
     def uses(self, value: Any, as_operand: bool) -> None:
-        if as_operand and id(value) in self.leaves:
+        if as_operand and id(value) in self.leaves and value.is_leaf:  # it is no leaf while it stands for another
             self.any = True
             if value.updates_in_place:
                 raise ValueError(_REACHED_ANOTHER_WAY)

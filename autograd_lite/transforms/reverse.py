@@ -118,7 +118,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     return evaluate
 
 
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False, **unknown: Any) -> Function:
     """Turn `f`, which returns one number, into its gradient with respect to the arguments at `argnums`.
 
     Those may be nested lists, tuples, dicts and dataclasses; the gradient is nested in the same way. With `has_aux`,
@@ -131,7 +131,9 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> ag.grad(lambda x: (x * x, {"half": x / 2}), has_aux=True)(3.0)
     (6.0, {'half': 1.5})
     """
-    both = value_and_grad(f, argnums, has_aux)
+    both = value_and_grad(f, argnums, has_aux)  # this comes first, for its error about PyTorch's way of calling grad
+    if unknown:
+        raise TypeError(f"ag.grad takes f, argnums and has_aux, but not {', '.join(unknown)}.")
 
     @wraps(f)
     def evaluate(*args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from numpy import ndarray
 from ...ops.arithmetic import stop_gradient
 from ...ops.memory import copy
 from ...ops.op import Array, dtype_of, innermost
-from ...support import call_sites, numpy_callers
+from ...support import call_sites, habits, numpy_callers
 from . import refusals
 from .aliasing import Aliasing
 from .flat import Flat
@@ -52,6 +52,9 @@ class ArrayMethods(Aliasing):
 
     def transpose(self, *axes: Any) -> Any:
         """The axes reversed, or in the given order."""
+        if len(axes) == 2 != self.ndim:
+            hint = habits.advice(f"x.transpose{axes}", f"x.swapaxes{axes}")
+            raise ValueError(f"transpose takes the new order of all {self.ndim} axes. {hint}")
         return self.__array_function__(np.transpose, (), (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def copy(self, order: str = "C") -> Any:
@@ -67,20 +70,29 @@ class ArrayMethods(Aliasing):
     def __reduce__(self) -> Any:
         raise TypeError("Pickling an array inside a transform would cut its gradient. Use x.copy(), or x.detach().")
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: str = "C", *more: Any, **keywords: Any) -> Any:
         """A copy with one axis."""
+        if more or keywords or isinstance(order, int):
+            hint = habits.advice("x.flatten(1)", habits.KEYWORDS["start_dim"])
+            raise TypeError(f"flatten merges all axes, and takes only their order, 'C' or 'F'. {hint}")
         return self.ravel(order).copy()
 
-    def view(self) -> Any:
+    def view(self, *more: Any) -> Any:
         """Another name for the same elements."""
+        if more:
+            hint = habits.advice("x.view(-1)", "x.reshape(-1)")
+            raise TypeError(f"view takes no shape or dtype. {hint} To convert, write x.astype(dtype).")
         return self.reshape(self.shape)
 
     def fill(self, number: Any) -> None:
         """Assign `number` to every element."""
         self._write(..., number)
 
-    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None, **keywords: Any) -> None:
         """Sort in place."""
+        if keywords:
+            hint = habits.advice("x.sort(dim=1)", "np.sort(x, axis=1) and np.argsort(x, axis=1)")
+            raise TypeError(f"sort works in place, and takes no {', '.join(keywords)}. {hint}")
         self._write(..., np.sort(self, axis, kind))
 
     def partition(self, kth: Any, axis: int = -1) -> None:
@@ -123,6 +135,9 @@ class ArrayMethods(Aliasing):
     @property
     def size(self) -> int:
         """The number of elements."""
+        if call_sites.is_about_to_be_called():
+            hint = habits.advice("x.size() and x.size(0)", "x.shape and x.shape[0]")
+            raise TypeError(f"size is the number of elements, and no method. {hint}")
         return math.prod(self.shape)
 
     @property
@@ -214,3 +229,7 @@ class ArrayMethods(Aliasing):
             refusals.add_remedy(error)
             raise
         return np.array(numbers, dtype)
+
+
+for _name in habits.METHODS:
+    setattr(ArrayMethods, _name, habits.MissingMethod(_name))
