@@ -75,6 +75,7 @@ from .layers.activations import (
     tanh,
 )
 from .layers.attention import MultiheadAttention, scaled_dot_product_attention
+from .layers.bags import EmbeddingBag, embedding_bag
 from .layers.basic import MLP, Embedding, Flatten, Identity, Linear, Unflatten, embedding, linear, one_hot
 from .layers.bilinear import Bilinear, bilinear
 from .layers.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential

@@ -30,6 +30,7 @@ class Record(NamedTuple):
 _rng = np.random.default_rng(1)
 CONSTANTS = {
     "INDICES": np.array([[1, 0, 4], [4, 4, 2]]),
+    "STARTS": np.array([0, 2, 2, 5]),
     "LABELS": np.array([2, 0, 1, 2, 1]),
     "LABEL": np.array(1),
     "PIXELS": _rng.integers(3, size=(5, 2, 4)),
@@ -61,6 +62,9 @@ each("Linear(4, 3); Linear(4, 1, bias=False); Identity(); Flatten(); Flatten(0, 
 each("Linear(4, 3); Linear(4, 3, False); PReLU(); LayerNorm(4)", (4,))
 each("Sequential(nn.Linear(4, 3), nn.Tanh(), nn.Sequential(nn.Dropout(0.0), nn.Linear(3, 2)))", (5, 4))
 each("Embedding(5, 2); Embedding(5, 2, padding_idx=-1)", (2,), calls="m(INDICES) * x")
+each("EmbeddingBag(5, 2, mode='sum', padding_idx=4)", (2, 3), calls="m(INDICES, None, x); m(INDICES.ravel(), STARTS, x.ravel())")
+each("EmbeddingBag(5, 2); EmbeddingBag(5, 2, padding_idx=-1); EmbeddingBag(5, 2, mode='max', padding_idx=4); EmbeddingBag(5, 2, mode='max')", (2,), calls="m(INDICES) * x; m(INDICES.ravel(), STARTS) * x")
+each("EmbeddingBag(5, 2, mode='max', include_last_offset=True)", (2,), calls="m(LABELS, STARTS) * x")
 each("ReLU(); ReLU6(); Tanh(); Sigmoid(); LogSigmoid(); SiLU(); SELU(); Mish(); Softsign(); Hardsigmoid(); Hardswish()", (3, 4), calls="m(3 * x)")
 each("LeakyReLU(0.2); ELU(0.5); GELU(); GELU('tanh'); Hardtanh(-0.5, 2.0); Softplus(); Softplus(2.0, 1.0); GLU(); PReLU(3)", (2, 3, 4))
 each("Softmax(1); Softmax(-1); LogSoftmax(0); Dropout(1.0); Dropout(0.4).eval(); Dropout1d(0.0); Dropout2d(1.0).eval()", (2, 3, 4), calls="m(x) + x")

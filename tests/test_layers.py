@@ -215,6 +215,31 @@ def test_a_module_made_from_a_function_can_be_subclassed_and_pickled():
     assert (Doubled()([5.0], [0.0]), repr(restored)) == (16, "Upsample(scale_factor=2, mode='linear')")
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_bags_of_any_lengths_share_one_recording_and_can_be_mapped(mode):
+    table = RNG.integers(3, size=(6, 4)) * 1.0  # with ties
+    table[5, 0] = np.nan
+    indices, offsets = RNG.integers(6, size=(4, 9)), np.sort(RNG.integers(10, size=(4, 5)) * (np.arange(5) > 0))
+    reduce = {"sum": np.sum, "mean": np.mean, "max": ag.first_max}[mode]
+
+    def bag_by_bag(table, indices, offsets):
+        bags = [bag[bag != 2] for bag in np.split(indices, offsets[1:])]
+        return np.stack([reduce(table[bag], 0) if len(bag) else np.zeros(4) for bag in bags])
+
+    def at_once(table, indices, offsets):
+        return nn.embedding_bag(indices, ag.array(table), offsets, mode=mode, padding_idx=2)
+
+    def with_gradient(f):
+        return lambda *args: (f(table, *args), ag.vjp(lambda t: f(t, *args), table)[1](np.arange(20).reshape(5, 4))[0])
+
+    expected = list(map(with_gradient(bag_by_bag), indices, offsets))
+    compiled = ag.jit(with_gradient(at_once))
+    assert_close([list(map(way, indices, offsets)) for way in (with_gradient(at_once), compiled)], [expected] * 2)
+    assert_close(list(zip(*ag.vmap(with_gradient(at_once))(indices, offsets))), expected)
+    assert "recording 1" in compiled.report()
+    assert_close(nn.EmbeddingBag.from_pretrained(table, mode=mode)(np.zeros(0, int), [0, 0]), np.zeros((2, 4)))
+
+
 def test_a_compiled_loss_follows_its_options():
     criterion = nn.HuberLoss()
     loss = ag.jit(lambda x: criterion(x, 0 * x))
@@ -454,6 +479,10 @@ X = np.ones((2, 3, 4))
             (f"nn.{name}(np.ones((3, 1)), np.ones(3))", r"\(3, 1\).*\(3,\)")
             for name in ("l1_loss", "huber_loss", "hinge_loss", "binary_cross_entropy_with_logits", "kl_div")
         ],
+        ("nn.EmbeddingBag(3, 2)([0, 1])", "without offsets"),
+        ("nn.EmbeddingBag(3, 2)([0, 1], [1])", "start at 0"),
+        ("nn.EmbeddingBag(3, 2)([0, 1], [0, 3])", "3 is not a possible offset"),
+        ("nn.EmbeddingBag(3, 2)([[0, 1]], None, [[1, 2]])", "mode='sum'"),
         ("nn.interpolate(X)", "either size or scale_factor"),
         ("nn.interpolate(X, 2, mode='bilinear')", "resizes 2 axes"),
         ("nn.interpolate(X, 2, align_corners=True)", "not 'nearest'"),
