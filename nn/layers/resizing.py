@@ -42,7 +42,7 @@ def _nearest(x: Any, axis: int, count: int, step: float, exact: bool) -> Any:
 def _blend(x: Any, axis: int, count: int, step: float, cubic: bool, align_corners: bool, antialias: bool) -> Any:
     length = x.shape[axis]
     if count == length and (antialias or not cubic):  # as in PyTorch, even for a factor of 1.01
-        return x.copy()
+        return x
     if align_corners:
         step = (length - 1) / max(count - 1, 1) * (count > 1)
     centres = np.arange(count) * step if align_corners and not antialias else (np.arange(count) + 0.5) * step - 0.5
@@ -107,12 +107,13 @@ def interpolate(
     sizes = _sizes(space, size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
         return adaptive_pool(len(space), np.mean, x, [count for count, _ in sizes])
-    for axis, (count, step) in reversed(list(enumerate(sizes, 2))):
+    x = np.moveaxis(x, (0, 1), (-1, -2)).copy()  # so that each tap takes long contiguous stretches
+    for axis, (count, step) in reversed(list(enumerate(sizes))):
         if mode in _AXES_OF_MODE:
             x = _blend(x, axis, count, step, mode == "bicubic", bool(align_corners), antialias)
         else:
             x = _nearest(x, axis, count, step, mode == "nearest-exact")
-    return x
+    return np.moveaxis(x, (-1, -2), (0, 1))
 
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Any:
