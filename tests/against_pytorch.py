@@ -82,17 +82,8 @@ SHARED = [
 
 def test_every_shared_class_has_a_record():
     sources = " ".join([*map(str, LAYERS + LOSSES), *OPTIMIZERS, *SCHEDULES])
-    tested_below = [
-        "Module",
-        "Parameter",
-        "Buffer",
-        "Optimizer",
-        "LRScheduler",
-        "ReduceLROnPlateau",
-        "LBFGS",
-        "List",
-        "Dict",
-    ]
+    tested_below = ["Module", "Parameter", "Buffer", "Optimizer", "LRScheduler", "ReduceLROnPlateau", "List", "Dict"]
+    tested_below += ["LBFGS", "SparseAdam"]
     classes = [name for name, _ in SHARED if name[0].isupper() and not name.endswith(tuple(tested_below))]
     assert len(classes) > 70
     assert not [name for name in classes if f"{name}(" not in sources]
