@@ -265,5 +265,5 @@ del RECORDS[_checked_in_full:]
 # fmt: on
 
 # It has no gradient; test_hard_cases.py checks its value and its error.
-TESTED_ELSEWHERE = {OPS[name] for name in ("completion", "kink", "kink_slope", "kink_tangent", "result")}
+TESTED_ELSEWHERE = {OPS[name] for name in ("completion", "kink", "kink_slope", "kink_tangent")}
 USED_IN_SOURCES = (scipy.linalg, sp, ag, sliding)  # which the linter cannot read

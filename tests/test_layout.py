@@ -19,7 +19,7 @@ BELOW = {
     "engine": {"support", "ops"},
     "functions": ENGINE,
     "transforms": ENGINE,
-    "compiler": ENGINE,
+    "compiler": ENGINE | {"transforms"},
     "render": set(),
     "inspection": ENGINE | {"transforms", "compiler", "render"},
     "check": ENGINE | {"transforms", "compiler", "render"},
@@ -32,7 +32,7 @@ PARTS_BELOW = {
 }
 # All kinds of box share _array, _level and _alias, so the files that define a kind may use those.
 KINDS_OF_BOX = {"cones", "forward", "batching", "stand_in", "boundary", "symbols", "layers", "reverse"}
-KINDS_OF_BOX |= {"tracer", "operators"}
+KINDS_OF_BOX |= {"tracer", "operators", "boxes"}
 SHARED_BY_BOXES = {name for name in dir(ag.engine.dispatch.ArrayLike) if re.fullmatch("_[a-z].*", name)}
 PRIVATE = {name for name in dir(ag.Value) if re.fullmatch("_[a-z].*", name)} - {"_op", "_prev"}
 INSIDES_OF_PYTHON = r"getrefcount|_getframe|currentframe|settrace|\.f_back|import dis\b|gc\.get_|pythonapi|mallopt"

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.internal.access import base_of, is_current, is_view, level_of, numbers_of, unaliased
-from ..engine.internal.randomness import running_vmaps
-from ..engine.modes import current_mode
-from ..engine.value import Value
+from ..engine.internal.access import base_of, is_current, is_view, unaliased
+from ..engine.internal.storage import snapshot
+from ..engine.modes import current_mode, running_levels
+from ..ops.op import Box, current, innermost
 from ..support.bytecode import is_readable
 from ..support.cpython import without_collecting
 from ..support.frames import can_watch, stacklevel_beyond
@@ -27,6 +27,7 @@ from ..support.object_layout import layout_is_as_expected
 from ..support.trees import Opens, tree_flatten, tree_map
 from . import policy
 from .frontend.attempt import Attempt
+from .frontend.boxes import can_be_opened, is_transformed
 from .frontend.changing import RECORDING_LOCK, Changing, arguments_by_path, changed
 from .frontend.guards import Guards
 from .frontend.opening import Opening
@@ -61,25 +62,31 @@ class _Call(NamedTuple):
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    views: list[tuple[Value, Value]]  # each with its copy
+    views: list[tuple[Any, Any]]  # each with its copy
+    is_transformed: bool
 
     @classmethod
     def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> _Call:
         leaves = {id(leaf): leaf for leaf in tree_flatten((args, kwargs), opens)[0]}
-        views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf)]
+        boxes = list(filter(is_transformed, leaves.values()))
+        views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf) and not is_transformed(leaf)]
+        views += [(box, snapshot(box)) for box in boxes if current(box) is not box or not is_current(box)]
         new = {id(view): copy for view, copy in views}
         new |= {key: np.asarray(leaf) for key, leaf in leaves.items() if type(leaf) is np.memmap}
         if new:
             args, kwargs = tree_map(lambda leaf: new.get(id(leaf), leaf), (args, kwargs), opens)
-        return cls(args, kwargs, views)
+        return cls(args, kwargs, views, bool(boxes or running_levels))
 
     def may_use(self, replay: Replay) -> bool:
         bases = {id(base_of(view)) for view, _ in self.views}
         return not bases or (not replay.changes_a_value_argument and bases.isdisjoint(replay.changed_values))
 
-    def check_views_agree(self) -> None:
-        """For a call that cannot be taken back."""
-        if not all(np.array_equal(numbers_of(a), numbers_of(b), equal_nan=True) for a, b in self.views):
+    def pass_writes_on(self, changed: set[int]) -> None:
+        """For a call that cannot be taken back. `changed` has the ids of copies that it has written into."""
+        for view, copy in self.views:
+            if id(copy) in changed:
+                view[...] = copy
+        if not all(np.array_equal(innermost(a), innermost(b), equal_nan=True) for a, b in self.views):
             raise RuntimeError(
                 "A compiled function changed a Value of which an argument is a view, and that did not reach the other. "
                 "Pass the whole Value and take the view inside, or leave out ag.jit."
@@ -100,6 +107,7 @@ class Compiled:
         update_wrapper(self, function, updated=())
         self._replays: list[Replay] = []  # the most recently used comes first
         self._fallback_reason: str | None = None
+        self._reason_under_transforms: str | None = None  # the same for calls under grad, jvp or vmap
         self._mishap: str | None = None  # why the last recording could not be kept; twice running, that is final
         self._difference: str | None = None  # what made a recent call that fitted no recording differ
         self._policy, self._changing, self._opening = policy.Policy(at_once), Changing(), Opening()
@@ -108,7 +116,7 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if self._fallback_reason is not None or mode.observers or mode.debug or numpy_raises() or running_vmaps():
+        if self._fallback_reason is not None or mode.observers or mode.debug or numpy_raises():
             return self.__wrapped__(*args, **kwargs)
         replays, wasted = self._replays, 0.0
         for replay in replays:
@@ -132,19 +140,25 @@ class Compiled:
         if self._policy.is_losing(replay.costs) and self._fallback_reason is None:
             self._fall_back(f"its branches go too many ways; compile the parts between them ({self._where})")
 
-    def _fall_back(self, reason: str) -> None:
-        self._fallback_reason, self._replays = reason, []
-        self._warn(reason)
+    def _fall_back(self, reason: str, call: _Call | None = None) -> None:
+        if call is not None and call.is_transformed:
+            self._reason_under_transforms, self._mishap = reason, None
+            self._warn(reason, " under a transform")
+        else:
+            self._fallback_reason, self._replays = reason, []
+            self._warn(reason)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         return _Call.of(args, kwargs, self._opening.opens)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay], is_new_path: bool) -> Any:
-        if any(level_of(leaf) > 0 for leaf in tree_flatten((args, kwargs))[0]):  # inside grad, vmap or the like
+        if self._reason_under_transforms and (running_levels or any(map(is_transformed, args))):
             return self.__wrapped__(*args, **kwargs)
         self._opening.meet(tree_flatten((args, kwargs), self._opening.opens)[0])
         leaves, _ = tree_flatten((args, kwargs), self._opening.opens)
-        is_ready = all(is_current(leaf) if isinstance(leaf, Value) else type(leaf) is not np.memmap for leaf in leaves)
+        if not all(map(can_be_opened, filter(is_transformed, leaves))):
+            return self.__wrapped__(*args, **kwargs)
+        is_ready = all(is_current(leaf) if isinstance(leaf, Box) else type(leaf) is not np.memmap for leaf in leaves)
         if not is_ready and (result := self._replay(self._call(args, kwargs), self._replays)) is not MISS:
             return result
         if tried and not self._is_worth_recording(args, kwargs, leaves, tried, is_new_path):
@@ -171,7 +185,7 @@ class Compiled:
         arguments = dict(arguments_by_path(args, kwargs, self._opening.opens)) if looks_closely else {}
         recent = tried[: policy.AT_ONCE] if looks_closely else []
         is_general = self._changing.learn(source for each in recent for source in changed(each.compiled_in, arguments))
-        shapes = tuple([leaf.shape for leaf in leaves if isinstance(leaf, (np.ndarray, Value))])
+        shapes = tuple([leaf.shape for leaf in leaves if isinstance(leaf, (np.ndarray, Box))])
         is_due = self._policy.is_due(shapes, tried, is_new_path, is_general)
         plain_calls = self._policy.plain_calls
         if is_due or plain_calls.bit_count() == 1:
@@ -195,11 +209,12 @@ class Compiled:
     def _record(self, call: _Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
         copies = [copy for _, copy in call.views]
-        attempt = Attempt(self.__wrapped__, call.args, call.kwargs, copies, self._changing, self._opening)
+        attempt = Attempt(self.__wrapped__, call.args, call.kwargs, copies, self._changing, self._opening, _Quiet)
         trace, guards, self._where = attempt.trace, attempt.watcher.guards, attempt.watcher.line_of()
         if guards.fallback_reason:
             trace.numbers.settle()
-            self._fall_back(guards.fallback_reason)
+            trace.close_boxes()
+            self._fall_back(guards.fallback_reason, call)
             return MISS
         try:
             result = attempt.run()
@@ -224,9 +239,9 @@ class Compiled:
             reason = mishap
         self._mishap = mishap
         if reason or mishap:
-            call.check_views_agree()
+            call.pass_writes_on(trace.changed_boxes)
             if reason and not attempt.refuse_inputs():
-                self._fall_back(reason)
+                self._fall_back(reason, call)
             return result
         # Machine code rounds differently from NumPy. If this call kept NumPy's numbers, a run that is resumed
         # in a new process would differ from one that never stopped.
@@ -241,7 +256,8 @@ class Compiled:
             self._fall_back(str(error))
             return MISS
         if not call.may_use(replay):
-            self._fall_back(f"it changes a Value of which an argument is a view; pass the whole Value ({self._where})")
+            reason = f"it changes a Value of which an argument is a view; pass the whole Value ({self._where})"
+            self._fall_back(reason, call)
             return MISS
         result, traced = self._replay(call, [replay]), set(trace.numbers.traced)
         if result is MISS:  # as when rounding decides a branch the other way, or an integer is too large for an input
@@ -259,8 +275,9 @@ class Compiled:
         self._replays = [replay, *kept[: MAX_RECORDINGS - 1]]
         return result
 
-    def _warn(self, reason: str) -> None:
-        warnings.warn(f"{self._name} runs uncompiled: {reason}", JitWarning, stacklevel=stacklevel_beyond(__file__))
+    def _warn(self, reason: str, when: str = "") -> None:
+        message = f"{self._name} runs uncompiled{when}: {reason}"
+        warnings.warn(message, JitWarning, stacklevel=stacklevel_beyond(__file__))
 
     @property
     def _name(self) -> str:
@@ -273,8 +290,15 @@ class Compiled:
         if numpy_raises() or not can_watch():
             cause = "NumPy is set to raise floating-point errors" if numpy_raises() else "other tools trace and profile"
             return f"{self._name} runs uncompiled for as long as {cause}"
+        under = [
+            f"{self._name} runs uncompiled under a transform: {why}" for why in [self._reason_under_transforms] if why
+        ]
         if not self._replays:
-            return f"{self._name} has not been recorded yet" + (f": {self._mishap}" if self._mishap else "")
+            return (
+                under[0]
+                if under
+                else f"{self._name} has not been recorded yet" + (f": {self._mishap}" if self._mishap else "")
+            )
         lines = [f"{self._name} is compiled"]
         plain_calls = self._policy.plain_calls
         if (len(self._replays) > 1 or plain_calls) and not any(each.uses for each in self._replays):
@@ -293,7 +317,7 @@ class Compiled:
                 f"recording {number}: operations: {len(plan.program.steps)}, "
                 f"native kernels: {len(plan.kernels) - len(calls)} ({threaded} threaded), NumPy calls: {in_numpy}"
             )
-        return "\n".join(lines)
+        return "\n".join(lines + under)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -316,6 +340,16 @@ class Compiled:
         update_wrapper(twin, original).__dict__.pop("__wrapped__")
         twin.__qualname__, twin.__kwdefaults__ = f"{self.__qualname__}._by_name", original.__kwdefaults__
         return twin
+
+
+class _Quiet(Compiled):
+    """For a compiled call's derivative. The user has not written that function, so hears nothing of it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, policy.AT_ONCE)
+
+    def _warn(self, reason: str, when: str = "") -> None:
+        pass
 
 
 def _found_by_name(function: Any, suffix: str = "") -> Any:

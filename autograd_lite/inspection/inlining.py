@@ -1,34 +1,76 @@
-"""Lets the tools see inside `ag.checkpoint` and `ag.jit`, which keep a whole subgraph as one node."""
+"""Lets the tools see inside `ag.checkpoint`, `ag.jit` and a compiled loop, which keep a whole subgraph as one node."""
 
 from __future__ import annotations
 
-from ..engine.graph import Node
+from typing import Any
+
+from ..engine.graph import Node, next_order, topological_order
+from ..engine.internal.access import node_of
+from ..engine.internal.several import JointOp, is_pick, op_of_one_result
 from ..engine.internal.subgraph import subgraph_of
+from ..engine.modes import changed_mode
+from ..engine.value import Value, from_node
 
 
-def inlined(graph: list[Node]) -> tuple[list[Node], dict[Node, Node]]:
+def inlined(graph: list[Node], opens: bool = True) -> tuple[list[Node], dict[Node, Node]]:
     """The graph, youngest first, with each such node replaced by the ops inside it, which are computed again.
 
     The user's graph stays as it is, so later nodes are copied. The second result maps old nodes to their stand-ins.
+    Unless it `opens` them, it only turns a node that has several results into one node for each.
     """
-    nodes: list[Node] = []
-    copies: dict[Node, Node] = {}
+    inliner = _Inliner(opens)
     for node in reversed(graph):
-        _add(node, node.order, nodes, copies)
-    return nodes[::-1], copies
+        inliner.add(node, node.order)
+    return inliner.nodes[::-1], inliner.copies
 
 
-def _add(node: Node, order: int, nodes: list[Node], copies: dict[Node, Node]) -> None:
-    args = node.args
-    if copies and any(type(arg) is Node and arg in copies for arg in args):
-        args = tuple([copies.get(arg, arg) if type(arg) is Node else arg for arg in args])
+class _Inliner:
+    def __init__(self, opens: bool) -> None:
+        self.opens = opens
+        self.nodes: list[Node] = []
+        self.copies: dict[Node, Node] = {}
+        self._results: dict[Node, list[Node]] = {}  # of each node that has several
+
+    def _args_of(self, node: Node) -> tuple[Any, ...]:
+        if self.copies and any(type(arg) is Node and arg in self.copies for arg in node.args):
+            return tuple([self.copies.get(arg, arg) if type(arg) is Node else arg for arg in node.args])
+        return node.args
+
+    def add(self, node: Node, order: int) -> None:
+        args, is_joint = self._args_of(node), type(node.op) is JointOp
+        if self.opens and (is_joint or subgraph_of(node.op) is not None):
+            inside, outputs = _contents(node, args)
+            for inner in inside:
+                self.add(inner, order)
+            outputs = [self.copies.get(each, each) for each in outputs]
+            self._results.update({node: outputs}) if is_joint else self.copies.update({node: outputs[0]})
+        elif is_pick(node.op) and self.opens:
+            self.copies[node] = self._results[args[0]][(node.params or {})["index"]]
+        elif is_pick(node.op):
+            self._add_copy(
+                node, Node(op_of_one_result(node), self._args_of(args[0]), None, node.data, node.metadata), order
+            )
+        elif is_joint:
+            return
+        elif args is not node.args or node.order != order:
+            self._add_copy(node, Node(node.op, args, node.params, node.data, node.metadata), order)
+        else:
+            self.nodes.append(node)
+
+    def _add_copy(self, node: Node, copy: Node, order: int) -> None:
+        copy.order, copy.call, copy.grad = order, node.call, node.grad
+        self.copies[node] = copy
+        self.nodes.append(copy)
+
+
+def _contents(node: Node, args: tuple[Any, ...]) -> tuple[list[Node], list[Any]]:
+    """The nodes inside, oldest first, and those that are its results."""
     if (subgraph := subgraph_of(node.op)) is not None:
-        for inner in subgraph.rebuild(args):
-            _add(inner, order, nodes, copies)
-        copies[node] = nodes[-1]
-    elif args is not node.args or node.order != order:
-        copies[node] = Node(node.op, args, node.params, node.data, node.metadata)
-        copies[node].order, copies[node].call = order, node.call
-        nodes.append(copies[node])
-    else:
-        nodes.append(node)
+        graph = subgraph.rebuild(args)
+        return [each for each in graph if type(each) is Node], [graph[place] for place in subgraph.outputs]
+    start = next_order()  # a loop runs again on Values, pass by pass
+    with changed_mode(lowest_tracked_level=0, keeps_operands=True, epoch=None):
+        results = node.op(*[from_node(arg, 0) if type(arg) is Node else arg for arg in args]).items
+    outputs = [node_of(each if isinstance(each, Value) and each.requires_grad else Value(each)) for each in results]
+    graph = topological_order(filter(None, outputs), stop_at=lambda each: each.order < start)
+    return [each for each in reversed(graph) if each.order > start], outputs

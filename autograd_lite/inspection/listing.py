@@ -68,7 +68,7 @@ class Listing:
             )
         if not as_is:
             self._require_history()
-        self.graph, copies = (self.graph, {}) if as_is else inlined(self.graph)
+        self.graph, copies = inlined(self.graph, opens=not as_is)
         self.roots = [copies.get(root, root) for root in self.roots]
         self.user_names = Names(block for node in self.graph if node.call for block, _, _ in node.calls())
         self.user_names.of_node |= {

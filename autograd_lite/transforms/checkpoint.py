@@ -8,7 +8,7 @@ from typing import Any
 
 from ..engine.graph import VERSION, Node, next_order
 from ..engine.internal.access import base_of, contents_of, forget_contents, grad_node_of, level_of, node_of, relink
-from ..engine.internal.subgraph import condense
+from ..engine.internal.subgraph import as_one_op
 from ..engine.modes import changed_mode, current_mode, new_level
 from ..engine.value import Value, from_node
 from ..ops.op import current
@@ -58,7 +58,7 @@ def _condense(values: list[Value], is_source: Callable[[Node], bool]) -> None:
     # Several go through that one node together, so that the ops are repeated only once.
     joined, split = flatten(values) if len(values) > 1 else (values[0], lambda only: [only])
     output: Any = node_of(joined)
-    op, inputs = condense("checkpoint", output, is_source)
+    op, inputs = as_one_op("checkpoint", output, is_source)
     whole = from_node(
         Node(op, tuple(inputs), None, output.data if output.op is VERSION else contents_of(joined)), level_of(joined)
     )

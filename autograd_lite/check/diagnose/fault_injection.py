@@ -19,7 +19,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...engine.graph import VERSION, Node, operands_of
-from ...engine.internal.subgraph import condense
+from ...engine.internal.subgraph import as_one_op
 from ...ops.op import Array, shape_of
 from ...ops.reductions import sum_to
 from ..numeric.differences import largest
@@ -218,7 +218,7 @@ class Activation(NamedTuple):
 
 
 def _derivative_at_output(x: Node, out: Node, g: Array) -> Array:
-    op, inputs = condense("activation", out, lambda node: node is x)
+    op, inputs = as_one_op("activation", out, lambda node: node is x)
     operands = [out.data if each is x else each for each in inputs]
     parts = input_cotangents(Node(op, tuple(inputs), None, out.data), np.ones_like(out.data), operands)
     return next(part for each, part in zip(inputs, parts) if each is x)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...engine.graph import Node, operands_of
-from ...engine.internal.subgraph import condense
+from ...engine.internal.subgraph import as_one_op
 from ..inputs.by_hand import HandWritten
 from ..inputs.calls import Call
 from ..inputs.user_gradients import meant_by
@@ -55,7 +55,7 @@ def _parts(name: str, gradient: Any, trace: Trace) -> Iterator[tuple[str, Any]]:
 def _rest_of_function(name: str, trace: Trace) -> Call:
     node = trace.named[name]
     later = set(nodes_after([node], trace.nodes))
-    rest, inputs = condense("rest", trace.nodes[0], lambda each: each not in later)
+    rest, inputs = as_one_op("rest", trace.nodes[0], lambda each: each not in later)
     operands = operands_of(Node(rest, tuple(inputs), None, None))
 
     def output(x: Any) -> Any:

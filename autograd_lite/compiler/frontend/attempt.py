@@ -8,9 +8,12 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from ...engine.value import Value
+from ...ops.op import Box
 from ...support.cpython import replace_instances
 from ...support.trees import tree_flatten
 from ...support.user_code import Author, author_of
+from ..derivative import Compiler
+from .boxes import is_transformed
 from .changing import Changing, Place, arguments_by_path, changed
 from .libraries import is_lock
 from .opening import Opening, classes_in
@@ -25,15 +28,16 @@ class Attempt:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        copies_of_views: Iterable[Value],
+        copies_of_views: Iterable[Box],
         changing: Changing,
         opening: Opening,
+        compiled: Compiler,
     ) -> None:
         self._call, self._changing = (function, args, kwargs), changing
         self._leaves, structure = tree_flatten((args, kwargs), opening.opens)
         self._opening, self._classes = opening, list(dict.fromkeys(classes_in(structure)))
         self._has_leaked = False  # whether the call stored something that it computed where a replay would not
-        self.trace = Trace(copies_of_views, changing.inputs)
+        self.trace = Trace(copies_of_views, changing.inputs, compiled)
         self.trace.numbers.take_matrices(arguments_by_path(args, kwargs, opening.opens))
         outside = [x for x in self._leaves if _is_guarded_as_outside(x) and id(x) not in self.trace.numbers.matrices]
         self.watcher = Watcher(function, [*outside, *self._classes], self.trace)
@@ -48,7 +52,7 @@ class Attempt:
                     result = trace.run(*self._call, self._opens)
             finally:
                 trace.numbers.settle(self.watcher.resets)
-            self._has_leaked = trace.has_leaked(result)
+            self._has_leaked = trace.has_leaked()
             if trace.needs_originals and (opened := set(filter(is_dataclass, self._classes))):
                 self._opening.lasting |= opened  # the next recording takes them as outside objects
                 trace.mishap = trace.late_fallback_reason or "it tests a dataclass that it was given with `is`"
@@ -149,6 +153,8 @@ class Attempt:
 
 def _is_guarded_as_outside(argument: Any) -> bool:
     """Arrays and Values are inputs, unless they carry attributes or methods of the user's."""
+    if is_transformed(argument):
+        return False
     if isinstance(argument, Value):
         is_ours = author_of(type(argument)) in (Author.ENGINE, Author.LAYERS)
         return bool(getattr(argument, "__dict__", None)) or not is_ours

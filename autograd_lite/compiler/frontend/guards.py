@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.internal.access import base_of, grad_node_of
+from ...engine.internal.access import base_of, grad_node_of, hooks_of, is_substituted
 from ...engine.internal.blocks import Block
 from ...engine.internal.storage import is_immutable, owner_of
 from ...engine.value import Value
@@ -36,8 +36,9 @@ from ...support.objects import Link, Reference, bound_parts, closure, dict_of, e
 from ...support.trees import tree_flatten
 from ...support.user_code import Author, author_of, is_machinery
 from . import captures, libraries
+from .boxes import can_be_opened, is_transformed
 from .conditions import Condition, first_broken
-from .recording import Trace, hooks_of
+from .recording import USES_AN_OUTSIDE_BOX, Trace
 from .tracer import concrete
 
 MAX_CONDITIONS = 20_000
@@ -61,7 +62,7 @@ class Guards:
     """
 
     def __init__(self, roots: Iterable[Any], where: str, trace: Trace) -> None:
-        self.namespace, self._numbers = trace.formulas.namespace, trace.numbers
+        self.namespace, self._numbers, self._trace = trace.formulas.namespace, trace.numbers, trace
         self.conditions: list[Condition] = []
         self.fallback_reason: str | None = None
         self.where = where  # the line that is being read
@@ -233,6 +234,8 @@ class Guards:
             pass
         elif type(item) in (list, tuple, dict, set, frozenset):
             self._visit_entries(item, name)
+        elif is_transformed(item):
+            self._visit_transformed(item, name)
         elif isinstance(item, Value):
             self._visit_value(item, name)
         elif isinstance(item, np.ndarray):
@@ -263,6 +266,14 @@ class Guards:
             self.read_whole()
         elif name.endswith(item.__name__) and libraries.reads_a_whole_namespace(item):
             self.read_whole(captures.is_namespace)
+
+    def _visit_transformed(self, box: Any, name: str) -> None:
+        """Of an enclosing transform's arrays, only the parameters in `nn.functional_call` outlast one of its calls."""
+        if isinstance(box, Value) and is_substituted(box) and can_be_opened(box):
+            self._trace.open(box)
+            self._add_owner(box, name)
+        else:
+            self.refuse(USES_AN_OUTSIDE_BOX)
 
     def _visit_value(self, value: Value, name: str) -> None:
         self.values.add(id(value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,25 +13,30 @@ from weakref import ref
 
 import numpy as np
 
-from ...engine.graph import LEAF, RELEASED, VERSION, Marker, Node, Unreached, next_order, topological_order
+from ...engine.graph import VERSION, Marker, Node, next_order
 from ...engine.internal import access
-from ...engine.internal.access import contents_of, grad_node_of, level_of, set_numbers
-from ...engine.internal.randomness import RandomStream
+from ...engine.internal.access import contents_of, grad_node_of, hooks_of, level_of, set_numbers
+from ...engine.internal.randomness import RandomStream, running_vmaps
 from ...engine.internal.rows import Expanded, expanded, form_of, map_arrays
-from ...engine.internal.subgraph import condense
-from ...engine.modes import Reading, new_level, observing
-from ...engine.value import Value
-from ...ops.op import Box, Op, current
+from ...engine.internal.storage import snapshot
+from ...engine.modes import Reading, new_level, observing, running_levels
+from ...engine.value import Value, from_node
+from ...ops.op import Box, Op, current, innermost, shape_of
 from ...ops.shapes import reshape
 from ...support.frames import not_watching
 from ...support.trees import Opens, fields_of, no_dataclass, tree_flatten, tree_map, tree_unflatten
+from ..derivative import Compiler
 from ..ir import Variable
 from . import operators  # noqa: F401
+from .boxes import Layer, Opened, is_transformed, settle
 from .changing import Numbers, Source, arguments_by_path
 from .loops import LoopRecording
+from .results import Describer, Joint, Unreplayable
 from .tracer import Recorder, Tracer, concrete, is_real
 
 Outcome = Variable | None
+
+USES_AN_OUTSIDE_BOX = "it uses an array of an enclosing transform that is not one of its arguments; pass it as one"
 
 
 @dataclass(slots=True)
@@ -54,57 +60,42 @@ class State:
     new_grad: Any = None
 
 
-class Spent(NamedTuple):
-    """A result whose backward pass has run inside the call."""
-
-    data: Variable
-    grad: Outcome
-    label: str | None
-
-
 class GradOf(NamedTuple):
     state: State
 
 
 class Argument(NamedTuple):
-    """A result that is one of the array arguments itself."""
+    """A result that is one of the arguments itself: an input of the program, or a box."""
 
-    variable: Variable
-
-
-class Plain(NamedTuple):
-    data: Variable
-
-
-class Untracked(NamedTuple):
-    data: Variable
-
-
-class Tracked(NamedTuple):
-    """A result that the caller may yet differentiate."""
-
-    data: Variable
-    op: Op
-    args: list[Any]  # States, other results, Variables and constants
-    label: str | None
+    given: Variable | Opened
 
 
 class Trace(Recorder):
     """As the engine's Observer, it slips a Tracer into each Value just before the call uses it."""
 
-    def __init__(self, copies_of_views: Iterable[Value], changing: Iterable[Source] = ()) -> None:
+    def __init__(self, copies_of_views: Iterable[Box], changing: Iterable[Source], compiled: Compiler) -> None:
         super().__init__()
         self.numbers = Numbers(self, changing)
         self._copies_of_views = set(map(id, copies_of_views))
         self.states: dict[Node, State] = {}
-        self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, or the leaf itself
+        self.arguments: list[Any] = []  # for each leaf of the arguments: its Variable, its Opened, or the leaf itself
+        self.boxes: dict[int, Opened] = {}  # those of enclosing transforms, by the id of their holder
+        self.changed_boxes: set[int] = set()  # those of these ids that the call wrote into
+        self.written_boxes: dict[Opened, Any] = {}  # the same, each with the description of its new contents
+        self.examples: list[tuple[Opened, int]] | None = None  # if it draws random numbers: for each enclosing vmap
         self.results: list[Any] = []
+        self.joints: list[Joint] = []
         self.late_fallback_reason: str | None = None  # one that belongs to no single line
         self.wrote = False
         self.originals: dict[int, Any] = {}  # the containers among the arguments, by the ids of the function's copies
         self.needs_originals = False  # the function has changed a copy, or asked which object it is
         self._opens: Opens = no_dataclass
         self.odd_strides: dict[Variable, tuple[int, ...]] = {}  # of the inputs that are not in C order
+        self._compiled = compiled
+        self._vmaps = running_vmaps()
+        self._levels: set[float] = {0, math.inf}  # of the boxes that a replay can make
+        self._sources: dict[Node, Layer] = {}
+        self._returned: set[int] = set()  # the ids of the results, and of all that they hold
         self._first_level, self._first_order = new_level(), next_order()
         self._inputs: dict[Variable, Tracer] = {}
         self._at_start: dict[Variable, tuple[Any, Any]] = {}  # each input, and a copy of what it held
@@ -137,15 +128,27 @@ class Trace(Recorder):
         if id(value) in self._met or self._made_here(value) or self.fallback_reason or access.is_view(value):
             return
         contents = contents_of(value)
-        if self._is_mine(contents) or max(level_of(value), level_of(contents)) > self._first_level:
+        if self._is_mine(innermost(contents)) or max(level_of(value), level_of(contents)) > self._first_level:
             return
         self._met[id(value)], grad_node = value, grad_node_of(value)
         if level_of(value) or isinstance(contents, Box) or grad_node in self.states:
-            self.give_up("it uses a Value that belongs to an enclosing transform; apply ag.jit outermost")
+            self.give_up(USES_AN_OUTSIDE_BOX)
             return
+        if isinstance(value, RandomStream) and self.examples is None:
+            self.examples = [(self.open(example), count) for example, count in self._vmaps]
         tracer = self.new_input(value.data)
         set_numbers(value, tracer)
         self.states[grad_node] = State(value, grad_node, grad_node.op, hooks_of(grad_node), tracer.variable)
+
+    def open(self, holder: Box) -> Opened:
+        if id(holder) not in self.boxes:
+            self.boxes[id(holder)] = Opened(holder, self.new_input)
+            layers = [self.boxes[id(holder)].layer]
+            for layer in layers:
+                layers += [part for part in layer.parts if type(part) is Layer]
+            self._sources |= {layer.node: layer for layer in layers if layer.node is not None}
+            self._levels |= {layer.level for layer in layers}
+        return self.boxes[id(holder)]
 
     def _made_here(self, value: Value) -> bool:
         return (made := self._made.get(id(value))) is not None and made() is value
@@ -203,14 +206,15 @@ class Trace(Recorder):
         self._opens, self.argument_structure = opens, tree_flatten((args, kwargs), opens)[1]
         stand_ins = [self._argument(path, leaf) for path, leaf in arguments_by_path(args, kwargs, opens)]
         self._tracers_of_arrays.clear()
-        self.arguments = [each.variable if self._is_mine(each) else each for each in stand_ins]
+        self.arguments = [x.variable if self._is_mine(x) else self.boxes.get(id(x), x) for x in stand_ins]
         self._array_arguments = {id(each) for each in stand_ins if self._is_mine(each)}
         copies = tree_unflatten(self.argument_structure, stand_ins)
         pairs = list(zip(*(_containers(tree, self.argument_structure) for tree in ((args, kwargs), copies))))
         self.originals = {id(copy): original for original, copy in pairs}
         result = None
         try:
-            with observing(self):
+            # An enclosing transform's graph will be built again, as under ag.checkpoint.
+            with access.observing_whole_graph(self) if self.boxes or running_levels else observing(self):
                 result = function(*copies[0], **copies[1])
                 if not self.fallback_reason and any(map(access.is_view, tree_flatten(result, opens)[0])):
                     result = tree_map(self._own_value, result, opens)
@@ -228,15 +232,15 @@ class Trace(Recorder):
                 _write_back(pairs, opens)
             result = _settle(result, self.originals, opens)
             self.originals = {}
-            # Some NumPy functions give a Value of which no observer has heard, so the results are named too.
-            returned = [leaf for leaf in tree_flatten(result, opens)[0] if isinstance(leaf, Value)]
-            self._settle_values([*self._met.values(), *self._still_there(), *returned])
+            self._settle_boxes([leaf for leaf in tree_flatten(result, opens)[0] if isinstance(leaf, Box)])
         return result
 
     def _argument(self, path: str, leaf: Any) -> Any:
         """What the function gets in its place. An array that is passed twice is one object there too."""
         if type(leaf) is int:
             return self.numbers.argument(path, leaf)
+        if is_transformed(leaf):
+            return self.open(leaf).holder
         if not (type(leaf) is float or is_real(leaf)) or type(leaf) is np.bool_:
             return leaf
         self.traced_arguments.add(id(leaf))
@@ -255,9 +259,9 @@ class Trace(Recorder):
 
     def _note_outcome(self, result: Any) -> None:
         leaves, self.result_structure = tree_flatten(result, self._opens)
-        values = [current(leaf) for leaf in leaves if isinstance(leaf, Value)]
-        for value in values:
-            self.uses(value, as_operand=False)
+        for leaf in map(current, leaves):
+            if isinstance(leaf, Value):
+                self.uses(leaf, as_operand=False)
         for state in self.states.values():
             self._note_changes(state)
         for variable, tracer in self._inputs.items():
@@ -266,14 +270,10 @@ class Trace(Recorder):
                 if not concrete(tracer).flags.c_contiguous:
                     self.late_fallback_reason = "it writes into an argument that is not contiguous; pass a copy"
 
-        # Older Values come first, since the graph of a later one may lead to them.
-        described: dict[int, Any] = {}
-        for leaf in sorted(leaves, key=lambda leaf: grad_node_of(leaf).order if isinstance(leaf, Value) else 0):
-            if id(leaf) not in described:
-                described[id(leaf)] = self._describe(leaf, described)
-                if isinstance(leaf, Value):
-                    described[id(grad_node_of(leaf))] = described[id(leaf)]
-        self.results = [described[id(leaf)] for leaf in leaves]
+        try:
+            self._describe_results(leaves)
+        except Unreplayable as error:
+            self.late_fallback_reason = str(error)
 
     def _note_changes(self, state: State) -> None:
         node = grad_node_of(state.value)
@@ -292,56 +292,45 @@ class Trace(Recorder):
     def changes_data(self, state: State) -> bool:
         return state.new_data is not None or state.data in self.program.updates
 
-    def _describe(self, leaf: Any, earlier: dict[int, Any]) -> Any:
+    def _describe_results(self, leaves: list[Any]) -> None:
+        def is_gone(source: Any) -> bool:
+            return type(source) is State and self.changes_data(source)
+
+        describer = Describer(self, self._first_order, self._source_of, is_gone, self._compiled)
+        given = {id(each) for each in self.arguments if not isinstance(each, Box)}
+        self.results = [x if id(x) in given else self._known_already(x) or describer.result(x) for x in leaves]
+        for each in self.boxes.values():
+            if each.has_other_hooks or (each.is_written and not (each.box.shape and each in self.arguments)):
+                raise Unreplayable("it changes an array of an enclosing transform; do that outside")
+            if each.is_written:
+                self.written_boxes[each] = describer.array(snapshot(each.holder))
+        if not self.fallback_reason:
+            self.joints = describer.finish()
+        if not describer.levels <= self._levels:
+            raise Unreplayable(USES_AN_OUTSIDE_BOX)
+
+    def _known_already(self, leaf: Any) -> State | Argument | GradOf | None:
+        if id(leaf) in self._array_arguments or id(leaf) in self.boxes:
+            return Argument(self.boxes.get(id(leaf)) or leaf.variable)
         if isinstance(leaf, Value):
-            return self.states.get(grad_node_of(leaf)) or self._describe_value(leaf, earlier)
-        if id(leaf) in self._array_arguments:
-            return Argument(leaf.variable)
-        if type(leaf) is Tracer or is_real(leaf):
-            owners = (state for state in self.states.values() if state.grad_written and _is_grad_of(leaf, state))
-            return GradOf(owner) if leaf.shape and (owner := next(owners, None)) else Plain(self.variable_of(leaf))
-        if not isinstance(leaf, (int, float, str, bytes, np.dtype)) and id(leaf) not in map(id, self.arguments):
-            self.late_fallback_reason = f"it returns a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
-        return leaf
+            return self.states.get(grad_node_of(leaf))
+        owners = (state for state in self.states.values() if state.grad_written and _is_grad_of(leaf, state))
+        return GradOf(owner) if shape_of(leaf) and (owner := next(owners, None)) else None
 
-    def _describe_value(self, value: Value, earlier: dict[int, Any]) -> Any:
-        data, grad_node = self.variable_of(contents_of(value)), grad_node_of(value)
-        if (output := access.node_of(value)) is None:
-            return Untracked(data)
-        if grad_node.op is LEAF:
-            self.late_fallback_reason = "it returns a leaf that it made; return the leaf's .data and .grad"
-            return None
-        gradient = grad_node.gradient()
-        spent = Spent(data, None if gradient is None else self.variable_of(gradient), value.label)
-        if grad_node.op is RELEASED or gradient is not None:
-            return spent
+    def _source_of(self, node: Node) -> State | Layer | None:
+        return self._sources.get(node) or (self.states.get(node.args[0]) if node.op is VERSION else None)
 
-        def is_source(node: Node) -> bool:
-            return not node.args or id(node) in earlier or (node.op is VERSION and node.args[0] in self.states)
-
-        op, inputs = condense("jit", output, is_source)
-        args = [self._describe_source(each, earlier) for each in inputs]
-        if any(type(arg) is State and self.changes_data(arg) for arg in args):
-            return spent  # the numbers that it was computed from are gone
-        return Tracked(data, op, args, value.label)
-
-    def _describe_source(self, source: Any, earlier: dict[int, Any]) -> Any:
-        if type(source) is not Node:
-            return self.variable_of(source) if isinstance(source, (Tracer, np.ndarray)) else source
-        if id(source) in earlier:
-            return earlier[id(source)]
-        return self.states[source.args[0]] if source.args else None  # nobody can read the gradient of an inside leaf
-
-    def _settle_values(self, values: Iterable[Value]) -> None:
-        """Put the real arrays back into the Values and their graphs."""
+    def _settle_boxes(self, results: list[Box]) -> None:
+        """Put the real arrays back into the Values, the other boxes and their graphs."""
         for view in self._outside_views.values():
             if (alive := view()) is not None:
                 access.forget_contents(alive)
-        roots = [node for value in values for node in access.unwrap_in_place(value, concrete)]
-        for node in topological_order(roots, stop_at=lambda node: node.order < self._first_order):
-            node.data, node.args = concrete(node.data), tuple(map(concrete, node.args))
-            node.grad = Unreached(concrete(node.grad.zeros)) if type(node.grad) is Unreached else node.grad
-            node.grad = map_arrays(concrete, node.grad)
+        kept = [each.box for each in self.boxes.values()]
+        kept += [from_node(node, 0) for node in self._sources]
+        self.changed_boxes, seen = {key for key, each in self.boxes.items() if each.finish()}, dict[int, Any]()
+        settle([*results, *kept], self._first_order, seen)
+        self._returned = set(seen)
+        settle([*self._met.values(), *self._still_there()], self._first_order, seen)
         for state in self.states.values():
             state.old_grad = map_arrays(concrete, state.old_grad)
         self._inputs.clear()
@@ -360,16 +349,20 @@ class Trace(Recorder):
                 set_numbers(state.value, self._at_start[state.data][0], lent=bool(state.data.shape))
             if state.grad_read:
                 grad_node.grad, state.old_grad = state.old_grad, None
+        self.close_boxes()
         self._at_start.clear()
         self._inputs_by_owner.clear()  # an array that is still held stays lent, which slows later plain calls
         self.numbers.undo()
 
-    def has_leaked(self, result: Any) -> bool:
+    def close_boxes(self) -> None:
+        for each in self.boxes.values():
+            each.restore()
+
+    def has_leaked(self) -> bool:
         """Whether the call stored something that it computed where a replay would not."""
-        returned = {id(leaf) for leaf in tree_flatten(result, self._opens)[0]}
-        if self.alive or set(map(id, self._still_there())) - returned:
+        if self.alive or set(map(id, self._still_there())) - self._returned:
             gc.collect()
-        return bool(self.alive or set(map(id, self._still_there())) - returned)
+        return bool(self.alive or set(map(id, self._still_there())) - self._returned)
 
     def _still_there(self) -> list[Value]:
         """Of the Values that the call made."""
@@ -379,10 +372,6 @@ class Trace(Recorder):
 def _is_grad_of(array: Any, state: State) -> bool:
     gradient = state.grad_node.grad
     return array is (gradient.array if type(gradient) is Expanded else gradient)
-
-
-def hooks_of(grad_node: Node) -> tuple[Any, ...]:
-    return () if grad_node.metadata is None else grad_node.metadata.hooks
 
 
 def _containers(tree: Any, structure: Any) -> Iterable[Any]:

@@ -6,40 +6,37 @@ than the arithmetic.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from itertools import product
+from itertools import pairwise, product
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from ...engine.graph import RELEASED, Metadata, Node
-from ...engine.internal.access import Source, grad_node_of
+from ...engine.internal.access import Source, grad_node_of, hooks_of
 from ...engine.internal.accumulation import GRADIENT_LOCK
+from ...engine.internal.randomness import running_vmaps
 from ...engine.internal.rows import OF_A_TABLE, Expanded, RowGradient, form_of
-from ...engine.modes import is_grad_enabled
-from ...engine.value import Value, constant, from_node
-from ...ops.op import Op
-from ...support.trees import fields_of, with_fields
+from ...engine.modes import current_mode, is_grad_enabled
+from ...engine.value import Value
+from ...support.trees import fields_of
 from ..ir import Variable
 from ..policy import Costs
+from .boxes import PARTS, Layer, Opened
 from .captures import is_constant, same_value
 from .changing import RECORDING_LOCK
 from .conditions import UNMET, Condition, first_broken
 from .guards import Guards
-from .recording import Argument, GradOf, Plain, Spent, State, Trace, Tracked, Untracked, hooks_of
+from .recording import Argument, GradOf, State, Trace
+from .results import Link
+from .returning import ResultWriter
 from .tracer import PYTHON_NUMBERS
 
 MISS, GUARD_FAILED = object(), object()
 """What a replay returns, having changed nothing, if the recording does not fit the call: at once, or after work."""
 
 _CONDITIONS_IN_A_LINE = 200
-
-
-def _tracked(op: Op, args: tuple[Any, ...], data: Any, grad: Any, metadata: Metadata | None) -> Value:
-    node = Node(op, args, None, data, metadata)
-    node.grad = grad
-    return from_node(node, 0)
 
 
 class Replay:
@@ -51,9 +48,10 @@ class Replay:
         self._subject = "no_grad"  # what the next conditions are about, for messages
         self._inputs: dict[Variable, str] = {}
         self._value_names: dict[int, str] = {}
-        self._made: dict[int, str] = {}
+        self._box_names: dict[Opened, str] = {}
+        self._nodes: dict[int, str] = {}  # by the id of a State or a Layer
+        self._levels: dict[float, str] = {0: "0"}
         self._before: list[str] = []
-        self._after: list[str] = []
         self._objects, self.compiled_in, self.uses = guards.namespace.objects, trace.numbers.compiled_in, 0
 
         self._require("not no_grad" if is_grad_enabled() else "no_grad")
@@ -61,6 +59,7 @@ class Replay:
         self._unpack(trace.argument_structure.children[1], "kwargs", arguments, "kwargs")
         for variable, (source, name) in trace.numbers.arrays.items():
             self._unpack(..., source, iter([variable]), name)
+        self._check_boxes(guards)
         array_arguments, argument_checks = set(self._inputs), len(self._conditions)
         self._conditions += {
             source: Condition(source, f"`{name}`" if name else "an outside value") for source, name in guards.conditions
@@ -68,7 +67,12 @@ class Replay:
         self._subject = "which Values and arrays it is given, or whether they are tracked,"
         self._check_aliases(guards)
         self._check_descriptions(guards)
-        result = self._build(trace.result_structure, iter(trace.results))
+        self._writer = writer = ResultWriter(self._known, self._output, self._given, self._levels)
+        for joint in trace.joints:
+            writer.joint(joint)
+        result = writer.tree(trace.result_structure, iter(trace.results))
+        writes = [f"{self._box_names[box]}[...] = {writer.leaf(new)}" for box, new in trace.written_boxes.items()]
+        writer.lines += writes
         commits = [line for state in trace.states.values() for line in self._follow(state)]
         commits += [f"{self._known(place.set)}({self._output(new)})" for place, new in trace.numbers.stored.items()]
         self.costs = Costs.of(trace.program)
@@ -81,7 +85,7 @@ class Replay:
         array_arguments |= {each for each in given | trace.odd_strides.keys() if each.shape}
         self._in_c_order = self._check_strides(array_arguments)
         changed = {id(state.value) for state in trace.states.values() if trace.changes_data(state)}
-        self.changed_values, self.changes_a_value_argument = changed, not changed.isdisjoint(self._value_names)
+        self.changed_values, self.changes_a_value_argument = changed, bool(writes or changed & self._value_names.keys())
 
         from ..cpu.executable import Executable  # loading LLVM takes time, and it may not be installed
 
@@ -90,7 +94,7 @@ class Replay:
         scope: dict[str, Any] = {}
         exec(compile(self.source, "<ag.jit replay>", "exec"), guards.namespace.objects, scope)
         self.call: Callable[..., Any] = scope["replay"]
-        del self._trace, self._inputs
+        del self._trace, self._inputs, self._writer, self._box_names
 
     def _require(self, condition: str) -> None:
         self._conditions.append(Condition(condition, self._subject))
@@ -138,6 +142,14 @@ class Replay:
             self._inputs[leaf] = name
             if leaf.kind is np.ndarray:
                 self._require(f"{name}.shape == {leaf.shape}")
+        elif type(leaf) is Opened and leaf in self._box_names:
+            self._require(f"{place} is {self._box_names[leaf]}")
+        elif type(leaf) is Opened:
+            self._box_names[leaf] = name
+            self._require(f"({name} := {place}) is not None")
+            self._unpack_layer(leaf.layer, name, path)
+        elif type(leaf) is Layer:
+            self._unpack_layer(leaf, place, path)
         elif isinstance(leaf, Value) and id(leaf) in self._value_names:
             self._require(f"{place} is {self._value_names[id(leaf)]}")
         elif isinstance(leaf, Value):
@@ -153,6 +165,42 @@ class Replay:
         else:
             self._subject = f"which {type(leaf).__name__} `{path}` is"
             self._require(f"{place} is {known(leaf)}")
+
+    def _unpack_layer(self, layer: Layer, place: str, path: str) -> None:
+        box = f"a{len(self._conditions)}"
+        self._require(f"type({box} := {Source.snapshot(place)}) is {self._known(layer.kind)}")
+        if layer.level in self._levels:
+            self._require(f"{Source.level(box)} == {self._levels[layer.level]}")
+        elif layer.level < math.inf:
+            self._levels[layer.level] = f"{box}level"
+            is_tracked = layer.level >= current_mode().lowest_tracked_level
+            self._require(f"({box}level := {Source.level(box)}) {'>=' if is_tracked else '<'} no_grad")
+        if layer.node is not None:
+            self._nodes[id(layer)] = node = f"{box}node"
+            self._require(f"({node} := {Source.own_node(box)}) is not None")
+            self._before.append(f"{node}.data = {Source.numbers(box)}")  # a transform's graph may have dropped them
+        for slot, part in zip(PARTS[layer.kind], layer.parts):
+            self._unpack(..., f"{box}.{slot}", iter([part]), path)
+
+    def _check_boxes(self, guards: Guards) -> None:
+        """The boxes that are no arguments; and that all are nested, and distinct, as they were."""
+        trace, arguments = self._trace, list(self._box_names.values())
+        if trace.examples is not None:
+            self._require(f"len(vmaps := {self._known(running_vmaps)}()) == {len(trace.examples)}")
+            for place, (example, count) in enumerate(trace.examples):
+                self._unpack(..., f"vmaps[{place}][0]", iter([example]), "the batch")
+                self._require(f"vmaps[{place}][1] == {count}")
+        for each in trace.boxes.values():
+            if each not in self._box_names:
+                self._unpack(..., self._known(each.holder), iter([each]), "a parameter")
+            if guards.may_read("label") and isinstance(each.holder, Value):
+                self._require(f"{self._box_names[each]}.label == {self._known(each.holder.label)}")
+        for lower, higher in pairwise(sorted(self._levels)):
+            self._require(f"{self._levels[lower]} < {self._levels[higher]}")
+        if len(arguments) > 1:
+            self._require(f"len({{{', '.join(f'id({name})' for name in arguments)}}}) == {len(arguments)}")
+        for name in arguments if trace.written_boxes else ():  # no view, since a write might have to reach it
+            self._require(f"{Source.snapshot(name)} is {name}")
 
     def _check_aliases(self, guards: Guards) -> None:
         """Values that were distinct must be so again, and one that was both argument and outside value too."""
@@ -253,61 +301,22 @@ class Replay:
         fields = [self._output(each) if type(each) is Variable else repr(each) for each in gradient]
         return f"{self._known(type(gradient))}({', '.join(fields)})"
 
-    def _build(self, structure: Any, leaves: Any) -> str:
-        """The expression for the function's result."""
-        if structure is None:
-            return "None"
-        if structure is ...:
-            return self._result(next(leaves))
-        items, known = [self._build(child, leaves) for child in structure.children], self._known
-        kind, listed = known(structure.kind), "".join(f"{item}, " for item in items)
-        if structure.keys is not None:
-            entries = f"{{{', '.join(f'{known(key)}: {item}' for key, item in zip(structure.keys, items))}}}"
-            return f"{known(with_fields)}({kind}, {entries})" if structure.has_fields else f"{kind}({entries})"
-        if structure.kind is list:
-            return f"[{listed}]"
-        return f"({listed})" if structure.kind is tuple else f"{kind}._make(({listed}))"
-
-    def _result(self, leaf: Any) -> str:
-        """The expression for one result. What was one object in the plain call is one here too."""
-        known = self._known
-        if type(leaf) is Variable:
-            return self._output(leaf)
-        if type(leaf) is State:
-            return self._name(leaf)
+    def _given(self, leaf: Any) -> str | None:
+        """The expression for a result that the call began with."""
+        if type(leaf) is Link:
+            return self._nodes.get(id(leaf.to)) or self._node_of(leaf.to)
         if type(leaf) is Argument:
-            return self._inputs[leaf.variable]
+            return self._inputs[leaf.given] if isinstance(leaf.given, Variable) else self._box_names[leaf.given]
         if type(leaf) is GradOf:
             return f"{self._name(leaf.state)}.grad"
-        if type(leaf) not in (Plain, Untracked, Spent, Tracked):
-            return known(leaf)
-        if id(leaf) not in self._made:
-            made, label = self._output(leaf.data), getattr(leaf, "label", None)
-            metadata = None if label is None else f"{known(Metadata)}({known(label)})"
-            if type(leaf) is Untracked:
-                made = f"{known(constant)}({made})"
-            elif type(leaf) is Spent:
-                made = f"{known(_tracked)}({known(RELEASED)}, (), {made}, {self._gradient(leaf.grad)}, {metadata})"
-            elif type(leaf) is Tracked:
-                args = "".join(f"{self._source_of(arg)}, " for arg in leaf.args)
-                made = f"{known(_tracked)}({known(leaf.op)}, ({args}), {made}, None, {metadata})"
-            self._made[id(leaf)] = f"v{len(self._made)}"
-            self._after.append(f"{self._made[id(leaf)]} = {made}")
-        return self._made[id(leaf)]
+        return self._name(leaf) if type(leaf) is State else None
 
-    def _gradient(self, grad: Variable | None) -> str:
-        if grad is None or grad.constant is None or grad.shape:
-            return "None" if grad is None else self._output(grad)
-        return self._known(grad.kind(grad.constant))  # a loss's own gradient is always 1
-
-    def _source_of(self, arg: Any) -> str:
-        """What the node of a tracked result points to."""
-        if type(arg) is not State:
-            return Source.node(self._result(arg)) if type(arg) in (Spent, Tracked) else self._result(arg)
-        value, node = self._name(arg), f"n{len(self._before)}"
-        self._before.append(f"{node} = {Source.node(value)}")
+    def _node_of(self, state: State) -> str:
+        """The program then reads the node's numbers, which never change."""
+        self._nodes[id(state)] = node = f"n{len(self._before)}"
+        self._before.append(f"{node} = {Source.node(self._name(state))}")
         data = f"{node}.data"
-        self._inputs[arg.data] = f"{self._known(np.asarray)}({data}, None, 'C')" if arg.data.shape else data
+        self._inputs[state.data] = f"{self._known(np.asarray)}({data}, None, 'C')" if state.data.shape else data
         return node
 
     def _source(self, commits: list[str], result: str) -> str:
@@ -316,7 +325,8 @@ class Replay:
             lines = [f"with {self._known(GRADIENT_LOCK)}:", *(f"    {line}" for line in lines)]  # it adds to a gradient
         if self._trace.numbers.stored:  # two threads would lose each other's counts
             lines = [f"with {self._known(RECORDING_LOCK)}:", *(f"    {line}" for line in lines)]
-        return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join([*lines, *self._after, f"return {result}"])
+        lines += [*self._writer.lines, f"return {result}"]
+        return "def replay(args, kwargs, no_grad):\n    " + "\n    ".join(lines)
 
     def _checks(self) -> list[str]:
         miss, conditions = self._known(MISS), [condition.source for condition in self._conditions]

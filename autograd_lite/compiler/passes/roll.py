@@ -87,7 +87,7 @@ def _setting(x: Any) -> Any:
         return tuple(map(_setting, x))
     if type(x) is np.ndarray:
         return x.shape, x.dtype, x.tobytes()
-    return repr(x) if isinstance(x, (int, float, str, np.generic, np.dtype)) else id(x)
+    return repr(x) if isinstance(x, (int, float, str, slice, range, np.generic, np.dtype)) else id(x)
 
 
 class _Irregular(Exception):

@@ -14,7 +14,7 @@ from ..modes import Observer, observing
 from ..value import Value
 from .rows import Expanded
 from .storage import is_shape_only, shape_only_like
-from .views import View, base_of
+from .views import Substituted, View, base_of
 
 __all__ = ["base_of", "is_shape_only"]  # those defined below are public too
 
@@ -28,6 +28,10 @@ def node_of(value: Value) -> Node | None:
 def grad_node_of(value: Value) -> Node:
     """The node that holds its gradient, label and hooks. It stays the same when `value.data` is changed."""
     return (value._alias is None and value._grad_node) or value._live()._ensure_grad_node()
+
+
+def hooks_of(grad_node: Node) -> tuple[Any, ...]:
+    return () if grad_node.metadata is None else grad_node.metadata.hooks
 
 
 def level_of(x: Any) -> float:
@@ -84,9 +88,14 @@ def is_view(x: Any) -> bool:
     return isinstance(x, Value) and type(x._alias) is View
 
 
-def is_current(value: Value) -> bool:
+def is_substituted(value: Value) -> bool:
+    """Whether it is inside a block of `standing_for`."""
+    return type(value._alias) is Substituted
+
+
+def is_current(box: Box) -> bool:
     """Whether its own slots hold its contents. Unlike the other accessors, asking does not bring them up to date."""
-    return value._alias is None
+    return box._alias is None and not (box._level and type(box) is Value and box._node is None)
 
 
 def unaliased(x: Any) -> Any:
@@ -140,6 +149,20 @@ class Source:
     def is_own(value: str) -> str:
         """Whether it is a Value of level 0 whose slots are up to date."""
         return f"{value}._alias is None and not {value}._level"
+
+    @staticmethod
+    def snapshot(box: str) -> str:
+        """A box whose slots hold what this one does. Often that is this one."""
+        return f"({box} if {box}._alias is None else {box}._snapshot())"
+
+    @staticmethod
+    def level(box: str) -> str:
+        return f"{box}._level"
+
+    @staticmethod
+    def own_node(value: str) -> str:
+        """None if its numbers are out on loan, or have changed since it was last used."""
+        return f"{value}._node"
 
     @staticmethod
     def grad_node(value: str) -> str:

@@ -104,7 +104,7 @@ class Handle(ArrayLike):
             other = self._new_constant(private_copy(other, storage.float_dtype(other)))
         with _SUBSTITUTING:
             before, shown, alias = self._slots(), storage.shape_only_like(other), Substituted(other)
-            self._array, self._alias, self._node = shown, alias, None
+            self._array, self._alias, self._node, self._grad_node = shown, alias, None, None
             try:
                 yield
             finally:

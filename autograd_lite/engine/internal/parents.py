@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from ...support.cpython import live_instances
-from ..graph import VERSION, Node, topological_order
+from ..graph import VERSION, Node, data_of, topological_order
 from .handle import Handle
-from .storage import float_dtype, is_shape_only, private_copy
+from .storage import Results, float_dtype, is_shape_only, private_copy
 
 _MICROGRADS_SPELLING = {"add": "+", "subtract": "-", "negative": "-", "multiply": "*", "divide": "/", "relu": "ReLU"}
 
@@ -21,11 +21,11 @@ def _known_parents(node: Node) -> tuple[Any, ...] | None:
 
 
 def parents_of(value: Handle) -> tuple[Any, ...]:
-    root = value._ensure_grad_node()
+    root = _maker_of(value._ensure_grad_node())
     if _known_parents(root) is None:
         values = {each._grad_node: each for each in live_instances(Handle) if hasattr(each, "_lent")}
         for node in topological_order([root], stop_at=lambda node: _known_parents(node) is not None):
-            if _known_parents(node) is None and (node.op is not VERSION or node is root):
+            if _known_parents(node) is None and _maker_of(node) is node and (node.op is not VERSION or node is root):
                 node.annotate().parents = tuple([_parent(value, node, each, values) for each in _positions(node)])
     parents = list(_known_parents(root) or ())
     for place, (parent, position) in enumerate(zip(parents, _positions(root))):
@@ -34,6 +34,11 @@ def parents_of(value: Handle) -> tuple[Any, ...]:
             parents[place] = _parent(value, root, position, {})
             root.annotate().parents = tuple(parents)
     return tuple(parents)
+
+
+def _maker_of(node: Node) -> Any:
+    """The node itself, unless it only picks out one of another's several results."""
+    return node.args[0] if node.args and type(data_of(node.args[0])) is Results else node
 
 
 def _positions(node: Node) -> list[int]:

@@ -22,6 +22,7 @@ from ...engine.internal.masked import Masked, mask_zeros
 from ...engine.internal.masked_pass import MaskedAccumulator
 from ...engine.internal.several import JointOp, cotangents_of, record_results
 from ...engine.internal.storage import Results, as_data, evaluate, shape_only, snapshot
+from ...engine.internal.subgraph import is_cheap
 from ...engine.modes import changed_mode
 from ...engine.value import from_node
 from ...ops.op import RESULT, Array, Box, Op, Params, Shape, dtype_of, innermost, shape_of
@@ -30,8 +31,6 @@ from .form import Loop, NotOneStep, Outcome, Recording
 
 Run = Callable[[Loop], Outcome]
 
-# Computing these again costs less than storing and loading their results.
-_CHEAP = {"multiply", "divide", "square", "power", "sqrt", "absolute", "maximum", "minimum", "relu", "reciprocal"}
 _MOST_SAVED = 4  # elements in a result that is stacked, for each in the carries and rows; else it is computed again
 
 
@@ -74,8 +73,7 @@ class Pass:
             op, args, size = entries[place].op, entries[place].args, math.prod(entries[place].shape)
             read = op.operands_read(tuple([entries[arg].is_tracked for arg in args]))
             needed.update(place if position == RESULT else args[position] for position in read)
-            is_cheap = op.linear or op.name in _CHEAP or type(op) is JointOp or op.name == "result"
-            if place in needed and not is_cheap and size <= _MOST_SAVED * given:
+            if place in needed and not (is_cheap(op) or type(op) is JointOp) and size <= _MOST_SAVED * given:
                 saved.append(place)
             elif place in needed:
                 needed.update(args)
