@@ -126,6 +126,10 @@ class Program:
     def results(self) -> list[Variable]:
         return [*self.outputs, *self.updates.values()]
 
+    def length(self) -> int:
+        """The number of its steps, with those of each loop's body."""
+        return len(self.steps) + sum(step.params["scan"].body.length() for step in self.steps if step.op is SCAN)
+
     def estimate(self) -> tuple[float, float]:
         """Very roughly, in nanoseconds: how long it takes compiled, and how much longer plain."""
         elements = (step.size * step.args[0].shape[-1] / 16 if step.op is matmul else step.size for step in self.steps)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, update_wrapper
@@ -33,7 +32,6 @@ from .frontend.guards import Guards
 from .frontend.opening import Opening
 from .frontend.recording import Trace
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
-from .passes.kernels import Parallel
 
 MAX_RECORDINGS = 32
 _PLAIN_CALLS_BEFORE_WARNING = 200
@@ -225,7 +223,7 @@ class Compiled:
             result = MISS
         if result is MISS:  # a traced number may be to blame; if not, the error is raised again here
             trace.undo()
-            result = self.__wrapped__(*call.args, **call.kwargs)
+            result = MISS if call.views else self.__wrapped__(*call.args, **call.kwargs)
             attempt.refuse_inputs()
             return result
         if attempt.undo_for_other_inputs():
@@ -247,7 +245,9 @@ class Compiled:
         # in a new process would differ from one that never stopped.
         trace.undo()
         del result
-        return self._compile(trace, guards, call)
+        result = self._compile(trace, guards, call)
+        trace.release()
+        return result
 
     def _compile(self, trace: Trace, guards: Guards, call: _Call) -> Any:
         try:
@@ -290,15 +290,11 @@ class Compiled:
         if numpy_raises() or not can_watch():
             cause = "NumPy is set to raise floating-point errors" if numpy_raises() else "other tools trace and profile"
             return f"{self._name} runs uncompiled for as long as {cause}"
-        under = [
-            f"{self._name} runs uncompiled under a transform: {why}" for why in [self._reason_under_transforms] if why
-        ]
+        why = self._reason_under_transforms
+        under = [f"{self._name} runs uncompiled under a transform: {why}"] if why else []
         if not self._replays:
-            return (
-                under[0]
-                if under
-                else f"{self._name} has not been recorded yet" + (f": {self._mishap}" if self._mishap else "")
-            )
+            not_yet = f"{self._name} has not been recorded yet" + (f": {self._mishap}" if self._mishap else "")
+            return under[0] if under else not_yet
         lines = [f"{self._name} is compiled"]
         plain_calls = self._policy.plain_calls
         if (len(self._replays) > 1 or plain_calls) and not any(each.uses for each in self._replays):
@@ -308,15 +304,7 @@ class Compiled:
         if inputs := self._changing.inputs & self._changing.proven:
             listed = sorted({f"`{each if isinstance(each, str) else each.name or each.key}`" for each in inputs})
             lines.append(f"passed in, not compiled in: {', '.join(listed)}")
-        for number, replay in enumerate(self._replays, 1):
-            plan, calls = replay.executable.schedule, replay.executable.numpy_calls
-            names = Counter(call.op.name for call in calls)
-            threaded = sum(isinstance(kernel, Parallel) for kernel in plan.kernels)
-            in_numpy = ", ".join(f"{name} ({count})" for name, count in names.items()) or "none"
-            lines.append(
-                f"recording {number}: operations: {len(plan.program.steps)}, "
-                f"native kernels: {len(plan.kernels) - len(calls)} ({threaded} threaded), NumPy calls: {in_numpy}"
-            )
+        lines += [f"recording {n}: {each.executable.summary()}" for n, each in enumerate(self._replays, 1)]
         return "\n".join(lines + under)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

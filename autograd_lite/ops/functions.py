@@ -271,3 +271,14 @@ def _from_objects(array: Any) -> Array:
         return np.zeros(array.shape)
     stacked = _stack(items)
     return stacked if array.ndim == 1 else OPS["reshape"](stacked, shape=array.shape + stacked.shape[1:])
+
+
+def are_inert(args: Sequence[Any]) -> bool:
+    """Whether they are arrays, numbers or lists of those, so that no use of them runs any of the user's code."""
+    return all(
+        are_inert(each) if type(each) in (list, tuple) else type(each) in _INERT or Box in type(each).__mro__
+        for each in args
+    )
+
+
+_INERT = {*PLAIN, bool, str, type(None)}

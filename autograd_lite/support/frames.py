@@ -124,6 +124,7 @@ class _Hook(NamedTuple):
 
 
 _TRACE, _PROFILE = _Hook(sys.gettrace, sys.settrace), _Hook(sys.getprofile, sys.setprofile)
+_PAUSING_PAYS = sys.version_info < (3, 12)
 _watching: ContextVar[_Hook | None] = ContextVar("the hook that is watching", default=None)
 
 
@@ -153,6 +154,20 @@ def not_watching() -> Iterator[None]:
         yield
     finally:
         hook.set(on_event)
+
+
+def unwatched(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that runs none of the user's code. Python 3.11 takes twice as long over code that is watched.
+
+    Later versions slow it less, and take long to stop and start watching.
+    """
+    if _watching.get() is not _TRACE or not _PAUSING_PAYS or (on_event := sys.gettrace()) is None:
+        return function(*args)
+    sys.settrace(None)
+    try:
+        return function(*args)
+    finally:
+        sys.settrace(on_event)
 
 
 def can_watch() -> bool:

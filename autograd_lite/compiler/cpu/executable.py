@@ -6,6 +6,7 @@ Ops without machine code cut the kernels into stages: native kernels, a NumPy ca
 from __future__ import annotations
 
 from _thread import interrupt_main
+from collections import Counter
 from ctypes import CFUNCTYPE, c_int32, c_int64, c_void_p, cast, py_object
 from operator import getitem
 from typing import Any
@@ -17,7 +18,7 @@ from ...support.cpython import has_one_holder
 from ...support.native import builtin_function
 from ..ir import NumPyCall, Program, Variable
 from ..passes.buffers import ALIGNMENT, View
-from ..passes.kernels import Call, Kernel, Parallel, in_time_order
+from ..passes.kernels import Call, Kernel, Parallel, Repeat, in_time_order
 from ..passes.lower import lower
 from ..passes.roll import roll
 from ..passes.schedule import schedule
@@ -99,6 +100,17 @@ class Executable:
         return [
             workspace[at] if element is None else workspace[at][element, ...] for at, element in self.schedule.places
         ]
+
+    def summary(self) -> str:
+        """A loop's body counts once."""
+        kernels = [kernel for kernel in in_time_order(self.schedule.kernels) if not isinstance(kernel, Repeat)]
+        calls = Counter(call.op.name for call in (*self.numpy_calls, *self.calls_in_loops))
+        threaded = sum(isinstance(kernel, Parallel) for kernel in kernels)
+        in_numpy = ", ".join(f"{name} ({count})" for name, count in calls.items()) or "none"
+        return (
+            f"operations: {self.schedule.program.length()}, "
+            f"native kernels: {len(kernels) - calls.total()} ({threaded} threaded), NumPy calls: {in_numpy}"
+        )
 
     def new_workspaces(self) -> list[Workspace]:
         if self.is_threaded:

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.value import Value
+from ...ops.op import Box
 from ...support.trees import fields_of, tree_flatten
 from ...support.user_code import is_machinery
+from .boxes import is_transformed
 
-_DATA = (np.ndarray, np.generic, Value, int, float, str)
+_DATA = (np.ndarray, np.generic, Box, int, float, str)
 _MOST_THAT_LAST = 2  # as settings for training and for testing
 
 
@@ -33,7 +34,7 @@ class Opening:
         leaves, options = tree_flatten(item, lambda each: True)[0], item.__dataclass_params__
         is_data = options.frozen or all(isinstance(leaf, _DATA) for leaf in leaves)
         is_replaced = len(self._met.get(type(item), ())) > _MOST_THAT_LAST
-        has_array = any(isinstance(leaf, np.ndarray) for leaf in leaves)
+        has_array = any(isinstance(leaf, np.ndarray) or is_transformed(leaf) for leaf in leaves)
         may_be_a_key = not (options.eq or options.frozen)  # it hashes by identity, which a copy would not have
         return is_data and (is_replaced or (has_array and not may_be_a_key)) and type(item) not in self.lasting
 

@@ -354,6 +354,10 @@ class Trace(Recorder):
         self._inputs_by_owner.clear()  # an array that is still held stays lent, which slows later plain calls
         self.numbers.undo()
 
+    def release(self) -> None:
+        """Free its steps now. It is part of cycles, and Python's collector would take long over so many objects."""
+        vars(self).clear()
+
     def close_boxes(self) -> None:
         for each in self.boxes.values():
             each.restore()

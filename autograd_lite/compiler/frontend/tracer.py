@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from functools import partial
 from numbers import Number, Real
 from typing import Any
 
@@ -22,13 +22,22 @@ from ...engine.internal.storage import Results, owner_of, snapshot
 from ...engine.modes import Observer, current_mode
 from ...ops import indexing
 from ...ops.arithmetic import astype, cast, stop_gradient
-from ...ops.functions import FUNCTIONS, Lowering, UnsupportedError, as_operand, is_foreign, numpy_name, write_result
+from ...ops.functions import (
+    FUNCTIONS,
+    Lowering,
+    UnsupportedError,
+    are_inert,
+    as_operand,
+    is_foreign,
+    numpy_name,
+    write_result,
+)
 from ...ops.op import FLOAT64, OPS, UFUNCS, Array, Box, Op, Params, dtype_of, shape_of
 from ...ops.places import is_dense
 from ...ops.shapes import broadcast_to
 from ...ops.special import scipy_ufunc
 from ...ops.ufuncs import write_ufunc_results
-from ...support.frames import names_being_indexed, not_watching
+from ...support.frames import names_being_indexed, unwatched
 from ...support.numpy_callers import for_a_sparse_product
 from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
@@ -401,9 +410,9 @@ class Tracer(ArrayLike):
         if recorder is not None and lowering is not None and out is None:
             if lowering.writes and args and type(args[0]) is Tracer:
                 return lowering(args, kwargs)
-            is_all_ours = not kwargs and _PLAIN_ARGUMENTS.issuperset(map(type, args))  # so none of the user's code runs
-            with not_watching() if is_all_ours else nullcontext():
-                if not lowering.writes and (lowered := _lowered(recorder, lowering, args, kwargs)) is not None:
+            if not lowering.writes:
+                lower = partial(_lowered, recorder, lowering, args, kwargs)
+                if (lowered := unwatched(lower) if are_inert([*args, *kwargs.values()]) else lower()) is not None:
                     return lowered
         return _numpy_call(name, function, args, kwargs)
 
@@ -486,9 +495,6 @@ class Tracer(ArrayLike):
     def copy(self, order: str = "C") -> Any:
         """Unlike np.copy, it leaves a scalar a scalar."""
         return self if self._is_scalar else super().copy(order)
-
-
-_PLAIN_ARGUMENTS = {Tracer, np.ndarray, *PYTHON_NUMBERS}
 
 
 def _require_fit(recorder: Recorder, operands: Sequence[Any], result: Any, derives: bool = False) -> None:

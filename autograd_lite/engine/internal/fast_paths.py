@@ -19,10 +19,11 @@ from numpy import ndarray
 
 from ...ops import indexing, shapes
 from ...ops.arithmetic import stop_gradient
-from ...ops.functions import FUNCTIONS
+from ...ops.functions import FUNCTIONS, are_inert
 from ...ops.op import OPS, PLAIN, UFUNCS, Array, Op, Params
 from ...ops.places import Layout
 from ...ops.reductions import total
+from ...support.frames import unwatched
 from ..graph import Node, next_order
 from ..modes import DEFAULT, current_mode
 from . import fast_backward, saving, storage
@@ -192,6 +193,8 @@ def _function(cls: Any, general: Method) -> Method:
             return general(self, function, types, args, kwargs)
         if function in _SIMPLE and not kwargs and args[0] is self and (result := _SIMPLE[function](*args)) is not None:
             return result
+        if current_mode().observers and are_inert([*args, *kwargs.values()]):
+            return unwatched(lowering, args, kwargs)
         return lowering(args, kwargs)
 
     return method
@@ -241,7 +244,9 @@ def _apply(cls: Any, general: Method) -> Method:
     """Any op on tracked arrays of one level, small plain arrays and numbers."""
 
     def method(self: Any, op: Op, args: Sequence[Array], params: Params) -> Array:
-        if current_mode() is not DEFAULT:
+        if (mode := current_mode()) is not DEFAULT:
+            if mode.observers and op.is_builtin:
+                return unwatched(general, self, op, args, params)
             return general(self, op, args, params)
         x, parent = self._array, self._node
         if not op.differentiable:
@@ -368,7 +373,7 @@ def _getitem(cls: Any, general: Method) -> Method:
             elif kind is not int and entry is not None and entry is not ...:
                 return general(self, key)
         if (found := _layout_and_base(self)) is None:
-            return general(self, key)
+            return unwatched(general, self, key)
         whole, view, base, version = found
         result = self._apply(indexing.subscript, (self,), {"key": entries})
         if base._node is not version:  # another thread has written to it
