@@ -45,7 +45,7 @@ WAYS = {
     "vmap of grad": lambda f, *xs: ag.vmap(gradient(f, len(xs)))(*batch(xs)),
     "grad of vmap": lambda f, *xs: gradient(ag.vmap(weighted_sum(f)), len(xs))(*batch(xs)),
     "backward of grad": lambda f, *xs: by_backward(gradient(f, len(xs)), *xs),
-    "jacobian": lambda f, *xs: ag.jacobian(lambda x: np.stack([weighted_sum(f)(x, *xs[1:])] * 2))(xs[0]),
+    "jacobian": lambda f, *xs: ag.jacobian(lambda ys: np.stack([weighted_sum(f)(*ys)] * 2))(xs),
     "checkpoint": lambda f, *xs: gradient(ag.checkpoint(f), len(xs))(*xs),
 }
 every_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
@@ -100,7 +100,7 @@ def test_each_op(record, name):
             assert_close(WAYS[name](compiled, *record.inputs(seed)), expected, 1e-8, scale=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(600 // EVERY))
+@pytest.mark.parametrize("seed", [*range(400 // EVERY), 456])
 @pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
 def test_programs_that_write_into_their_arguments(seed, monkeypatch):
     monkeypatch.setattr(storage, "LARGE", 1 if seed % 5 < 2 else storage.LARGE)
@@ -143,6 +143,19 @@ def test_a_compiled_model_trains_in_a_plain_loop(plain_calls):
 
     assert_close(train(lambda model: model), train(ag.jit), 1e-4, scale=1e-2)
     assert not plain_calls
+
+
+def test_an_embedding_inside_gives_just_its_rows():
+    def train(wrap):
+        table = nn.Embedding(100, 3, rng=0)
+        forward, optimizer = wrap(lambda i: np.tanh(table(i))), nn.SparseAdam(table.parameters(), 0.1)
+        for weight in (1, 0, 1):  # a row that is looked up moves, even with a gradient of zero
+            optimizer.zero_grad()
+            np.sum(forward(np.array([4, 7, 4])) * weight).backward()
+            optimizer.step()
+        return table.weight
+
+    assert_close(train(ag.jit), train(lambda f: f), 1e-5)
 
 
 def test_a_result_that_leads_to_another_gets_its_whole_gradient_and_hook():

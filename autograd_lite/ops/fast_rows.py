@@ -17,12 +17,14 @@ _ELEMENTS_AT_ONCE = 1 << 16
 
 
 def take_rows(x: Array, *indices: Array) -> Array:
-    """`x[indices]`"""
+    """`x[indices]`, in memory of its own."""
     index = indices[0]
     if len(indices) == 1 and type(x) is type(index) is ndarray and index.ndim and index.dtype.kind == "i":  # noqa: SIM102
         if x.ndim and x.flags.c_contiguous and x.flags.aligned and index.flags.c_contiguous:  # or `take` would copy
             return x.take(index, 0)
-    return x[indices]
+    part = x[indices]
+    is_view = type(part) is ndarray and not any(type(each) is ndarray for each in indices)  # all are scalars
+    return part.copy("K") if is_view else part
 
 
 def combine_rows(ufunc: np.ufunc, total: Array, indices: Sequence[Array], parts: Array) -> None:

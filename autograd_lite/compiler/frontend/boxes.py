@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ...engine.graph import VERSION, Node, Unreached, topological_order
+from ...engine.graph import Node, Unreached, topological_order
 from ...engine.internal import access
 from ...engine.internal.masked import Masked
 from ...engine.internal.rows import map_arrays
@@ -75,9 +75,8 @@ class Opened:
             else:
                 parts.append(True if part is True else (part := self._new_input(part)).variable)
             setattr(box, slot, part)
-        if type(box) is Value:  # two arguments may have one node in this call, and two in the next
-            box._node = Node(VERSION, (box._node,), None, box._array)
-        return Layer(type(box), box._level, parts, getattr(box, "_node", None))
+        # Two arguments may have one node in this call, and two in the next. So each gets one of its own.
+        return Layer(type(box), box._level, parts, access.renew_node(box) if type(box) is Value else None)
 
     @property
     def is_written(self) -> bool:
@@ -121,14 +120,15 @@ def settle(boxes: Iterable[Any], first_order: int, seen: dict[int, Any]) -> None
         while waiting:
             if id(box := waiting.pop()) not in seen:
                 seen[id(box)] = box
+                if box._alias is not None and not access.is_view(box):
+                    waiting += [box._current(), access.base_of(box)]
                 if isinstance(box, Value):
                     roots += access.unwrap_in_place(box, real)
-                    continue
-                for slot in PARTS.get(type(box), ()):
+                for slot in () if isinstance(box, Value) else PARTS.get(type(box), ()):
                     setattr(box, slot, real(getattr(box, slot)))
-                if box._alias is not None:
-                    waiting += [box._current(), access.base_of(box)]
         for node in topological_order(roots, stop_at=lambda node: node.order < first_order or id(node) in seen):
             seen[id(node)] = node
             node.data, node.args = real(node.data), tuple(map(real, node.args))
-            node.grad = Unreached(real(node.grad.zeros)) if type(node.grad) is Unreached else map_arrays(real, node.grad)
+            node.grad = (
+                Unreached(real(node.grad.zeros)) if type(node.grad) is Unreached else map_arrays(real, node.grad)
+            )

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +19,15 @@ from ...engine.internal.access import contents_of, grad_node_of, is_shape_only, 
 from ...engine.internal.storage import Results
 from ...engine.internal.subgraph import condense
 from ...engine.value import Value
-from ...ops.op import Array, Box, current
+from ...ops.indexing import gather
+from ...ops.op import Array, Box, Params, current
 from ..derivative import Compiler, Derivative
 from ..ir import Variable
 from .boxes import PARTS, parts_of
 from .tracer import Recorder, Tracer, concrete, is_real
 
 _MOST_COMPILED_JOINTS = 4  # at one level; more come from a list of results, each computed from the one before
+_MOST_LOOKUPS = 100  # more come from a loop, which could not be rolled up if each were an output
 
 
 class Plain(NamedTuple):
@@ -58,10 +61,14 @@ class Tracked:
 
 @dataclass(slots=True, eq=False)
 class Joint:
-    derivative: Derivative
+    nodes: Callable[[tuple[Any, ...], list[Array], list[Array]], list[Node]]  # from the three below, in a replay
     outputs: list[Tracked]
     args: list[Any] = field(default_factory=list)  # Links and constants
     residuals: list[Any] = field(default_factory=list)
+
+
+def _lookup_node(params: Params | None, args: tuple[Any, ...], outputs: list[Array], residuals: Any) -> list[Node]:
+    return [Node(gather, args, params, outputs[0])]
 
 
 class Link(NamedTuple):
@@ -93,6 +100,7 @@ class Describer:
         self._described: dict[int, tuple[Any, Any]] = {}  # each with its object, so that no other takes its id
         self._waiting: defaultdict[float, dict[Node, list[Tracked]]] = defaultdict(dict)
         self._returned: set[Node] = set()
+        self._looked_up: set[Node] = set()
         self.levels: set[float] = set()
 
     def result(self, leaf: Any) -> Any:
@@ -145,21 +153,42 @@ class Describer:
         joints: list[Joint] = []
         while self._waiting:
             waiting = self._waiting.pop(max(self._waiting))
-            groups = self._generations(waiting)
+            nodes = topological_order(waiting, stop_at=self._is_source)[::-1]
+            lookups = self._lookups(nodes, waiting)
+            groups = self._generations(nodes, waiting)
             for outputs in reversed(groups):
                 joints.append(self._joint(outputs, self._compiled if len(groups) <= _MOST_COMPILED_JOINTS else None))
                 for index, node in enumerate(outputs):
                     for tracked in waiting[node]:
                         tracked.joint, tracked.index = joints[-1], index
+            joints += lookups
         return joints[::-1]
 
     def _is_source(self, node: Node) -> bool:
-        return not node.args or self._source_of(node) is not None or node.order < self._first_order
+        is_older = self._source_of(node) is not None or node.order < self._first_order
+        return is_older or not node.args or node in self._looked_up
 
-    def _generations(self, waiting: dict[Node, Any]) -> list[list[Node]]:
+    def _lookups(self, nodes: list[Node], waiting: dict[Node, list[Tracked]]) -> list[Joint]:
+        """`table[indices]` keeps a node of its own, since its rule gives just those rows, and a Joint's gives all."""
+        found = [node for node in nodes if node.op is gather and not self._is_source(node)]
+        found = [node for node in found if self._is_table(node.args[0])]
+        joints = []
+        for node in found if len(found) <= _MOST_LOOKUPS else ():
+            uses = waiting.pop(node, None) or [Tracked(-1, self.array(node.data), None)]
+            joints.append(Joint(partial(_lookup_node, node.params), uses[:1], list(map(self._argument, node.args))))
+            for tracked in uses:
+                tracked.joint = joints[-1]
+            self._described[id(node)] = uses[0], node
+            self._looked_up.add(node)
+        return joints
+
+    def _is_table(self, x: Node | Array) -> bool:
+        return type(x) is Node and (source := self._source_of(x)) is not None and not self._is_gone(source)
+
+    def _generations(self, nodes: list[Node], waiting: dict[Node, Any]) -> list[list[Node]]:
         """The nodes in groups. One that was computed from a Value that is returned comes in a later group than that."""
         generation: dict[Node, float] = {}  # infinite where the numbers that it was computed from are gone
-        for node in reversed(topological_order(waiting, stop_at=self._is_source)):
+        for node in nodes:
             if self._is_source(node):
                 generation[node] = np.inf if self._is_gone(self._source_of(node)) else 0
             else:
@@ -183,7 +212,7 @@ class Describer:
             return type(data := data_of(graph[place])) is Results or not is_shape_only(data)
 
         derivative = Derivative(subgraph, is_known, compiled)
-        joint = Joint(derivative, [self._described[id(node)][0] for node in outputs])
+        joint = Joint(derivative.nodes, [self._described[id(node)][0] for node in outputs])
         joint.args += map(self._argument, inputs)
         joint.residuals += [self.array(graph[place].data) for place in derivative.saved]
         return joint
@@ -199,7 +228,7 @@ class Describer:
             return self.array(x)
         if (source := self._source_of(x)) is not None:
             return Link(source)
-        if x in self._returned:
+        if x in self._returned or x in self._looked_up:
             return Link(self._described[id(x)][0])
         if x.op is RELEASED:
             return Link(Tracked(0, self.array(x.data), None))

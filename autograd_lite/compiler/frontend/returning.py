@@ -96,6 +96,6 @@ class ResultWriter:
         def call() -> str:
             args = "".join(f"{self.leaf(arg)}, " for arg in joint.args)
             outputs, residuals = self.leaf([each.data for each in joint.outputs]), self.leaf(joint.residuals)
-            return f"{self._known(joint.derivative.nodes)}(({args}), {outputs}, {residuals})"
+            return f"{self._known(joint.nodes)}(({args}), {outputs}, {residuals})"
 
         return self._once(joint, call)

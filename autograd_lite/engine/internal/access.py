@@ -9,7 +9,7 @@ from typing import Any
 from numpy import ndarray
 
 from ...ops.op import Array, Box
-from ..graph import Node, Unreached
+from ..graph import VERSION, Node, Unreached
 from ..modes import Observer, observing
 from ..value import Value
 from .rows import Expanded
@@ -75,6 +75,12 @@ def relink(value: Value, node: Node, data: Array) -> None:
     node.annotate().label = value.label
     value._node = value._grad_node = node
     value._array, value._lent = data, False
+
+
+def renew_node(value: Value) -> Node:
+    """Give it a new node for the numbers that it now holds, through which the gradient passes on to its old one."""
+    value._node = Node(VERSION, (value._node,), None, value._array)
+    return value._node
 
 
 def forget_contents(value: Value) -> None:
