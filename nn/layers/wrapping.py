@@ -46,7 +46,7 @@ class FunctionModule(Module):
             f"    return function({given}, {', '.join(f'{name}=self.{name}' for name in kept)})",
         ]
         names: dict[str, Any] = {"function": function, "as_buffer": _as_buffer, "__name__": cls.__module__}
-        exec(compile("\n".join(source), f"{__file__} ({cls.__name__})", "exec"), names)
+        exec(compile("\n".join(source), f"{__file__} ({cls.__name__})", "exec", dont_inherit=True), names)
         for method in ("__init__", "forward"):
             names[method].__qualname__ = f"{cls.__name__}.{method}"
             setattr(cls, method, names[method])
