@@ -28,7 +28,7 @@ def table():
         "| --- | --- |",
         f"| With a gradient | {listed(with_gradient)} |",
         f"| With plain results | {listed({ufunc.__name__ for ufunc in UFUNCS} - with_gradient)} |",
-        "| Methods | `outer`, `reduce`, `accumulate`, `add.at`, `subtract.at` |",
+        "| Methods | `outer`, `reduce`, `accumulate`, `reduceat`; `at` of `add`, `subtract`, `maximum` and `minimum` |",
         f"| From `scipy.special` | {listed(SCIPY_UFUNCS)} |",
     ]
     topics = defaultdict(lambda: defaultdict(list))

@@ -72,6 +72,18 @@ def test_gradients_add_up_and_writes_to_them_count(wrap, size):
     assert_close(table.data, before - 0.5 * expected)
 
 
+@pytest.mark.parametrize("length", [400, 3000, 5_000_000])
+def test_rows_hold_the_bits_of_the_whole_gradient(length):
+    rng, table = np.random.default_rng(0), nn.Parameter(np.zeros(length, np.float32))
+    rows, weights = np.append(rng.integers(length, size=90), [-1, length - 1, -1]), rng.random(93, np.float32)
+    (table[rows] @ weights).backward()
+    indices, kept, _ = table.grad_rows
+    assigned, added = np.zeros((2, length), np.float32)
+    assigned[indices] = kept
+    np.add.at(added, rows, weights)
+    assert np.array_equal(assigned, added) and np.array_equal(table.grad, added)
+
+
 @plain_and_compiled
 @pytest.mark.parametrize(
     "source",

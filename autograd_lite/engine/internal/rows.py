@@ -61,7 +61,23 @@ def from_lookups(lookups: Sequence[tuple[Array, Array]], table: Array) -> RowGra
     rows = cast(rows, table.dtype, copy=False)
     if len(indices) > _LARGEST_SHARE * length:
         return _expand(indices, rows, length)
-    return RowGradient(indices, scatter(rows, last_occurrence(indices, length=length), shape=rows.shape), length)
+    return RowGradient(indices, _summed_at(last_occurrence(indices, length=length), rows), length)
+
+
+def _summed_at(last: Array, rows: Array) -> Array:
+    """`scatter(rows, last)`. In a large table few rows repeat, and it is quicker to copy all and then mend those."""
+    if type(last) is not np.ndarray or type(rows) is not np.ndarray:
+        return scatter(rows, last, shape=rows.shape)
+    (earlier,) = (last != np.arange(len(last))).nonzero()
+    if 16 * len(earlier) > len(last):
+        return scatter(rows, last, shape=rows.shape)
+    summed = rows.copy()
+    if len(earlier):
+        later = last[earlier]
+        summed[earlier] = summed[later] = 0
+        add_at(summed, rows[earlier], later, in_place=True)
+        summed[later] += rows[later]
+    return summed
 
 
 def no_rows(table: Array) -> RowGradient:
