@@ -199,7 +199,7 @@ from .parameter import Buffer, Parameter
 from .stateless import functional_call
 from .train.history import History
 from .train.metrics import accuracy
-from .train.training import fit, predict
+from .train.training import evaluate, fit, predict
 
 # The names above. Importing from a submodule also binds that here, as `layers` or `losses`: those are not public.
 __all__ = ["init", "scalar", *(name for name, item in vars().items() if callable(item))]

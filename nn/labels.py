@@ -166,9 +166,10 @@ class Labels:
         places = {label: place for place, label in enumerate(self.classes or ())}
         numbers = {label: places.get(_plain(label)) for label in distinct}
         if unknown := sorted((label for label in distinct if numbers[label] is None), key=repr):
+            known = f"it was trained on {_quoted(places)}" if places else "it has learnt no names of classes"
+            afresh = "; or to start afresh, set that to None, also in any trained model with which this one ends"
             raise ValueError(
-                f"The model has no class {_quoted(unknown)}; it was trained on {_quoted(places) or 'numbers'}. List "
-                "all the classes in model.classes_, in the order of the outputs; or to start afresh, set that to None, "
-                "also in any trained model with which this one ends."
+                f"The model has no class {_quoted(unknown)}; {known}. List all the classes in model.classes_, in the "
+                f"order of the outputs{afresh if places else ''}."
             )
         return np.array([numbers[label] for label in labels], np.int64).reshape(y.shape)

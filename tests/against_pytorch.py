@@ -487,3 +487,26 @@ def test_a_file_from_torch_save_is_refused(tmp_path):
         torch.save(network(theirs).state_dict(), tmp_path / "model.pt", _use_new_zipfile_serialization=zipped)
         with pytest.raises(ValueError, match=words):
             nn.load(tmp_path / "model.pt", network(nn))
+
+
+def test_fit_takes_a_data_loader():
+    x, labels = torch.randn(50, 3, generator=torch.Generator().manual_seed(0)), torch.arange(50) % 2
+    for examples in torch.utils.data.TensorDataset(x, labels), list(zip(zip(x[:, :1], x[:, 1:]), labels)):
+        loader = torch.utils.data.DataLoader(examples, batch_size=16)
+        ours, theirs = nn.Linear(3, 2, dtype=np.float32), torch.nn.Linear(3, 2)
+        ours.load_state_dict(theirs.state_dict())
+
+        def model(*parts, layer=ours):
+            return layer(np.concatenate(parts, axis=1))
+
+        nn.fit(
+            model, loader, optimizer=nn.SGD(ours.parameters(), 0.5), validation=list(loader), epochs=2, progress=False
+        )
+        optimizer = torch.optim.SGD(theirs.parameters(), 0.5)
+        for inputs, y in [*zip(x.split(16), labels.split(16))] * 2:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(theirs(inputs), y).backward()
+            optimizer.step()
+        np.testing.assert_allclose(nn.predict(model, loader), theirs(x).detach(), atol=1e-5)
+    with pytest.raises(TypeError, match="DataLoader"):
+        nn.fit(ours, torch.utils.data.TensorDataset(x, labels))

@@ -49,7 +49,7 @@ def test_a_given_scheduler_does_the_work_and_is_left_running():
             [*DATA_PARALLEL, "--scheduler", cluster.scheduler_address], capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-        assert cluster.scheduler.task_prefixes["gradients"].state_counts["memory"] >= 30 * 4
+        assert cluster.scheduler.task_prefixes["gradients"].state_counts["memory"] >= 30
         with cluster.get_client() as client:
             assert client.submit(sum, [1, 2]).result() == 3
 

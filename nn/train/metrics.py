@@ -9,13 +9,15 @@ import numpy as np
 from ..state import numbers_of
 
 
-def accuracy(output: Any, target: Any) -> float:
+def accuracy(output: Any, target: Any, sample_weight: Any = None) -> float:
     """The fraction of examples whose highest score, along axis 1, is that of their class.
 
     `target` holds class numbers or probabilities. A single score is a logit: above 0 it stands for class 1.
 
     >>> nn.accuracy([[2.0, 1.0], [0.0, 3.0]], [0, 0]), nn.accuracy([0.5, -2.0], [1, 0])
     (0.5, 1.0)
+    >>> nn.accuracy([[2.0, 1.0], [0.0, 3.0]], [0, 0], sample_weight=[3, 1])
+    0.75
     """
     output, target = np.asarray(numbers_of(output)), np.asarray(numbers_of(target))
     if output.ndim < 2 or output.shape[1] == 1:
@@ -28,4 +30,7 @@ def accuracy(output: Any, target: Any) -> float:
             f"Scores of shape {output.shape} need class numbers of shape {guesses.shape}, "
             f"not {target.dtype} of shape {target.shape}."
         )
-    return int(np.count_nonzero(guesses == classes.reshape(guesses.shape))) / guesses.size if guesses.size else np.nan
+    right = guesses == classes.reshape(guesses.shape)
+    if sample_weight is None or not right.size:
+        return int(np.count_nonzero(right)) / right.size if right.size else np.nan
+    return float(np.average(right.reshape(len(right), -1).mean(1), weights=numbers_of(sample_weight)))

@@ -37,8 +37,18 @@ def _by_part(combine: Callable[[Sequence[Any]], Any], outputs: Sequence[Any]) ->
     return combine(outputs)
 
 
+def each_part(function: Callable[[Any], Any], output: Any) -> Any:
+    return _by_part(lambda only: function(only[0]), [output])
+
+
+def parts_of(output: Any) -> list[Any]:
+    found: list[Any] = []
+    each_part(found.append, output)
+    return found
+
+
 def plain_numbers(output: Any) -> Any:
-    return _by_part(lambda only: only[0].detach().data if isinstance(only[0], ag.Value) else only[0], [output])
+    return each_part(lambda part: part.detach().data if isinstance(part, ag.Value) else part, output)
 
 
 def _axis_of_examples(parts: Sequence[Any], sizes: list[int]) -> int | None:

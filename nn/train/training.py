@@ -1,12 +1,12 @@
-"""The training loop, and prediction in batches."""
+"""The training loop; and evaluation and prediction in batches."""
 
 from __future__ import annotations
 
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,12 @@ from ..optim.optimizer import Optimizer
 from ..optim.optimizers import Adam
 from ..optim.schedules import LRScheduler, ReduceLROnPlateau
 from ..parameter import Parameter
-from .batches import Examples
+from .batches import Examples, Loader, Selection, Source
+from .cluster import ClusterStepper, check_client
 from .history import History
 from .objective import Function, Objective, Tally, named_metrics, run
 from .outputs import joined, plain_numbers
+from .reading import Reader
 from .stepping import NotFinite, Snapshot, Stepper
 
 
@@ -36,6 +38,7 @@ def fit(
     loss: Function | None = None,
     optimizer: Optimizer | None = None,
     *,
+    sample_weight: Any = None,
     epochs: int = 10,
     batch_size: int | None = 32,
     shuffle: bool = True,
@@ -50,8 +53,12 @@ def fit(
     compile: bool = True,
     progress: bool = True,
     rng: Any = None,
+    client: Any = None,
 ) -> History:
     """Train `model` on inputs `x` and targets `y`, and leave it in eval mode. docs/training.md has each argument.
+
+    In the place of `x` and `y`, pass batches: a list of (x, y), a DataLoader, or a function that gives an iterator.
+    With a Dask `client`, its workers share each batch, and the weights come out as they would here.
 
     The loss defaults to `mse_loss` if the targets have the output's shape, and to `cross_entropy` otherwise;
     the optimizer to `Adam`. `validation` is a pair (x, y) or a fraction of the rows. With `patience`, training
@@ -73,36 +80,45 @@ def fit(
     check_counts(patience=1 if patience is None else patience)
     check_range("min_delta", min_delta)
     check_choice("schedule_by", schedule_by or "epoch", "epoch", "batch")
-    if loss is not None and (isinstance(loss, type) or not callable(loss)):
-        raise TypeError(f"loss must be a function or a module, such as nn.mse_loss or nn.MSELoss(), not {loss!r}.")
+    check_client(client)
     parts = _Parts(model, loss)
     optimizer = _chosen_optimizer(optimizer, scheduler, parts)
 
-    precision = _precision([*parts.parameters(), *optimizer.params])
     labels = Labels.of(model)
-    training, held_out = Examples.of(x, y, precision, labels, is_training=True).split(validation, labels, shuffle)
-    if not len(training) or (held_out is not None and not len(held_out)):
-        raise ValueError("There are no examples to train on, or none to validate on.")
-    if _takes_one_feature(model):
-        training, held_out = training.as_column(), held_out and held_out.as_column()
+    reader = Reader(_precision([*parts.parameters(), *optimizer.params]), labels, _takes_one_feature(model), client)
+    training = reader.source(x, y, sample_weight, passes=epochs, learns=True)
+    training, held_out = reader.split(training, validation, shuffle, epochs)
+    _check_not_empty(training, "train on")
+    _check_not_empty(held_out, "validate on")
+    if isinstance(training, Loader) and batch_size != 32 and not isinstance(held_out, Examples):
+        raise ValueError("batch_size would change nothing, since these batches are already made. Leave it out.")
 
     objective = Objective(model, loss, named_metrics(metrics), training, labels.renumbered_in(model))
-    stepper = Stepper(parts, objective, optimizer, max_grad_norm, compile)
+    # With arrays no variant waits to be compiled, since a resumed run would then round differently. But a loader's
+    # batches may all differ in shape.
+    settings = parts, objective, optimizer, max_grad_norm, compile, None if isinstance(training, Loader) else 32
+    stepper = Stepper(*settings) if client is None else ClusterStepper(client, *settings)
     by_batch = _steps_by_batch(scheduler, schedule_by)
-    size, history = batch_size or len(training), History()
+    count, history = training.count_batches(batch_size), History()
     history.classes = training.classes
     with (
-        tqdm(total=epochs * len(training.batches(size)), unit="batch", disable=not progress) as bar,
+        tqdm(total=count and epochs * count, unit="batch", disable=not progress) as bar,
         _remembering(labels, model, stepper),
         deferred_interrupt() as pressed,
         warnings.catch_warnings(action="ignore", category=ag.JitWarning),  # the history has the reason
         np.errstate(all="ignore"),  # what matters of this is diagnosed
+        closing(stepper),
     ):
         order = np.random.default_rng(rng) if shuffle else None
-        loop = _Loop(stepper, scheduler, by_batch, training, held_out, size, order, bar, pressed)
+        loop = _Loop(stepper, scheduler, by_batch, training, held_out, batch_size, order, bar, pressed)
         with loop.ending(history):
             history.stopped = loop.run(history, epochs, patience, min_delta, callback)
     return history
+
+
+def _check_not_empty(source: Source | None, purpose: str) -> None:
+    if isinstance(source, Examples) and not (len(source) and source.mean_weight()):
+        raise ValueError(f"There are no examples to {purpose}{', but for those of weight 0' if len(source) else ''}.")
 
 
 @contextmanager
@@ -124,9 +140,9 @@ class _Loop:
     stepper: Stepper
     scheduler: LRScheduler | None
     by_batch: bool  # whether the scheduler is stepped after each batch
-    training: Examples
-    held_out: Examples | None
-    batch_size: int
+    training: Source
+    held_out: Source | None
+    batch_size: int | None
     order: np.random.Generator | None  # shuffles the batches
     bar: Any
     pressed: list[int]  # not empty after Ctrl-C
@@ -176,32 +192,35 @@ class _Loop:
             self.bar.set_description(f"stopped by {history.stopped} after epoch {history.epochs}", refresh=False)
 
     def _epoch(self, epoch: int) -> dict[str, float]:
-        rate, batches = self.stepper.optimizer.lr, self.training.batches(self.batch_size, self.order)
-        self.stepper.model.train()
-        figures = self._pass_over(self.training, batches, epoch, train=True)
-        if not self.stepper.state.is_finite():
-            raise self.stepper.explain("last update", f"in epoch {epoch}", self.training, batches[-1])
+        rate = self.stepper.optimizer.lr
+        figures = self._pass_over(self.training.batches(self.batch_size, self.order), epoch, train=True)
         self.stepper.model.eval()
         if self.held_out is not None:
-            batches = self.held_out.batches(self.batch_size)
-            held_out = self._pass_over(self.held_out, batches, epoch, train=False)
+            held_out = self._pass_over(self.held_out.batches(self.batch_size), epoch, train=False)
             figures |= {f"val_{name}": figure for name, figure in held_out.items()}
         self.bar.set_postfix(figures, refresh=False)
         return figures | {"lr": rate}
 
-    def _pass_over(self, examples: Examples, batches: list[np.ndarray], epoch: int, train: bool) -> dict[str, float]:
-        tally = Tally(self.stepper.objective)
-        for number, rows in enumerate(batches, 1):
+    def _pass_over(self, batches: Iterable[Selection], epoch: int, train: bool) -> dict[str, float]:
+        stepper, tally = self.stepper, Tally(self.stepper.objective)
+        stepper.begin_pass(train)
+        for number, batch in enumerate(batches, 1):
             if self.pressed:
                 raise KeyboardInterrupt
-            _, _, target = batch = examples.take(rows)
+            stepper.objective.note(batch)
             try:
-                loss, output = self.stepper.train_on(batch) if train else self.stepper.evaluate(batch)
+                score = stepper.train_on(batch) if train else stepper.evaluate(batch)
             except NotFinite as error:
-                raise self.stepper.explain(str(error), f"in epoch {epoch}, batch {number}", examples, rows) from None
-            figures = tally.add(loss, output, target, len(rows))
+                raise stepper.explain(str(error), f"in epoch {epoch}, batch {number}", batch) from None
+            except (ValueError, IndexError) as error:  # as for a NaN where a class's number should be
+                for fault in batch.faults():
+                    error.add_note(fault)
+                raise
+            figures = tally.add(score, batch)
             if train:
                 self._after_step(figures)
+        if train and not stepper.state.is_finite():
+            raise stepper.explain("last update", f"in epoch {epoch}", batch)
         return tally.figures()
 
     def _after_step(self, figures: dict[str, float]) -> None:
@@ -249,27 +268,64 @@ def _takes_one_feature(model: Any) -> bool:
     return type(first) is Linear and first.in_features == 1
 
 
+@contextmanager
+def _evaluating(model: Function, loss: Function | None = None) -> Iterator[Reader]:
+    """Eval mode and no graph, for the length of the block. Gives what reads the model's data."""
+    parts = _Parts(model, loss)
+    precision = _precision(each for part in parts.children() for each in parameters_of(part))
+    modes = [(module, module.training) for module in parts.modules()]
+    parts.eval()
+    try:
+        with ag.no_grad():
+            yield Reader(precision, Labels.of(model), _takes_one_feature(model))
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
 def predict(model: Function, x: Any, *, batch_size: int = 256) -> Any:
     """The model's output for all of `x` as a NumPy array, computed in batches, in eval mode and with no graph.
 
-    `x` is as for `fit`, and a DataFrame's columns are matched by name with those that `fit` saw.
-    The model's mode is left as it was.
+    `x` is as for `fit`, and a DataFrame's columns are matched by name with those that `fit` saw. If it gives batches,
+    their targets are not looked at. The model's mode is left as it was.
 
     >>> nn.predict(nn.MLP(2, [4, 3]), [[1, 2], [3, 4]]).shape
     (2, 3)
     """
     check_counts(batch_size=batch_size)
-    parts = _Parts(model)
-    precision = _precision(each for part in parts.children() for each in parameters_of(part))
-    examples = Examples.of(x, None, precision, Labels.of(model))
-    examples = examples.as_column() if _takes_one_feature(model) else examples
-    modes = [(module, module.training) for module in parts.modules()]
-    parts.eval()
-    try:
-        with ag.no_grad():
-            batches = examples.batches(batch_size)
-            outputs = [plain_numbers(run(model, *examples.take(rows)[:2])) for rows in batches]
-            return joined(outputs, list(map(len, batches)))
-    finally:
-        for module, training in modes:
-            module.training = training
+    with _evaluating(model) as reader:
+        batches = replace(reader, reads_targets=False).source(x).batches(batch_size)
+        outputs, sizes = zip(*((plain_numbers(run(model, *each.batch[:2])), each.size) for each in batches))
+        return joined(outputs, list(sizes))
+
+
+def evaluate(
+    model: Function,
+    x: Any,
+    y: Any = None,
+    loss: Function | None = None,
+    *,
+    sample_weight: Any = None,
+    metrics: Any = None,
+    batch_size: int = 256,
+) -> dict[str, float]:
+    """The loss and metrics on all of the data, as `fit` reports them for validation. The model is left as it was.
+
+    >>> nn.evaluate(nn.Identity(), [[0.0, 0.0], [0.0, 99.0]], [0, 1])
+    {'loss': 0.3465..., 'accuracy': 1.0}
+    """
+    check_counts(batch_size=batch_size)
+    with _evaluating(model, loss) as reader:
+        source = reader.source(x, y, sample_weight)
+        _check_not_empty(source, "evaluate on")
+        objective = Objective(model, loss, named_metrics(metrics), source, [])
+        tally = Tally(objective)
+        for batch in source.batches(batch_size):
+            objective.note(batch)
+            score = objective(batch.batch)
+            if not np.isfinite(score.loss) and (faults := batch.faults()):
+                raise FloatingPointError("\n".join(["The loss is not finite.", *faults]))
+            if not tally.sizes and score.output is not None:
+                objective.try_loss(score.output, batch.target)
+            tally.add(score, batch)
+        return tally.figures()
