@@ -1,5 +1,6 @@
 """nn.fit, nn.evaluate and nn.predict with batches, with weighted examples, and with bad data."""
 
+from collections import deque
 from contextlib import suppress
 from functools import partial
 
@@ -53,6 +54,13 @@ def test_batches_may_hold_arrays_of_any_lengths_and_other_things():
     ]
     history = fit(lambda x, members, _: x[members].sum(1) @ w, batches, optimizer=nn.SGD([w], 0), epochs=1)
     assert history["loss"] == pytest.approx([np.mean(np.r_[HEIGHTS[:4], HEIGHTS[:3]] ** 2)])
+
+
+def test_sequences_of_rows_are_not_taken_for_batches():
+    pairs = X.reshape(20, 2, 3)
+    for rows in list(pairs), deque(pairs), [list(each) for each in pairs], [tuple(each) for each in pairs.tolist()]:
+        assert_close(nn.predict(nn.Identity(), rows), pairs)
+    assert_close(nn.predict(nn.Identity(), [(x.tolist(), y.tolist()) for x, y in BATCHES]), X)
 
 
 def test_a_run_on_batches_stops_early_and_resumes(tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -105,7 +105,7 @@ def _is_several(x: Any, y: Any) -> bool:
     """Whether `x` is a tuple of inputs, and not of rows, as `x, y = zip(*pairs)` gives."""
     if type(x) is not tuple or not x or not all(_has_rows(each) or isinstance(each, list) for each in x):
         return False
-    return y is None or len(x) != (y.shape[0] if _has_rows(y) else len(_as_array("y", y)))
+    return y is None or is_dask(y) or len(x) != (y.shape[0] if _has_rows(y) else len(_as_array("y", y)))
 
 
 def _is_from_pytorch(item: Any) -> bool:
@@ -117,24 +117,31 @@ def _is_from_pytorch(item: Any) -> bool:
 
 
 def _is_batch(item: Any) -> bool:
-    """Whether an item of a list is a batch, and not a row."""
-    if isinstance(item, (tuple, Mapping)):
-        return any(_has_rows(each) or isinstance(each, (list, tuple, Mapping)) for each in _entries(item))
-    is_uneven = isinstance(item, list) and all(map(_has_rows, item)) and len({each.shape for each in item}) > 1
-    return is_uneven or _is_from_pytorch(item)
-
-
-def _entries(item: Any) -> Any:
-    return item.values() if isinstance(item, Mapping) else item
+    """Whether an item of a list is a batch, and not a row of numbers."""
+    if isinstance(item, Mapping) or _is_from_pytorch(item) or (isinstance(item, tuple) and any(map(_has_rows, item))):
+        return True
+    if not isinstance(item, (list, tuple)):
+        return False
+    try:
+        np.shape(item)
+    except ValueError:  # its parts differ in shape, as x and y do
+        return isinstance(item, tuple) or all(map(_has_rows, item))
+    return False
 
 
 def are_batches(x: Any) -> bool:
     """Whether `x` gives batches, and is not an array or several."""
-    if isinstance(x, list):
-        return bool(x) and _is_batch(x[0]) and _is_batch(x[-1])
-    if hasattr(x, "shape") or hasattr(x, "__array__") or isinstance(x, (tuple, range, str, bytes, Mapping)):
+    if hasattr(x, "shape") or hasattr(x, "__array__") or isinstance(x, (tuple, Mapping)):
         return False
+    if isinstance(x, Sequence):
+        return len(x) > 0 and _is_batch(x[0]) and _is_batch(x[len(x) - 1])
     return callable(x) or isinstance(x, Iterable)
+
+
+def _is_dataset(x: Any) -> bool:
+    """Whether it is like PyTorch's, which gives one example and its target for an index."""
+    is_indexed = hasattr(x, "__getitem__") and isinstance(x, Sized) and not isinstance(x, Iterable)
+    return is_indexed and len(x) > 0 and _is_batch(x[0])
 
 
 @dataclass(frozen=True)
@@ -151,7 +158,7 @@ class Reader:
         """`passes` is how often it will be gone through. If it `learns`, the names in y may become the classes."""
         if callable(y) and not hasattr(y, "shape"):
             raise TypeError("The targets, y, are a function. Pass the loss by name, as in loss=nn.mse_loss.")
-        if y is None and hasattr(x, "__getitem__") and isinstance(x, Sized) and not isinstance(x, Iterable):
+        if y is None and _is_dataset(x):
             raise TypeError(f"A {type(x).__name__} gives single examples. Pass batches of them, as a DataLoader makes.")
         if y is not None or not are_batches(x):
             given = x if _is_several(x, y) else [x]
@@ -238,7 +245,7 @@ class Reader:
             is_wide = y.ndim > 1 and y.shape[1:] != (1,)
             if is_wide and self.labels.classes is None and getattr(y, "dtype", np.dtype(float)).kind in "fiub":
                 return self._placed(self._lazy_numbers("y", y)), None
-            y = self._here(y)  # a label for each row takes no more room than the order of the rows does
+        y = self._here(y)  # a label for each row takes no more room than the order of the rows does
         numbers = self.labels.class_numbers(_as_array("y", y), may_learn=learns)
         return (_as_numbers("y", y), None) if numbers is None else (numbers, self.labels.classes)
 
@@ -246,11 +253,13 @@ class Reader:
         return self.client is not None and is_dask(data)
 
     def _here(self, data: Any) -> Any:
-        return self.client.compute(data).result() if self._stays_on_cluster(data) else data
+        if not is_dask(data):
+            return data
+        return data.compute() if self.client is None else self.client.compute(data).result()
 
     def _lazy_numbers(self, name: str, data: Any) -> Any:
         if not self._stays_on_cluster(data):
-            return _as_numbers(name, data)
+            return _as_numbers(name, self._here(data))
         is_frame = hasattr(data, "to_dask_array")
         if not is_frame and data.dtype.kind in "fiub":
             return data

@@ -13,7 +13,7 @@ WINDOW_BYTES = 1 << 26
 
 
 def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    return hasattr(data, "__dask_graph__") and hasattr(data, "map_overlap")  # an array or a DataFrame, and no wrapper
 
 
 class Window(NamedTuple):
