@@ -125,8 +125,8 @@ CASES = {
     "a model that keeps a result": {"build": partial(Habit, keep), "validation": 0.2},
     "a scalar network": {"build": partial(nn.scalar.MLP, 4, [2, 3], rng=0)},
 }
-RUN_PLAIN = {"a hook that clips", "a model that keeps a result"}
-RUN_PLAIN |= {"a callback that changes the model"}  # whose last recordings serve one batch each
+# These run plain, or their last recordings serve only one batch each.
+RUN_PLAIN = {"a hook that clips", "a model that keeps a result", "a callback that changes the model"}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -100,7 +100,7 @@ class Answer(NamedTuple):
 class _PartStream(ag.RandomStream):
     """Gives a part of a batch the numbers that it would get in the whole, so dropout's masks are one process's."""
 
-    start, stop, rows = 0, 1, 1  # the job's span, as numbers that `ag.jit` compares by value
+    span = (0, 1, 1)  # as in a job
     axes: dict[int, int | None]  # by a draw's number of axes, the one along the batch; None if examples share it
     shapes: list[tuple[int, ...]] | None = None  # while the axes are being found, those of all draws
 
@@ -110,7 +110,7 @@ class _PartStream(ag.RandomStream):
             self.shapes.append(shape)
         if self.shapes is not None or (axis := self.axes.get(len(shape), 0 if shape else None)) is None:
             return super().uniform(shape, dtype)
-        start, stop, size = self.start, self.stop, self.rows
+        start, stop, size = self.span
         if axis:
             each = shape[axis] // (stop - start)  # more than 1 if the batch was merged with another axis
             whole = super().uniform((*shape[:axis], size * each, *shape[axis + 1 :]), dtype)
@@ -126,6 +126,7 @@ class Replica:
     def __init__(self, text: bytes, numbers: list[Any], batch: Batch, compile: bool, at_once: int | None) -> None:
         self.moving: list[Any] = [None] * len(numbers)
         self._made: dict[int, Any] = {}
+        self._spans: dict[Any, Any] = {}  # one object for each, since `ag.jit` knows a tuple by its identity
         load = staticmethod(lambda record: self._value(numbers, *record) if record else None)
         self.objective: Objective = type("Unpickler", (pickle.Unpickler,), {"persistent_load": load})(
             io.BytesIO(text)
@@ -168,7 +169,7 @@ class Replica:
             for value, numbers in zip(self.moving, job.numbers):
                 value.data = numbers
             for stream in self.streams:
-                stream.start, stream.stop, stream.rows = job.span
+                stream.span = self._spans.setdefault(job.span, job.span)
 
         start()
         task = self.tasks[job.task]
