@@ -33,6 +33,7 @@ from .stepping import NO_PARAMETER, Compiled, Stepper, check_loss
 _FEWEST_ROWS = 2  # in a part: a model that squeezes its axes would misread a single row
 _TRIAL_ROWS = 7
 _REFUSAL = "This model cannot be trained on a cluster as it would be in one process"
+_GLOBAL = "it uses a global parameter or stream, which the workers could not keep apart. Keep that in an attribute."
 
 
 def check_client(client: Any) -> None:
@@ -283,6 +284,8 @@ class ClusterStepper(Stepper):
                 "each call changes something in it, such as a buffer, a count or a NumPy Generator, and each worker "
                 "would change only its own. Keep nothing from call to call, and draw from an ag.RandomStream."
             )
+        if Blueprint(blueprint.classes).moving:  # all the copies in one process share a class, and what it refers to
+            raise self._refusal(_GLOBAL)
         if blueprint.keeps_results and not self._adds_up:
             raise self._refusal(
                 "it keeps a result in an attribute, which the loss could not get from the workers. Return that with "
@@ -298,7 +301,7 @@ class ClusterStepper(Stepper):
             pull_back(outputs, [seed] * len(outputs), self.parameters)
             gradients.append({each: each.grad / seed for each in self.parameters if each.has_grad})
         if not gradients[0].keys() <= set(blueprint.moving):
-            raise self._refusal("it uses a global parameter, and a worker would import its own. Keep it in the model.")
+            raise self._refusal(_GLOBAL)
         self._scales &= all(map(self._agree, gradients[0].values(), gradients[1].values()))
 
     def _agree(self, ours: Any, theirs: Any) -> bool:

@@ -27,11 +27,12 @@ from .stepping import Compiled
 class Blueprint:
     """A pickled objective, less the numbers that change at each step. So its `text` changes only if the rest does."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Any) -> None:
         import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 
         self.moving: list[ag.Value] = []  # the tracked leaves and the random streams
         self.keeps_results = False  # as after `self.penalty = ...` in `forward`
+        self.classes: list[type] = []
         self._records: dict[int, tuple[Any, ...]] = {}
         file = io.BytesIO()
         pickler = type("Pickler", (cloudpickle.Pickler,), {"persistent_id": staticmethod(self._record)})
@@ -40,6 +41,8 @@ class Blueprint:
 
     def _record(self, item: Any) -> tuple[Any, ...] | None:
         """What stands for a Value in the text. Its gradient and its hooks stay here."""
+        if isinstance(item, type):
+            self.classes.append(item)
         if not isinstance(item, ag.Value):
             return None
         if not item.is_leaf:
