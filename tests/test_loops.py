@@ -308,6 +308,133 @@ def test_a_while_loop_takes_any_number_of_passes_with_few_recordings():
     assert len(compiled._replays) == 2
 
 
+def test_under_vmap_a_scalar_carry_stays_a_scalar():
+    def root(a):
+        def body(state):
+            old = x = state[0]
+            x -= (x * x - a) / (2 * x)
+            return x, abs(x - old)
+
+        return ag.while_loop(lambda state: state[1] > 1e-12, body, (1.0, 1.0))[0]
+
+    a = np.array([2.0, 200.0])
+    assert_close([ag.vmap(root)(a), ag.jit(ag.vmap(root))(a)], [np.sqrt(a)] * 2)
+    assert_close(ag.vmap(ag.grad(root))(a), 0.5 / np.sqrt(a))
+
+
+def test_under_vmap_integers_do_not_wrap():
+    def halving(body):
+        return lambda a: ag.while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, *body(*s[1:])), (a, 1, 1.0))[1:]
+
+    a = np.array([1e9, 4.0, 0.5])
+    f = halving(lambda k, x: ((k * 6364136223846793005 + 1) % 1000003, x + k / 7))
+    assert_close(list(ag.vmap(f)(a)), list(map(np.array, zip(*map(f, a)))))
+    with pytest.raises(OverflowError, match="as a float"):
+        ag.vmap(halving(lambda k, x: (k * 20 + 1, x)))(a)
+
+
+WITH_INTEGERS = {  # each takes x, a counter and another integer, and gives the next such integer and a y
+    "factorial": lambda x, k, n: (n * (k + 1), x**k / n),
+    "power": lambda x, k, n: (n, x / 3**k),
+    "doubling": lambda x, k, n: (n + n + n, x * n),
+    "falling": lambda x, k, n: (n - 2 * abs(n) - 9 * k, x * n),
+    "generator": lambda x, k, n: ((n * 6364136223846793005 + 1) % 2**64, x * (n >> 60)),
+    "shift": lambda x, k, n: (n, x * (1 << 2 * k)),
+    "negative power": lambda x, k, n: (n, x * 2 ** (10 - k)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_INTEGERS)
+def test_compiled_integers_are_pythons(name, jit_calls):
+    def f(x):
+        def step(state, _):
+            n, y = WITH_INTEGERS[name](x, *state)
+            return (state[0] + 1, n), y
+
+        (_, n), ys = ag.scan(step, (0, 1), length=45)
+        return n, ys
+
+    (n, ys), (exact, expected) = ag.jit(f)(5.0), f(5.0)
+    assert n == exact
+    assert_allclose(ys, expected, 1e-12)
+    assert jit_calls == {"compiled": 1}
+
+
+def test_integers_that_go_wrong_only_in_a_later_call():
+    def f(x):
+        _, a, b = ag.while_loop(lambda s: s[0] > 0, lambda s: (s[0] - 1, s[2], s[1] + s[2]), (x, 0, 1))
+        return a, a * b, 100 // (a - 89)
+
+    compiled = ag.jit(f)
+    assert compiled(9.5) == f(9.5)
+    assert has_loop(compiled)
+    assert [compiled(x) for x in (60.5, 99.5)] == [f(60.5), f(99.5)]
+    with pytest.raises(ZeroDivisionError):
+        compiled(10.5)
+
+
+def test_a_counter_must_fit_the_integers_that_it_meets():
+    with pytest.raises(OverflowError):
+        ag.jit(lambda xs: ag.scan(lambda k, x: (k + 1, x + k), 0, xs))(np.zeros(300, np.uint8))
+
+
+def test_a_changing_bound_takes_one_recording():
+    f = lambda a, n: ag.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, np.sin(s[1]) * a), (0, a))[1]  # noqa: E731
+    compiled = ag.jit(f)
+    assert_close([compiled(0.9, n) for n in range(20, 40)], [f(0.9, n) for n in range(20, 40)])
+    assert len(compiled._replays) == 1
+    assert "is compiled\npassed in, not compiled in: `args[1]`" in compiled.report()
+
+
+@pytest.mark.parametrize(("init", "dtype", "reverse"), [(0.1, "f4", False), (0, "f4", True), (1, "u1", False)])
+def test_the_first_pass_keeps_its_dtype(init, dtype, reverse):
+    f = lambda xs: ag.scan(lambda c, x: (c + x, (c, c * x)), init, xs, reverse=reverse)  # noqa: E731
+    compiled, xs = ag.jit(f), np.arange(N, dtype=dtype) % 4
+    for ours, theirs in zip(*(tree_flatten(g(xs))[0] for g in (compiled, f))):
+        assert_allclose(ours, theirs, 1e-6, strict=True)
+    assert has_loop(compiled)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ag.grad, lambda f: lambda a: ag.jvp(f, a, 1.0)[1]])
+def test_a_plain_carry_takes_tracked_numbers(transform, jit_calls):
+    def f(a):
+        def step(state, i):
+            state[0][i] = a * i
+            return (state[0], state[1] + 1), state[1] * 2
+
+        (filled, plain), ys = ag.scan(step, (np.zeros(10), np.zeros(2)), np.arange(10))
+        assert isinstance(plain, np.ndarray)
+        assert isinstance(ys, np.ndarray)
+        return np.sum(filled**2) / 2
+
+    assert_close([transform(f)(2.0), ag.jit(transform(f))(2.0)], [570.0, 570.0])
+    assert jit_calls == {"compiled": 1}
+    assert_close(ag.vmap(f)(np.array([1.0, 2.0])), np.array([142.5, 570.0]))
+
+
+def test_the_arrays_of_a_carry_share_no_memory():
+    def step(state, x):
+        np.add(state[0], x, out=state[0])
+        return (state[0], state[0][::-1]), state[1]
+
+    f = lambda xs: ag.scan(step, (np.zeros(3), np.zeros(3)), xs)[1]  # noqa: E731
+    assert_close([f(XS), ag.jit(f)(XS)], [(XS.cumsum(0) - XS)[:, ::-1]] * 2)
+
+
+def test_a_body_with_effects_is_not_started_again():
+    def f(a):
+        def step(s, _):
+            log.append(1)
+            s[0] += a * len(log)
+            return s, None
+
+        log = []
+        return ag.scan(step, np.zeros(1), length=2)[0].sum()
+
+    with pytest.raises(TypeError, match="zeros"):
+        ag.grad(f)(1.0)
+
+
 def test_an_error_in_a_late_pass_is_raised():
     f = ag.jit(lambda x, indices: ag.scan(lambda c, i: (c + x[i], None), 0.0, indices)[0])
     assert f(XS[0], INDICES) == pytest.approx(XS[0][INDICES].sum())
@@ -320,6 +447,8 @@ def test_it_leaves_its_arguments_alone_and_takes_no_passes_at_all():
     first = np.ones(3)
     last, ys = ag.scan(lambda c, x: (np.add(c, x, out=c), c), first, XS)
     assert_close([first, last, ys], [np.ones(3), 1 + XS.sum(0), 1 + XS.cumsum(0)])
+    ag.scan(lambda c, x: (np.add(c, x, out=c), None), no_axes := np.zeros(()), XS[:, 0])
+    assert no_axes == 0
     assert ag.scan(lambda c, x: (c, x * 2), first, XS[:0])[1].shape == (0, 3)
 
 

@@ -22,7 +22,7 @@ from ..ir import Program, Variable
 from .conditions import Condition, Namespace
 
 MAX_CONDITIONS = 400  # more would cost a replay more than machine code takes for the same
-_LARGEST_INPUT = 2**53  # up to here, an integer is exact as a float too
+LARGEST_INPUT = 2**53  # up to here, an integer is exact as a float too
 _DEEPEST_DERIVATION = 8
 
 Operand = Any
@@ -113,7 +113,7 @@ class Formulas:
             if variable not in used or variable.op is not None or variable in self.scalar_arguments:
                 continue
             if variable.kind is int:  # machine code reads it as NumPy's, but it must still promote as Python's
-                self.require("{} <= {} <= {}", [-_LARGEST_INPUT, variable, _LARGEST_INPUT])
+                self.require("{} <= {} <= {}", [-LARGEST_INPUT, variable, LARGEST_INPUT])
                 given = Variable((), variable.dtype, kind=variable.dtype.type)
                 variable.op, variable.args, variable.params = astype, (given,), {"dtype": variable.dtype}
                 program.steps.insert(0, variable)

@@ -9,15 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ...engine.internal.access import level_of
-from ...ops.arithmetic import cast
 from ...ops.op import FLOAT64, Array, Box, dtype_of, innermost, shape_of
 from ...support.frames import not_watching
 from ..ir import SCAN, Program, Scan, Variable
+from .operators import fits_the_machine
 from .tracer import Recorder, Tracer, concrete
 
 Outcome = tuple[list[Array], list[Array]]
@@ -72,6 +71,9 @@ class LoopRecording:
         variable = self.recorder.variable_of(numbers)
         return None if variable in self.recorder.program.inputs else variable
 
+    def traced(self, array: Array) -> Array:
+        return self.recorder.lift(array) if type(array) is np.ndarray else array
+
     def varies(self, numbers: Array) -> bool:
         return type(numbers) is Tracer and self.recorder.variable_of(numbers).depth == len(self.recorder.bodies) - 1
 
@@ -86,7 +88,8 @@ class LoopRecording:
         like: Sequence[Array],
     ) -> Outcome:
         recorder = self.recorder
-        carries = [self._cast(x, dtype_of(model)) for x, model in zip(carries, like)]
+        if any(type(x := concrete(each)) is int and not fits_the_machine(x) for each in (*carries, *like)):
+            raise self.failure
         first = 0 if length is None else self._first_pass(carries, rows, length, reverse, gate)
         given = [_as_kind(np.array(concrete(x)), model.__class__) for x, model in zip(carries, like)]
         given += [concrete(x)[first] for x in rows]
@@ -107,13 +110,6 @@ class LoopRecording:
         if length is None:
             bool(outcome[scan.gate or 0])  # a call that needs more passes than there is room for is recorded again
         return outcome[: len(carries)], outcome[len(carries) :]
-
-    def _cast(self, x: Array, dtype: np.dtype[Any]) -> Array:
-        if dtype_of(x) == dtype:
-            return x
-        if np.result_type(concrete(x), dtype) != dtype:
-            raise self.failure
-        return cast(x, dtype)
 
     def _first_pass(self, carries: list[Array], rows: list[Array], length: int, reverse: bool, gate: int | None) -> int:
         passes = np.arange(length)

@@ -17,8 +17,9 @@ import numpy as np
 
 from ...engine.dispatch import ArrayLike
 from ...ops.arithmetic import astype
-from ...ops.op import Box
+from ...ops.op import FLOAT64, Box
 from ...support.frames import is_called_by_container, is_called_by_user, users_line
+from .formulas import LARGEST_INPUT
 from .tracer import (
     PYTHON_NUMBERS,
     Tracer,
@@ -35,7 +36,8 @@ from .tracer import (
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 _SYMBOLS = _ARITHMETIC | _BITWISE | {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-_AS_IN_NUMPY = {"add", "sub", "mul", "neg", "pos", "abs", "invert", "and", "or", "xor"}  # for floats and small integers
+_AS_IN_NUMPY = {"add", "sub", "mul", "neg", "pos", "abs", "invert", "and", "or", "xor"}  # where one is a float
+_LARGEST_INTEGER = 2**62  # floats, which round, can tell that one below this fits in 64 bits
 
 
 def _operator(name: str, function: Callable[..., Any], method_name: str) -> Callable[..., Any]:
@@ -63,6 +65,8 @@ def _operator(name: str, function: Callable[..., Any], method_name: str) -> Call
                 return NotImplemented  # as the real number would
             if is_odd(other):
                 return plainly(function, ordered, {})
+        if int in (first, last) and float not in (first, last) and first in PYTHON_NUMBERS and last in PYTHON_NUMBERS:
+            return _on_integers(name, function, partial(_in_machine_code, in_numpy, operands), ordered)
         is_usual = (first in usual and last in usual) or first not in PYTHON_NUMBERS or last not in PYTHON_NUMBERS
         if is_usual or not is_called_by_user():
             return in_numpy(*operands)
@@ -107,11 +111,40 @@ def _in_python(function: Callable[..., Any], template: str | None, operands: Seq
     if (result := recorder.by_formula(function, operands, template)) is not NotImplemented:
         return result
     if all(isinstance(each, (*PYTHON_NUMBERS, np.number, np.bool_)) for each in numbers):
-        # Only Python's integers can outgrow the machine's.
-        return function(*map(decided, operands)) if all(isinstance(each, int) for each in numbers) else NotImplemented
+        return NotImplemented
     if function in (operator.eq, operator.ne) and any(each is None or type(each) is str for each in numbers):
         return function(*numbers)
     return function(*map(given_up, operands))
+
+
+def fits_the_machine(integer: int) -> bool:
+    return abs(integer) < _LARGEST_INTEGER
+
+
+def _on_integers(name: str, function: Callable[..., Any], compute: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """Python's integers in machine code, with guards that stop a replay wherever 64 bits would give another answer."""
+    real = for_real(recorder := active_recorder(), function, list(map(concrete, operands)), {})
+    if recorder is None:
+        return real
+    fits = all(abs(concrete(x)) <= LARGEST_INPUT if has_formula(x) else fits_the_machine(concrete(x)) for x in operands)
+    if not fits or (type(real) is int and not fits_the_machine(real)):
+        return function(*map(decided, operands))
+    first, last = _counted(operands[0]), _counted(operands[-1])
+    if name == "pow" and last < 0 and first != 0:  # each comparison that is decided here is a guard
+        return _as_float(first) ** _as_float(last)
+    if name.endswith("shift"):
+        bool(last >= 0)  # Python raises otherwise
+    if name in ("add", "sub", "mul", "pow", "lshift"):
+        a, b = _as_float(first), _as_float(last)
+        with np.errstate(all="ignore"):
+            estimate = np.multiply(a, np.exp2(b)) if name == "lshift" else function(np.positive(a), b)
+        if not abs(estimate) < _LARGEST_INTEGER:
+            return function(*map(decided, operands))
+    return compute(real, may_raise=name == "truediv")
+
+
+def _as_float(x: Any) -> Any:
+    return astype(x, dtype=FLOAT64)._renamed(float(x._array)) if type(x) is Tracer else float(x)
 
 
 def _in_machine_code(in_numpy: Callable[..., Any], operands: Sequence[Any], real: Any, may_raise: bool) -> Any:

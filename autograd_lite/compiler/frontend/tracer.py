@@ -291,7 +291,7 @@ class Tracer(ArrayLike):
         if op is indexing.numbers:
             recorder.give_up(reasons.SHAPE_DEPENDS_ON_DATA)
             return result
-        if recorder.formulas.names and op.elementwise:
+        if op.elementwise:
             _require_fit(recorder, args, result)
         if op.indexes:  # whether to work in place is for the compiler to decide
             params = {"key": params["key"]} if "key" in params else {}
@@ -504,6 +504,9 @@ def _require_fit(recorder: Recorder, operands: Sequence[Any], result: Any, deriv
         for each in operands:
             if type(each) is Tracer and is_number(each._array) and each.recorder is recorder and known(each.variable):
                 recorder.formulas.require_fit(each.variable, each._array, dtype_of(result))
+            elif type(each) is Tracer and type(each._array) is int and dtype_of(result) != np.int64:  # a loop's counter
+                limits = np.iinfo(dtype_of(result))
+                bool(each >= limits.min and (limits.bits == 64 or each <= limits.max))
 
 
 def is_odd(x: Any) -> bool:

@@ -334,6 +334,8 @@ def _operand_dtypes(op: Op, step: Variable) -> list[Dtype] | None:
         return [BOOL] * len(step.args)
     if any(arg.dtype == np.uint64 for arg in step.args) and any(map(_may_be_negative, step.args)):
         return None
+    if step.dtype == BOOL and all(arg.kind is int for arg in step.args):  # NumPy would compare them as objects
+        return [INT64] * len(step.args)
     given = [arg.kind if arg.kind in (int, float) else arg.dtype for arg in step.args]
     dtypes = list(op.forward.resolve_dtypes((*given, None))[:-1])
     is_narrowed = (arg.kind is int and to.kind in "iu" and to.itemsize < 8 for arg, to in zip(step.args, dtypes))

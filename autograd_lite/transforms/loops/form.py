@@ -42,6 +42,9 @@ class Recording(Protocol):
     def state_of(self, box: Box) -> object:
         """Something that stays equal for as long as the box is not written to."""
 
+    def traced(self, array: Array) -> Array:
+        """A new array, in a form that traced numbers can be written into."""
+
     def varies(self, numbers: Array) -> bool:
         """Whether they change from pass to pass of the innermost loop."""
 

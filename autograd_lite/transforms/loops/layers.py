@@ -88,7 +88,7 @@ class _Opener(NamedTuple):
         """An untracked Value is no layer, but where the body gave one, so does the loop."""
 
         def closed(arrays: Sequence[Array], like: Sequence[Array]) -> list[Array]:
-            return [new_constant(x) if _is_constant(model) else x for x, model in zip(arrays, like)]
+            return [new_constant(x) if is_constant(model) else x for x, model in zip(arrays, like)]
 
         def body(carries: list[Array], rows: list[Array]) -> Outcome:
             carries, ys = loop.body(closed(carries, loop.like), closed(rows, loop.rows))
@@ -126,5 +126,5 @@ class _Opener(NamedTuple):
         return layer.closed(carries, boxed_carries), layer.closed(ys, boxed_ys, stacked=True)
 
 
-def _is_constant(x: Array) -> bool:
+def is_constant(x: Array) -> bool:
     return isinstance(x := current(x), Value) and not x.requires_grad

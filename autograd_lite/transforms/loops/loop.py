@@ -2,69 +2,138 @@
 
 One step is right only if each pass does the same and changes nothing outside. So the first passes run for real, as a
 trial. If they leave all else as it was, the loop starts again as one step. If not, or if that fails, they just go on.
+First passes that have other dtypes or shapes than the rest, as when a carry starts at `0`, stay outside the step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import count, islice
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.modes import current_mode
-from ...ops.op import Array, Box, dtype_of, shape_of
+from ...engine.internal.views import stand_in_of
+from ...engine.modes import current_mode, running_levels
+from ...engine.value import writable_constant
+from ...ops.op import Array, Box, dtype_of, innermost, shape_of
 from ...support.frames import not_watching
 from ...support.objects import fingerprint
+from ..boundary import settled
 from .form import Loop, NotOneStep, Outcome, Recording
-from .layers import inside_layers, kind_of
+from .layers import inside_layers, is_constant, kind_of
 
 _FEWEST_PASSES = 8  # fewer compile as quickly one by one, and can then be fused with each other
 _MOST_TRIALS = 6  # each may carry a gradient or a batch axis on to one more of the carries
 
 
+def run_users(loop: Loop, users_code: Any) -> Outcome:
+    """Run a loop whose body may write into its carries. A plain array among them cannot hold a transform's array.
+
+    So if the loop fails under a transform, it starts again with Values, like those of `ag.zeros`, in their place.
+    """
+    recording = _recording()
+
+    def starting_with(writable: Callable[[Array], Array]) -> Outcome:
+        carries = [writable(x) if _is_plain_floats(x) else x for x in copies(loop.carries)]
+        return run(loop._replace(carries=carries), users_code)
+
+    usual = recording.traced if recording else lambda x: x
+    try:
+        return starting_with(usual)
+    except TypeError:
+        if not (running_levels and any(map(_is_plain_floats, loop.carries))):
+            raise
+        before = _state(loop, users_code, recording)
+        with suppress(TypeError):
+            starting_with(usual)
+        if _state(loop, users_code, recording) != before:  # the passes so far have effects, which must not be repeated
+            raise
+    carries, ys = ([settled(x) if is_constant(x) else x for x in each] for each in starting_with(writable_constant))
+    return carries, ys
+
+
+def _is_plain_floats(x: Any) -> bool:
+    return x.__class__ is np.ndarray and x.dtype.kind == "f"
+
+
+def _recording() -> Recording | None:
+    observers = current_mode().observers
+    return observers[0].loops(NotOneStep) if observers and not current_mode().debug else None
+
+
+@not_watching()
+def _state(loop: Loop, users_code: Any, recording: Recording | None) -> Any:
+    """Something that stays equal for as long as the body changes nothing outside itself."""
+    state_of = recording.state_of if recording else lambda box: hash(np.asarray(innermost(box)).tobytes())
+    return users_code and fingerprint([users_code, loop.rows], Box, state_of)
+
+
+def copies(carries: list[Array]) -> list[Array]:
+    """The body may write into its carries, so it is given copies of those that are wanted again."""
+    return [each.copy("K") if is_array(each) else each for each in carries]
+
+
+def is_array(x: Any) -> bool:
+    """Unlike a scalar, an array can be written into, even if it has no axes."""
+    return bool(shape_of(x)) or stand_in_of(x) is not None
+
+
 def run(loop: Loop, users_code: Any = None) -> Outcome:
     """`users_code` is what the body calls, if that may have effects."""
-    observers = current_mode().observers
-    recording: Recording | None = observers[0].loops(NotOneStep) if observers and not current_mode().debug else None
-    passes = _Passes(loop)
+    passes, recording = _Passes(loop), _recording()
     if recording is not None and (loop.length is None or loop.length >= _FEWEST_PASSES):
         with suppress(NotOneStep):
             return _as_one_step(loop, passes, recording, users_code)
     return passes.finish()
 
 
+class _Trial(NamedTuple):
+    """One pass that has run for real."""
+
+    carries: list[Array]  # those that it was given
+    ys: list[Array]
+    discard: Callable[[], None]
+
+
 def _as_one_step(loop: Loop, passes: _Passes, recording: Recording, users_code: Any) -> Outcome:
-    @not_watching()
-    def state() -> Any:
-        return users_code and fingerprint([users_code, loop.rows], Box, recording.state_of)
-
-    before, first = state(), copies(loop.carries)
-    with recording.trial() as discard:
-        like = _trial_passes(passes)
-    if state() != before or any(shape_of(a) != shape_of(b) for a, b in zip(first, like)):
+    before = _state(loop, users_code, recording)
+    trials = _trial_passes(passes, recording)
+    like = [*copies(passes.carries), *trials[-1].ys]
+    peeled = max((n for n, each in enumerate(trials, 1) if _forms(each.carries + each.ys) != _forms(like)), default=0)
+    if _state(loop, users_code, recording) != before or peeled == len(trials) or (peeled and users_code is None):
         raise NotOneStep
+    rest = loop._replace(carries=trials[peeled].carries, like=like)
+    if peeled and loop.length:
+        part = slice(-peeled) if loop.reverse else slice(peeled, None)
+        rest = rest._replace(rows=[each[part] for each in loop.rows], length=loop.length - peeled)
     with recording.attempt():
-        outcome = inside_layers(loop._replace(carries=first, like=like), recording, run)
-    discard()
-    return outcome
+        carries, ys = inside_layers(rest, recording, run)
+    if peeled:  # one more pass goes into the stack, for the sake of its dtype
+        firsts = [_stacked(column)[:peeled] for column in zip(*(each.ys for each in trials[: peeled + 1]))]
+        ys = [np.concatenate([y, first[::-1]] if loop.reverse else [first, y]) for first, y in zip(firsts, ys)]
+    for each in trials[peeled:]:
+        each.discard()
+    return carries, ys
 
 
-def copies(carries: list[Array]) -> list[Array]:
-    """The body may write into its carries, so it is given copies of those that are wanted again."""
-    return [each.copy("K") if shape_of(each) else each for each in carries]
+def _forms(arrays: list[Array]) -> list[Any]:
+    return [kind_of(x) and (shape_of(x), dtype_of(x)) for x in arrays]
 
 
-def _trial_passes(passes: _Passes) -> list[Array]:
-    """Run passes until one gives carries of the kinds that it was given. Returns what that one gave."""
-    kinds = list(map(kind_of, passes.carries))
-    for ys in islice(passes, _MOST_TRIALS):
-        before, kinds = kinds, list(map(kind_of, passes.carries))
-        if kinds == before:
-            return [*copies(passes.carries), *ys]
-    if passes.loop.length is None and passes.ys and len(passes.ys) < _MOST_TRIALS:  # it stopped early, this time
-        return copies(passes.carries)
+def _trial_passes(passes: _Passes, recording: Recording) -> list[_Trial]:
+    """Run passes until one gives carries of the kinds that it was given."""
+    trials: list[_Trial] = []
+    while len(trials) < _MOST_TRIALS:
+        given, kinds = copies(passes.carries), list(map(kind_of, passes.carries))
+        with recording.trial() as discard:
+            ys = next(iter(passes), None)
+        if ys is None and not (trials and passes.loop.length is None):
+            break
+        trials.append(_Trial(given, ys or [], discard))  # a while loop may have stopped early, this time
+        if kinds == list(map(kind_of, passes.carries)):
+            return trials
     raise NotOneStep
 
 

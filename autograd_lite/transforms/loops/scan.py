@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.internal.storage import snapshot
+from ...engine.internal.access import base_of
+from ...engine.internal.storage import owner_of, snapshot
+from ...engine.modes import running_levels
 from ...ops.functions import as_operand
-from ...ops.op import Array, innermost, shape_of
+from ...ops.op import Array, Box, innermost, shape_of
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..checkpoint import checkpoint as checkpointed
 from .form import Loop
-from .loop import copies, run
+from .loop import copies, is_array, run_users
 
 _NOT_YET = object()
 
@@ -62,7 +64,7 @@ def scan(
         with np.errstate(all="ignore"):
             _, ys = one_pass(copies(carries), [np.ones(x.shape[1:], x.dtype)[()] for x in rows])
         return init, tree_unflatten(y_structure, [np.stack([y])[:0] for y in ys])
-    carries, ys = run(Loop(one_pass, copies(carries), rows, length, reverse), users_code=f)
+    carries, ys = run_users(Loop(one_pass, carries, rows, length, reverse), f)
     return tree_unflatten(carry_structure, carries), tree_unflatten(y_structure, ys)
 
 
@@ -78,27 +80,45 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     array([0.75, 1.  ])
     """
     leaves, structure = tree_flatten(init_val)
+    # Under vmap, a Python integer is the same for all examples that still run, so the body goes on getting it as one.
+    # What it was when each example stopped is carried apart, after the leaves.
+    integers = [place for place, x in enumerate(leaves) if running_levels and x.__class__ is int]
 
-    def with_condition(leaves: list[Array]) -> list[Array]:
-        """Whether any example goes on, whether this one does, and the carry."""
-        goes_on = as_operand(cond_fun(tree_unflatten(structure, leaves)))
+    def with_condition(now: list[Array], results: list[Array], has_not_stopped: Array = None) -> list[Array]:
+        """Whether any example goes on, whether this one does, the carry, and the results for the integers."""
+        goes_on = as_operand(cond_fun(tree_unflatten(structure, now)))
         if shape_of(goes_on):
             raise TypeError(f"A loop's condition must be one truth value, not of shape {goes_on.shape}. Use np.any.")
-        goes_on = np.not_equal(goes_on, 0)
-        return [np.any(innermost(goes_on)), goes_on, *leaves]
+        goes_on = np.not_equal(goes_on, 0) if has_not_stopped is None else np.logical_and(goes_on, has_not_stopped)
+        return [np.any(innermost(goes_on)), goes_on, *now, *(results[place] for place in integers)]
+
+    def results_in(carries: list[Array]) -> list[Array]:
+        apart = dict(zip(integers, carries[2 + len(leaves) :]))
+        return [apart.get(place, x) for place, x in enumerate(carries[2 : 2 + len(leaves)])]
 
     def one_pass(carries: list[Array], _: list[Array]) -> tuple[list[Array], list[Array]]:
-        _, goes_on, *before = carries
+        goes_on, now = carries[1], carries[2 : 2 + len(leaves)]
         is_mapped = bool(shape_of(innermost(goes_on)))
-        after = _leaves_of_carry(
-            body_fun(tree_unflatten(structure, copies(before) if is_mapped else before)), structure
-        )
-        if is_mapped:
-            after = [np.where(goes_on, new, old) for new, old in zip(after, before)]
-        return with_condition(after), []
+        now = _leaves_of_carry(body_fun(tree_unflatten(structure, copies(now) if is_mapped else now)), structure)
+        if not is_mapped:
+            return with_condition(now, now), []
+        results = [_selected(goes_on, new, old) for new, old in zip(now, results_in(carries))]
+        now = [x if place in integers and x.__class__ is int else results[place] for place, x in enumerate(now)]
+        return with_condition(now, results, goes_on), []
 
-    carries, _ = run(Loop(one_pass, with_condition(copies(leaves)), [], None, gate=0), (cond_fun, body_fun))
-    return tree_unflatten(structure, carries[2:])
+    carries, _ = run_users(Loop(one_pass, with_condition(leaves, leaves), [], None, gate=0), (cond_fun, body_fun))
+    return tree_unflatten(structure, results_in(carries))
+
+
+def _selected(goes_on: Array, new: Array, old: Array) -> Array:
+    """`new` for the examples that go on. A scalar stays one, so that `x -= 1` still only rebinds a name."""
+    if any(type(x) is int and abs(x) >= 2**63 for x in (new, old)):
+        raise OverflowError(
+            "Under vmap, a while_loop gives an integer of its carry as 64 bits for each example, and this one has "
+            "outgrown them. Start it as a float."
+        )
+    selected: Array = np.where(goes_on, new, old)
+    return selected if is_array(new) else selected[()]
 
 
 def _length_of(rows: list[Array], length: int | None) -> int:
@@ -123,6 +143,16 @@ def _leaves_of_carry(carry: Any, structure: Any) -> list[Array]:
             raise TypeError(
                 "A loop's body must return a carry that is nested as the first one is: a tuple for a tuple."
             )
+    return _apart(leaves) if len(leaves) > 1 else leaves
+
+
+def _apart(leaves: list[Array]) -> list[Array]:
+    """No two share memory, so that a write into one never reaches another, as it could not in a compiled loop."""
+    first_places: dict[int, int] = {}
+    for place, x in enumerate(leaves):
+        owner = owner_of(x) if type(x) is np.ndarray else base_of(x) if isinstance(x, Box) else None
+        if owner is not None and first_places.setdefault(id(owner), place) != place and is_array(x):
+            leaves[place] = x.copy("K")
     return leaves
 
 
