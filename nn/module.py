@@ -378,6 +378,11 @@ class Module(ag.Block):
 _USUAL_PARTS = (ag.Value, Module)
 
 
+def uncompiled(item: Any) -> Any:
+    """The module inside `ag.jit(module)`. Anything else stays as it is."""
+    return inner if isinstance(inner := getattr(item, "__wrapped__", None), Module) else item
+
+
 def parameters_of(module: Module) -> list[Parameter]:
     """`module.parameters()`, but with no error for what it leaves out: for uses that do not choose what to train."""
     if type(module).parameters is not Module.parameters:
@@ -398,10 +403,8 @@ def _collect(path: str, item: Any, found: list[tuple[str, Any]], above: tuple[in
             for key, entry in item.items() if isinstance(item, Mapping) else enumerate(item):
                 if type(entry) not in PLAIN:
                     _collect(f"{path}.{key}", entry, found, (*above, id(item)))
-    elif isinstance(inner := getattr(item, "__wrapped__", None), Module):  # as in ag.jit(module)
-        found.append((path, inner))
     else:
-        found.append((path, item))
+        found.append((path, uncompiled(item)))
 
 
 def _children_first(named: list[tuple[str, Module]]) -> Iterator[Module]:

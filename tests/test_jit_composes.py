@@ -324,3 +324,34 @@ def test_the_tools_see_inside_a_compiled_loop():
     lstm, x = nn.LSTM(2, 3, rng=0), np.random.default_rng(0).normal(size=(2, 12, 2))
     reports = [str(ag.gradient_flow(np.sum(f(x)[0] ** 2))) for f in (lstm, ag.jit(lstm))]
     assert all("weight_hh" in each for each in reports)
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda f: lambda k: ag.jvp(f, k, 1.0), lambda f: lambda k: ag.vmap(f)(np.array([k, 0.2]))]
+)
+def test_an_array_that_has_been_written_into_is_no_view(transform, jit_calls):
+    def diffuse(u, k):
+        u[1:-1] += k * (u[2:] - 2 * u[1:-1] + u[:-2])
+        return u
+
+    def run(step, k):
+        u = np.arange(6.0) ** 3 * k
+        tail = u[2:]
+        for _ in range(5):
+            step(u, k)
+        return np.sum(u**2) + np.sum(tail)
+
+    ours, theirs = (transform(lambda k, step=step: run(step, k))(0.1) for step in (ag.jit(diffuse), diffuse))
+    assert_close(ours, theirs)
+    assert jit_calls == {"compiled": 5}
+
+
+def test_a_row_that_a_counter_picks_has_its_own_gradient():
+    def run(step, xs):
+        h = xs[0]
+        for t in (0, 1, -1, 2, 1):
+            h = step(h, xs, t)
+        return h.sum()
+
+    step, xs = lambda h, xs, t: np.tanh(h + xs[t]), np.linspace(-1, 1, 12).reshape(4, 3)
+    assert_close(*(ag.hessian(lambda xs, f=f: run(f, xs))(xs) for f in (ag.jit(step), step)))

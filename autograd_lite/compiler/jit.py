@@ -7,14 +7,15 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, update_wrapper
+from functools import cached_property, update_wrapper, wraps
 from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.internal.access import base_of, is_current, is_view, unaliased
+from ..engine.internal.access import base_of, is_current, is_view, is_whole, unaliased
+from ..engine.internal.blocks import Block
 from ..engine.internal.storage import snapshot
 from ..engine.modes import current_mode, running_levels
 from ..ops.op import Box, current, innermost
@@ -24,6 +25,7 @@ from ..support.frames import can_watch, stacklevel_beyond
 from ..support.numpy_errors import numpy_raises
 from ..support.object_layout import layout_is_as_expected
 from ..support.trees import Opens, tree_flatten, tree_map
+from ..support.user_code import is_machinery
 from . import policy
 from .frontend.attempt import Attempt
 from .frontend.boxes import can_be_opened, is_transformed
@@ -68,7 +70,7 @@ class _Call(NamedTuple):
         leaves = {id(leaf): leaf for leaf in tree_flatten((args, kwargs), opens)[0]}
         boxes = list(filter(is_transformed, leaves.values()))
         views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf) and not is_transformed(leaf)]
-        views += [(box, snapshot(box)) for box in boxes if current(box) is not box or not is_current(box)]
+        views += [(box, snapshot(box)) for box in boxes if not (is_current(current(box)) and is_whole(box))]
         new = {id(view): copy for view, copy in views}
         new |= {key: np.asarray(leaf) for key, leaf in leaves.items() if type(leaf) is np.memmap}
         if new:
@@ -301,8 +303,9 @@ class Compiled:
             lines = [f"{self._name} has never reused a recording: {self._difference} keeps changing"]
         elif plain_calls:
             lines[0] += f", but ran plain in {plain_calls} calls: {self._difference} keeps changing"
-        if inputs := self._changing.inputs & self._changing.proven:
-            listed = sorted({f"`{each if isinstance(each, str) else each.name or each.key}`" for each in inputs})
+        inputs = self._changing.inputs & self._changing.proven
+        names = {f"`{each if isinstance(each, str) else each.name or each.key}`" for each in inputs}
+        if listed := sorted(name for name in names if f"{name} keeps changing" not in lines[0]):  # as in `range(n)`
             lines.append(f"passed in, not compiled in: {', '.join(listed)}")
         lines += [f"recording {n}: {each.executable.summary()}" for n, each in enumerate(self._replays, 1)]
         return "\n".join(lines + under)
@@ -340,6 +343,55 @@ class _Quiet(Compiled):
         pass
 
 
+class CompiledModel:
+    """What `ag.jit` returns for a Block, or another object that can be called. It has that object's attributes.
+
+    It holds a `Compiled` and is not one, since `__getattr__` and `__setattr__` would slow each of its calls.
+    """
+
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __wrapped__: Any
+    __call__: MethodType
+
+    def __init__(self, model: Any, at_once: int) -> None:
+        object.__setattr__(self, "__call__", Compiled(model, at_once).__call__)
+        update_wrapper(self, model, updated=())
+
+    def report(self) -> str:
+        """What was compiled, what was not, and why."""
+        return str(self.__call__.__self__.report())  # type: ignore[attr-defined]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        model = self.__wrapped__
+        found = getattr(model, name)
+        if name == "forward" or not (type(found) is MethodType and found.__self__ is model):
+            return found
+
+        @wraps(found)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = found(*args, **kwargs)
+            return self if result is model else result  # so that `model = model.eval()` stays compiled
+
+        return method
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        object.__setattr__(self, name, item) if name.startswith("__") else setattr(self.__wrapped__, name, item)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    def __dir__(self) -> list[str]:
+        return [*dir(self.__wrapped__), "report"]
+
+    def __repr__(self) -> str:
+        return f"ag.jit({self.__wrapped__!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledModel, (self.__wrapped__, self.__call__.__self__._policy.at_once)  # type: ignore[attr-defined]
+
+
 def _found_by_name(function: Any, suffix: str = "") -> Any:
     with suppress(AttributeError, KeyError):
         return attrgetter(function.__qualname__.removesuffix(suffix))(sys.modules[function.__module__])
@@ -361,7 +413,7 @@ def _why_nothing_compiles() -> str | None:
     return None
 
 
-def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled:
+def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled | CompiledModel:
     """Record what `function` does, backward pass and optimizer included, and replay it as machine code.
 
     The compiled function returns what the plain one would, and leaves Values and their gradients as
@@ -369,6 +421,7 @@ def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled
     replayed runs plain, with a `JitWarning`.
 
     Up to `at_once` variants, 8 by default, are compiled when first seen. Later ones run plain until that pays.
+    A compiled model passes on its attributes and methods, so `model = ag.jit(model)` can be used as before.
 
     >>> w = Value([1.0, 2.0])
     >>> @ag.jit
@@ -381,4 +434,6 @@ def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled
     >>> [step(np.ones(2)).item() for _ in range(3)]
     [9.0, 2.25, 0.5625]
     """
-    return Compiled(function, policy.AT_ONCE if at_once is None else at_once)
+    function = function.__wrapped__ if isinstance(function, CompiledModel) else function
+    is_model = isinstance(function, Block) or not is_machinery(type(function))
+    return (CompiledModel if is_model else Compiled)(function, policy.AT_ONCE if at_once is None else at_once)

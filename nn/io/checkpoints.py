@@ -20,7 +20,7 @@ from ..interrupts import deferred_interrupt
 from ..labels import Labels
 from ..layers.containers import ModuleDict, ModuleList
 from ..layers.dropouts import SHARED_STREAM
-from ..module import Module, parameters_of
+from ..module import Module, parameters_of, uncompiled
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import LRScheduler
 from ..state import converted, listed, numbers_of, overwrite, view_of
@@ -162,7 +162,7 @@ def _checked(
     path: Any, model: Any, optimizer: Any, scheduler: Any, rng: Any
 ) -> tuple[Module, dict[str, Optimizer], dict[str, LRScheduler]]:
     """The models as one, and the optimizers and schedules by their keys in the file."""
-    if isinstance(model, (list, tuple, Mapping)):
+    if isinstance(model := uncompiled(model), (list, tuple, Mapping)):
         model = ModuleDict(model) if isinstance(model, Mapping) else ModuleList(model)
         if not len(model) or len(model.children()) < len(model):
             raise TypeError("Several models must be a list or dict of distinct nn.Modules.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import autograd_lite as ag
 
-from ..module import Module
+from ..module import Module, uncompiled
 from ..parameter import Parameter
 
 
@@ -185,7 +185,7 @@ class Sequential(_Container):
         return _entry_named(self, name)
 
     def __setattr__(self, name: str, item: Any) -> None:
-        if isinstance(item, Module) and "_entries" in vars(self):
+        if isinstance(uncompiled(item), Module) and "_entries" in vars(self):
             self._entries[name] = item
         else:
             super().__setattr__(name, item)

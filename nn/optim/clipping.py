@@ -9,9 +9,11 @@ import numpy as np
 
 import autograd_lite as ag
 
+from ..module import uncompiled
+
 
 def _reached(parameters: ag.Value | Iterable[ag.Value]) -> list[ag.Value]:
-    if isinstance(parameters, ag.Block):
+    if isinstance(uncompiled(parameters), ag.Block):
         raise TypeError("Clipping needs a list of parameters. Pass model.parameters().")
     distinct = dict.fromkeys([parameters] if isinstance(parameters, ag.Value) else parameters)
     return [each for each in distinct if each.has_grad]

@@ -15,7 +15,7 @@ import autograd_lite as ag
 
 from .. import criteria, losses, scalar
 from ..layers.activations import BY_NAME
-from ..module import Module
+from ..module import Module, uncompiled
 from .batches import Batch, Examples, Selection, Source
 from .metrics import accuracy
 from .outputs import joined_for_metrics, plain_numbers
@@ -46,9 +46,9 @@ def _takes_columns(model: scalar.Module) -> bool:
 
 def run(model: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The model's output for a batch."""
-    if not isinstance(model, scalar.Module):
+    if not isinstance(uncompiled(model), scalar.Module):
         return model(*args, **keywords)
-    if len(args) == 1 and args[0].ndim == 2 and _takes_columns(model):
+    if len(args) == 1 and args[0].ndim == 2 and _takes_columns(uncompiled(model)):
         output = model(list(args[0].T))
         return np.stack(output, axis=1) if isinstance(output, list) else output
     count = len([*args, *keywords.values()][0])
@@ -57,9 +57,14 @@ def run(model: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any
     )
 
 
+def _named_function(function: Any) -> Any:
+    """The function whose signature names the arguments."""
+    return function.forward if isinstance(uncompiled(function), Module) else function
+
+
 def _parameter_names(function: Function) -> list[str]:
     with suppress(TypeError, ValueError):  # it has no signature
-        return list(inspect.signature(function.forward if isinstance(function, Module) else function).parameters)
+        return list(inspect.signature(_named_function(function)).parameters)
     return []
 
 
@@ -67,8 +72,8 @@ def _output_first(function: Function) -> Function:
     """A function of (output, target), from one whose signature may show the other order, as in (y_true, y_pred)."""
     first, second, *_ = (set(name.lower().split("_")) for name in (*_parameter_names(function), "", ""))
     if (first & _TARGET_WORDS or second & _OUTPUT_WORDS) and not (first & _OUTPUT_WORDS or second & _TARGET_WORDS):
-        named = function.forward if isinstance(function, Module) else function
-        return wraps(named, updated=())(lambda *arguments, **options: function(*arguments[::-1], **options))
+        like = wraps(_named_function(function), updated=())
+        return like(lambda *arguments, **options: function(*arguments[::-1], **options))
     return function
 
 

@@ -59,7 +59,7 @@ class Opened:
 
     def __init__(self, holder: Any, new_input: Callable[[Array], Tracer]) -> None:
         self.holder, self.box, self._new_input = holder, current(holder), new_input
-        self._before = self._slots()
+        self._before, self._holders_alias = self._slots(), holder._alias
         self.layer = self._open(self.box)
         self._opened, self._hooks = self._slots(), self._hooks_now()
 
@@ -100,6 +100,7 @@ class Opened:
     def restore(self) -> None:
         for name, held in self._before.items():
             setattr(self.box, name, held)
+        self.holder._alias = self._holders_alias  # if it had been written into before, this leads to the box
 
 
 def settle(boxes: Iterable[Any], first_order: int, seen: dict[int, Any]) -> None:

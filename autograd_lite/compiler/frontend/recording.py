@@ -325,7 +325,7 @@ class Trace(Recorder):
         for view in self._outside_views.values():
             if (alive := view()) is not None:
                 access.forget_contents(alive)
-        kept = [each.box for each in self.boxes.values()]
+        kept = [box for each in self.boxes.values() for box in (each.box, each.holder)]
         kept += [from_node(node, 0) for node in self._sources]
         self.changed_boxes, seen = {key for key, each in self.boxes.items() if each.finish()}, dict[int, Any]()
         settle([*results, *kept], self._first_order, seen)

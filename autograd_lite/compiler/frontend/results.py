@@ -19,7 +19,7 @@ from ...engine.internal.access import contents_of, grad_node_of, is_shape_only, 
 from ...engine.internal.storage import Results
 from ...engine.internal.subgraph import condense
 from ...engine.value import Value
-from ...ops.indexing import gather
+from ...ops.indexing import gather, subscript
 from ...ops.op import Array, Box, Params, current
 from ..derivative import Compiler, Derivative
 from ..ir import Variable
@@ -68,6 +68,8 @@ class Joint:
 
 
 def _lookup_node(params: Params | None, args: tuple[Any, ...], outputs: list[Array], residuals: Any) -> list[Node]:
+    if len(args) == 2 and type(args[1]) is int:  # `table[t]`: the plain call's op, whose gradients add up faster
+        return [Node(subscript, args[:1], {"key": args[1:]}, outputs[0])]
     return [Node(gather, args, params, outputs[0])]
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.internal.access import Source, grad_node_of, hooks_of
+from ...engine.internal.access import Source, grad_node_of, hooks_of, is_whole
 from ...engine.internal.accumulation import GRADIENT_LOCK
 from ...engine.internal.randomness import running_vmaps
 from ...engine.internal.rows import OF_A_TABLE, Expanded, RowGradient, form_of
@@ -200,7 +200,7 @@ class Replay:
         if len(arguments) > 1:
             self._require(f"len({{{', '.join(f'id({name})' for name in arguments)}}}) == {len(arguments)}")
         for name in arguments if trace.written_boxes else ():  # no view, since a write might have to reach it
-            self._require(f"{Source.snapshot(name)} is {name}")
+            self._require(f"{self._known(is_whole)}({name})")
 
     def _check_aliases(self, guards: Guards) -> None:
         """Values that were distinct must be so again, and one that was both argument and outside value too."""

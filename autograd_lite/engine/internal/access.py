@@ -14,7 +14,7 @@ from ..modes import Observer, observing
 from ..value import Value
 from .rows import Expanded
 from .storage import is_shape_only, shape_only_like
-from .views import Substituted, View, base_of
+from .views import Substituted, View, Written, base_of
 
 __all__ = ["base_of", "is_shape_only"]  # those defined below are public too
 
@@ -97,6 +97,11 @@ def is_view(x: Any) -> bool:
 def is_substituted(value: Value) -> bool:
     """Whether it is inside a block of `standing_for`."""
     return type(value._alias) is Substituted
+
+
+def is_whole(box: Box) -> bool:
+    """Whether it shares its numbers with no other array but its own views. It may have been written into."""
+    return box._alias is None or type(box._alias) is Written
 
 
 def is_current(box: Box) -> bool:
