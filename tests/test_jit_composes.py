@@ -346,6 +346,18 @@ def test_an_array_that_has_been_written_into_is_no_view(transform, jit_calls):
     assert jit_calls == {"compiled": 5}
 
 
+def test_a_written_mask_that_keeps_all_fits_its_recording():
+    step = ag.jit(lambda u: u * u)
+
+    def run(k):
+        u = ag.zeros(3)
+        u[:] = np.ones(3) * k
+        return step(u).sum()
+
+    assert ag.grad(lambda k: ag.jvp(run, k, 1.0)[1])(0.1) == pytest.approx(6.0)
+    assert "is compiled" in step.report()
+
+
 def test_a_row_that_a_counter_picks_has_its_own_gradient():
     def run(step, xs):
         h = xs[0]

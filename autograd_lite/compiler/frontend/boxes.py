@@ -71,7 +71,10 @@ class Opened:
         parts: list[Any] = []
         for slot, part in zip(PARTS[type(box)], parts_of(box)):
             if isinstance(part, Box):
-                parts.append(self._open(part := snapshot(part)))
+                given, part = part, snapshot(part)
+                if type(given) is Masked:  # a snapshot would simplify a mask that keeps all, and a replay does not
+                    part.kept = current(given).kept
+                parts.append(self._open(part))
             else:
                 parts.append(True if part is True else (part := self._new_input(part)).variable)
             setattr(box, slot, part)
