@@ -6,6 +6,7 @@ import typing
 import numpy as _numpy
 
 # `import x as x` tells type checkers and editors that x is public here.
+from .compiler.heavy import heavy as heavy
 from .engine.internal.blocks import Block as Block
 from .engine.internal.lifetime import release_earlier_graphs as release_earlier_graphs
 from .engine.internal.randomness import RandomStream as RandomStream
@@ -18,6 +19,7 @@ from .functions import affine as affine
 from .functions import array as array
 from .functions import as_indices as as_indices
 from .functions import asarray as asarray
+from .functions import convolution as convolution
 from .functions import cross_entropy as cross_entropy
 from .functions import digamma as digamma
 from .functions import erf as erf

@@ -11,6 +11,7 @@ from numpy import ndarray
 from .engine.internal.storage import float_dtype
 from .engine.value import Value, new_constant
 from .ops import activations, logspace, products, solving, special
+from .ops.convolution import convolve
 from .ops.functions import as_operand
 from .ops.memory import memory_order, with_memory_order
 from .ops.op import Array, Box, dtype_of, innermost, is_differentiated
@@ -238,6 +239,20 @@ def windows(x: Any, size: Any, stride: Any = 1, dilation: Any = 1, axis: Any = N
            [3, 5]])
     """
     return sliding_windows(asarray(x), size, stride, dilation, axis)
+
+
+def convolution(
+    image: Any, kernels: Any, stride: Any = 1, dilation: Any = 1, margins: Any = None, *, transposed_to: Any = None
+) -> Any:
+    """Slides kernels (groups, outputs, channels, *size) over an image (groups, channels, *space, batch), unflipped.
+
+    `margins` gives the zeros before and after each axis of space. With `transposed_to`, it is the transpose of that
+    map: it takes a result, and gives an image of that space. `nn.conv2d` and its kin have PyTorch's layout.
+
+    >>> ag.convolution(np.reshape([1.0, 4.0, 9.0], (1, 1, 3, 1)), [[[[-1.0, 1.0]]]]).ravel()
+    array([3., 5.])
+    """
+    return convolve(asarray(image), asarray(kernels), stride, dilation, margins, transposed_to)
 
 
 def first_max(x: Any, axis: Any = None) -> Any:

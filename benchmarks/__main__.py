@@ -3,13 +3,14 @@
 import argparse
 import math
 
-from .cases import arrays, fitting, gradients, lookups, loops, scalars, training, transforms
+from .cases import arrays, fitting, gradients, lookups, loops, networks, scalars, training, transforms
 from .chart import chart
 from .harness import Bench
 
 SUITES = {
     "training": training,
     "lookups": lookups,
+    "networks": networks,
     "arrays": arrays,
     "loops": loops,
     "fitting": fitting,

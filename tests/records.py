@@ -200,6 +200,10 @@ each("np.delete(x, [0, 2], 1); np.insert(x, 1, y, 0); np.insert(y, [0, 2], x[0, 
 each("sliding(x, 2, axis=1); sliding(x, (2, 3)); sliding(x, (2, 2), axis=(1, 1))", M)
 record("ag.windows(x, (2, 2), (1, 2), (2, 1))", (2, 4, 5), oracle="sliding(x, (3, 2), (1, 2))[:, :, ::2, ::2]")
 record("ag.windows(x, 4, 2, axis=0)", (7, 2), oracle="sliding(x, 4, 0)[::2]")
+record("ag.convolution(x, y, 2, 1, [(1, 0)])", (2, 3, 6, 2), (2, 4, 3, 2),
+       oracle="np.einsum('gcpnk,gock->gopn', sliding(np.pad(x, [(0, 0), (0, 0), (1, 0), (0, 0)]), 2, 2)[:, :, ::2], y).copy()")
+record("ag.convolution(x, y, 2, transposed_to=[6])", (2, 4, 3, 2), (2, 4, 3, 2),
+       oracle="np.einsum('gopn,gock->gcpkn', x, y).reshape(2, 3, 6, 2)")
 record("ag.first_max(x, (0, 2))", T, oracle="np.max(x, (0, 2))")
 each("np.concatenate([x, x * x, MASK], -1); np.concatenate([x, y], None); np.stack([y, x[0]], 1); np.stack([y[0], 2.0])", M, (4,))
 each("np.vstack([x, y]); np.hstack([y, y[0]]); np.hstack([x, x]); np.dstack([x, x]); np.column_stack([x.T, y])", M, (4,))
@@ -265,5 +269,5 @@ del RECORDS[_checked_in_full:]
 # fmt: on
 
 # It has no gradient; test_hard_cases.py checks its value and its error.
-TESTED_ELSEWHERE = {OPS[name] for name in ("completion", "kink", "kink_slope", "kink_tangent")}
+TESTED_ELSEWHERE = {OPS[name] for name in ("completion", "kink", "kink_slope", "kink_tangent", "kernel_gradient")}
 USED_IN_SOURCES = (scipy.linalg, sp, ag, sliding)  # which the linter cannot read

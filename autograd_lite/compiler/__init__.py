@@ -2,6 +2,7 @@
 
 jit.py         the cache of recordings, and when to run plain; policy.py says when a new recording pays
 derivative.py  a compiled call as one node of the caller's graph
+heavy.py       lets it serve a costly layer in plain code
 ir.py          the program that is recorded, and then rewritten
 target.py      what the passes know of the processor
 frontend/      records a call (tracer, recording, loops, boxes) while it reads the lines that run (watcher, disguise),

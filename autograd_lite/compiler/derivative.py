@@ -8,7 +8,7 @@ That is a function of arrays like any other, so `jit` compiles it, and under a f
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..engine.backward import backward_pass
 from ..engine.graph import Node
@@ -21,7 +21,13 @@ from ..engine.internal.subgraph import Step, Subgraph, is_cheap
 from ..ops.op import Array, Op
 from ..transforms.primitive import is_users
 
-Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+class Compiler(NamedTuple):
+    """What compiles a derivative, and what the call's node is named."""
+
+    compile: Callable[[Callable[..., Any]], Callable[..., Any]]
+    name: str
+
 
 _SMALLEST_SAVED = 512  # elements; passing a smaller result on costs more than computing it again
 _MOST_RESIDUALS = 500  # more come from a loop, which can be rolled up only if the backward pass runs it again
@@ -35,7 +41,7 @@ def _is_worth_saving(step: Step, size: int) -> bool:
 class Derivative:
     """`is_known(place)` says whether the recording still has the numbers of that step."""
 
-    def __init__(self, subgraph: Subgraph, is_known: Callable[[int], bool], compiled: Compiler | None) -> None:
+    def __init__(self, subgraph: Subgraph, is_known: Callable[[int], bool], compiler: Compiler) -> None:
         self.subgraph = subgraph
         self._needed, self.saved = subgraph.residuals(lambda place, *why: is_known(place) and _is_worth_saving(*why))
         self._all_needed, _ = subgraph.residuals(lambda *_: False)
@@ -45,13 +51,15 @@ class Derivative:
         marked = [step.metadata for step in subgraph.steps if step.metadata is not None]
         self._has_hooks = any(each.hooks for each in marked)
         self._results, self._pull_back = subgraph.results, self._plain_pull_back
-        if compiled is not None and not self._has_hooks:
-            self._results, self._pull_back = compiled(self._results), compiled(self._pull_back)
+        if not self._has_hooks:
+            self._results, self._pull_back = compiler.compile(self._results), compiler.compile(self._pull_back)
         self._users_ops = tuple({step.op: None for step in subgraph.steps if is_users(step.op)})
         selects = any(step.op.selects for step in subgraph.steps) or any(each.has_mask for each in marked)
         self._has_one_result = len(subgraph.outputs) == 1
         kind = Op if self._has_one_result else JointOp
-        self.op = kind("jit", self._forward, joint_rule=self._rule, selects=selects, composite=self._has_one_result)
+        self.op = kind(
+            compiler.name, self._forward, joint_rule=self._rule, selects=selects, composite=self._has_one_result
+        )
 
     def nodes(self, args: tuple[Any, ...], outputs: list[Array], residuals: list[Array]) -> list[Node]:
         """A node for each output of a replay. Each of `args` is a node, or a constant that cannot change."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.internal.storage import snapshot
-from ..ops import arithmetic, indexing, reductions, segments, shapes, windows
+from ..ops import arithmetic, convolution, indexing, reductions, segments, shapes, windows
 from ..ops.op import OPS, Op, Params, Shape
 from ..ops.products import matmul
 from ..ops.sparse import sparse_product
@@ -37,6 +37,8 @@ OVERLAY = Op("overlay", np.block)  # the same, for regions that overlap, and add
 UNSET = Op("unset", np.empty_like)  # memory for its argument's sake, of which only what is written there may be read
 SCAN = Op("scan", np.positive)  # a loop: see Scan, which is params["scan"]
 RESULT = Op("result", np.positive)  # of the SCAN that is its argument, the one numbered params["index"]
+# A kernel whose views all have the shape (..., rows, columns). It sums products along the axes that its result lacks.
+CONTRACTION = Op("contraction", np.einsum)
 BLAS_PRODUCT = NumPyCall("matmul", matmul.forward)
 
 VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast_to, SLICE, windows.windows}
@@ -98,6 +100,16 @@ class Variable:
         return self.args[0].base if self.op in VIEWS else self
 
 
+def _terms(step: Variable) -> float:
+    """How many products are summed for each element of its result."""
+    if step.op is matmul:
+        return step.args[0].shape[-1]
+    if step.op is convolution.kernel_gradient:
+        return math.prod(step.args[1].shape[2:])
+    is_convolution = step.op in (convolution.convolution, convolution.transposed_convolution)
+    return step.args[1].size / math.prod(step.shape[:2]) if is_convolution else 0
+
+
 def constant(x: Any) -> Variable:
     array = np.asarray(snapshot(np.asarray(x)), order="C")  # a large one that a loop uses in each pass is stored once
     return Variable(array.shape, array.dtype, constant=array, kind=type(x))
@@ -132,8 +144,7 @@ class Program:
 
     def estimate(self) -> tuple[float, float]:
         """Very roughly, in nanoseconds: how long it takes compiled, and how much longer plain."""
-        elements = (step.size * step.args[0].shape[-1] / 16 if step.op is matmul else step.size for step in self.steps)
-        work = 500 + sum(elements) / 4
+        work = 500 + sum(step.size * max(1, _terms(step) / 16) for step in self.steps) / 4
         saving = work / 2 + 1000 * len(self.steps)
         for scan in (step.params["scan"] for step in self.steps if step.op is SCAN):
             passes = scan.length if scan.gate is None else min(scan.length, 100)

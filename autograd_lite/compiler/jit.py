@@ -27,6 +27,7 @@ from ..support.object_layout import layout_is_as_expected
 from ..support.trees import Opens, tree_flatten, tree_map
 from ..support.user_code import is_machinery
 from . import policy
+from .derivative import Compiler
 from .frontend.attempt import Attempt
 from .frontend.boxes import can_be_opened, is_transformed
 from .frontend.changing import RECORDING_LOCK, Changing, arguments_by_path, changed
@@ -64,10 +65,12 @@ class _Call(NamedTuple):
     kwargs: dict[str, Any]
     views: list[tuple[Any, Any]]  # each with its copy
     is_transformed: bool
+    given: list[Any]  # the leaves as the caller has them
 
     @classmethod
     def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> _Call:
-        leaves = {id(leaf): leaf for leaf in tree_flatten((args, kwargs), opens)[0]}
+        given = tree_flatten((args, kwargs), opens)[0]
+        leaves = {id(leaf): leaf for leaf in given}
         boxes = list(filter(is_transformed, leaves.values()))
         views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf) and not is_transformed(leaf)]
         views += [(box, snapshot(box)) for box in boxes if not (is_current(current(box)) and is_whole(box))]
@@ -75,11 +78,12 @@ class _Call(NamedTuple):
         new |= {key: np.asarray(leaf) for key, leaf in leaves.items() if type(leaf) is np.memmap}
         if new:
             args, kwargs = tree_map(lambda leaf: new.get(id(leaf), leaf), (args, kwargs), opens)
-        return cls(args, kwargs, views, bool(boxes or running_levels))
+        return cls(args, kwargs, views, bool(boxes or running_levels), given)
 
     def may_use(self, replay: Replay) -> bool:
         bases = {id(base_of(view)) for view, _ in self.views}
-        return not bases or (not replay.changes_a_value_argument and bases.isdisjoint(replay.changed_values))
+        changed = [x for place, x in enumerate(self.given) if place in replay.changed_arguments and isinstance(x, Box)]
+        return bases.isdisjoint(replay.changed_values) and bases.isdisjoint(id(base_of(x)) for x in changed)
 
     def pass_writes_on(self, changed: set[int]) -> None:
         """For a call that cannot be taken back. `changed` has the ids of copies that it has written into."""
@@ -98,6 +102,7 @@ class Compiled:
 
     __wrapped__: Callable[..., Any]
     __qualname__: str
+    _keeps_memory = True  # for its results and its temporaries, from one call to the next
 
     def __init__(self, function: Callable[..., Any], at_once: int) -> None:
         if not callable(function):
@@ -209,7 +214,9 @@ class Compiled:
     def _record(self, call: _Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
         copies = [copy for _, copy in call.views]
-        attempt = Attempt(self.__wrapped__, call.args, call.kwargs, copies, self._changing, self._opening, _Quiet)
+        attempt = Attempt(
+            self.__wrapped__, call.args, call.kwargs, copies, self._changing, self._opening, self._compiler
+        )
         trace, guards, self._where = attempt.trace, attempt.watcher.guards, attempt.watcher.line_of()
         if guards.fallback_reason:
             trace.numbers.settle()
@@ -253,7 +260,7 @@ class Compiled:
 
     def _compile(self, trace: Trace, guards: Guards, call: _Call) -> Any:
         try:
-            replay = Replay(trace, guards)
+            replay = Replay(trace, guards, self._keeps_memory)
         except ImportError as error:  # the machine code could not be linked
             self._fall_back(str(error))
             return MISS
@@ -280,6 +287,10 @@ class Compiled:
     def _warn(self, reason: str, when: str = "") -> None:
         message = f"{self._name} runs uncompiled{when}: {reason}"
         warnings.warn(message, JitWarning, stacklevel=stacklevel_beyond(__file__))
+
+    @property
+    def _compiler(self) -> Compiler:
+        return Compiler(Quiet, "jit")
 
     @property
     def _name(self) -> str:
@@ -333,11 +344,11 @@ class Compiled:
         return twin
 
 
-class _Quiet(Compiled):
-    """For a compiled call's derivative. The user has not written that function, so hears nothing of it."""
+class Quiet(Compiled):
+    """For a compiled call's derivative. The user has not asked for that to be compiled, so hears nothing of it."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, policy.AT_ONCE)
+    def __init__(self, function: Callable[..., Any], at_once: int = policy.AT_ONCE) -> None:
+        super().__init__(function, at_once)
 
     def _warn(self, reason: str, when: str = "") -> None:
         pass
@@ -390,6 +401,16 @@ class CompiledModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModel, (self.__wrapped__, self.__call__.__self__._policy.at_once)  # type: ignore[attr-defined]
+
+
+class Layer(Quiet):
+    """For `ag.heavy`. A model has many of these, which take turns with the same memory as NumPy's arrays do."""
+
+    _keeps_memory = False
+
+    @property
+    def _compiler(self) -> Compiler:
+        return Compiler(Layer, self._name.lstrip("_"))
 
 
 def _found_by_name(function: Any, suffix: str = "") -> Any:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from ..engine.backward import cotangents
 from ..engine.graph import Node, next_order, topological_order
 from ..engine.internal.access import node_of
 from ..engine.internal.several import JointOp, is_pick, op_of_one_result
@@ -16,9 +21,11 @@ def inlined(graph: list[Node], opens: bool = True) -> tuple[list[Node], dict[Nod
     """The graph, youngest first, with each such node replaced by the ops inside it, which are computed again.
 
     The user's graph stays as it is, so later nodes are copied. The second result maps old nodes to their stand-ins.
-    Unless it `opens` them, it only turns a node that has several results into one node for each.
+    Unless it `opens` them, it only turns a node that has several results into one node for each. But a node of
+    `ag.heavy` is always opened, since the user has not asked for it, and the nodes inside get their gradients.
     """
     inliner = _Inliner(opens)
+    inliner.note_picks(graph)
     for node in reversed(graph):
         inliner.add(node, node.order)
     return inliner.nodes[::-1], inliner.copies
@@ -29,7 +36,13 @@ class _Inliner:
         self.opens = opens
         self.nodes: list[Node] = []
         self.copies: dict[Node, Node] = {}
+        self._picks: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
         self._results: dict[Node, list[Node]] = {}  # of each node that has several
+
+    def note_picks(self, graph: list[Node]) -> None:
+        for node in graph:
+            if is_pick(node.op):
+                self._picks[node.args[0]][(node.params or {})["index"]] = node
 
     def _args_of(self, node: Node) -> tuple[Any, ...]:
         if self.copies and any(type(arg) is Node and arg in self.copies for arg in node.args):
@@ -38,13 +51,20 @@ class _Inliner:
 
     def add(self, node: Node, order: int) -> None:
         args, is_joint = self._args_of(node), type(node.op) is JointOp
-        if self.opens and (is_joint or subgraph_of(node.op) is not None):
-            inside, outputs = _contents(node, args)
+        is_heavy = subgraph_of(node.op) is not None and node.op.name not in ("jit", "checkpoint")
+        if is_heavy or ((self.opens or order != node.order) and (is_joint or subgraph_of(node.op) is not None)):
+            inside, outputs = _contents(node, args, stand_ins := self._picks[node] if is_joint else {0: node})
+            for index, old in stand_ins.items():
+                new = outputs[index]
+                new.call, new.metadata = old.call or new.call, old.metadata or new.metadata
+            if not self.opens:
+                _give_gradients(inside, {outputs[index]: old.grad for index, old in stand_ins.items()})
+            self.note_picks(inside)
             for inner in inside:
                 self.add(inner, order)
             outputs = [self.copies.get(each, each) for each in outputs]
             self._results.update({node: outputs}) if is_joint else self.copies.update({node: outputs[0]})
-        elif is_pick(node.op) and self.opens:
+        elif is_pick(node.op) and args[0] in self._results:
             self.copies[node] = self._results[args[0]][(node.params or {})["index"]]
         elif is_pick(node.op):
             self._add_copy(
@@ -63,7 +83,7 @@ class _Inliner:
         self.nodes.append(copy)
 
 
-def _contents(node: Node, args: tuple[Any, ...]) -> tuple[list[Node], list[Any]]:
+def _contents(node: Node, args: tuple[Any, ...], used: Iterable[int]) -> tuple[list[Node], list[Any]]:
     """The nodes inside, oldest first, and those that are its results."""
     if (subgraph := subgraph_of(node.op)) is not None:
         graph = subgraph.rebuild(args)
@@ -72,5 +92,14 @@ def _contents(node: Node, args: tuple[Any, ...]) -> tuple[list[Node], list[Any]]
     with changed_mode(lowest_tracked_level=0, keeps_operands=True, epoch=None):
         results = node.op(*[from_node(arg, 0) if type(arg) is Node else arg for arg in args]).items
     outputs = [node_of(each if isinstance(each, Value) and each.requires_grad else Value(each)) for each in results]
-    graph = topological_order(filter(None, outputs), stop_at=lambda each: each.order < start)
+    graph = topological_order(filter(None, map(outputs.__getitem__, used)), stop_at=lambda each: each.order < start)
     return [each for each in reversed(graph) if each.order > start], outputs
+
+
+def _give_gradients(inside: list[Node], seeds: dict[Node, Any]) -> None:
+    """As the backward pass would have left them."""
+    if seeds := {node: g for node, g in seeds.items() if isinstance(g, (float, np.ndarray, np.generic))}:
+        with changed_mode(runs_hooks=False):
+            found = cotangents(inside[::-1], seeds, keep_all=True)
+        for node in inside:
+            node.grad = found.get(node)

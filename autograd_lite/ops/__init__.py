@@ -4,6 +4,7 @@
 from . import (
     activations,
     arithmetic,
+    convolution,
     creation,
     cumulative,
     decompositions,

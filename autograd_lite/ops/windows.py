@@ -25,26 +25,33 @@ def _windows(x: Array, axis: Shape, size: Shape, stride: Shape, dilation: Shape)
     return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
 
 
-def _overlap_add(g: Array, out: Array, x: Array, axis: Shape, size: Shape, stride: Shape, dilation: Shape) -> Array:
+def overlap_add(g: Array, shape: Shape, axis: Shape, size: Shape, stride: Shape, dilation: Shape) -> Array:
     """Add the windows back where they came from: one whole window at a time, or one element of all of them."""
     counts = tuple(g.shape[each] for each in axis)
     by_window = math.prod(counts) < math.prod(size)
     if by_window:  # the axes that count windows change places with those inside a window
-        for inner, each in enumerate(axis, ndim_of(x)):
+        for inner, each in enumerate(axis, len(shape)):
             g = np.swapaxes(g, each, inner)
         size, counts, stride, dilation = counts, size, dilation, stride
     parts, keys = [], []
     for offsets in np.ndindex(size):
-        key = [ALL] * ndim_of(x)
+        key = [ALL] * len(shape)
         for each, offset, count, step, gap in zip(axis, offsets, counts, stride, dilation):
             key[each] = slice(offset * gap, offset * gap + (count - 1) * step + 1, step)
         parts.append(subscript(g, key=(..., *offsets)))
         keys.append(tuple(key))
-    return embed(*parts, keys=tuple(keys), shape=shape_of(x)) if parts else None
+    return embed(*parts, keys=tuple(keys), shape=shape) if parts else None
 
 
 # A view, with one new last axis for each of `axis`, all of which differ.
-windows: Op = define("windows", _windows, _overlap_add, linear=True, selects=True, batch=shift_axis)
+windows: Op = define(
+    "windows",
+    _windows,
+    lambda g, out, x, **sliding: overlap_add(g, shape_of(x), **sliding),
+    linear=True,
+    selects=True,
+    batch=shift_axis,
+)
 
 
 def sliding_windows(x: Array, size: Any, stride: Any, dilation: Any, axis: Any) -> Array:

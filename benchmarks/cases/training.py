@@ -20,6 +20,10 @@ def start(problem):
     return model, *problem.data(rng)
 
 
+def loss_of_output(functional, output, y):
+    return (functional.mse_loss if y.ndim > 1 else functional.cross_entropy)(output, y)
+
+
 def ours(problem, compiled):
     import autograd_lite as ag
     import nn
@@ -29,7 +33,7 @@ def ours(problem, compiled):
 
     def step(x, y):
         optimizer.zero_grad()
-        loss = nn.cross_entropy(model(x), y)
+        loss = loss_of_output(nn, model(x), y)
         loss.backward()
         optimizer.step()
         return loss
@@ -45,12 +49,12 @@ def pytorch_step(problem, compiled, threads):
     torch.compiler.reset()
     our_model = start(problem)[0]
     model = problem.module(torch.nn)
-    model.load_state_dict({name: torch.tensor(p.data) for name, p in our_model.named_parameters()})
+    model.load_state_dict({name: torch.tensor(p.data) for name, p in our_model.named_parameters()}, strict=False)
     model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=True)
 
     def loss_of(x, y):
-        return torch.nn.functional.cross_entropy(model(x), y)
+        return loss_of_output(torch.nn.functional, model(x), y)
 
     loss_of = torch.compile(loss_of) if compiled else loss_of
 
@@ -106,15 +110,17 @@ def peer(build, problem, **options):
 
 
 def case(name, problem, **goals):
+    peers = {
+        "PyTorch": forms(partial(peer, compiled=False), pytorch_step, problem, threads=[1, 2]),
+        "torch.compile": forms(partial(peer, compiled=True), pytorch_step, problem, threads=[1, 2]),
+    }
+    if hasattr(problem, "in_jax"):
+        peers["jax.jit"] = forms(peer, jax_step, problem, asynchronous=[True, False])
     return Case(
         f"{name}, batch {problem.batch}",
         {"compiled": partial(ours, problem, True), "plain": partial(ours, problem, False)},
-        {
-            "jax.jit": forms(peer, jax_step, problem, asynchronous=[True, False]),
-            "PyTorch": forms(partial(peer, compiled=False), pytorch_step, problem, threads=[1, 2]),
-            "torch.compile": forms(partial(peer, compiled=True), pytorch_step, problem, threads=[1, 2]),
-        },
-        [("compiled", "jax.jit", "PyTorch", "torch.compile"), ("plain", "PyTorch")],
+        peers,
+        [("compiled", *peers), ("plain", "PyTorch")],
         tolerance=1e-3,
         goals=goals,
     )

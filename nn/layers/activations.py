@@ -25,7 +25,13 @@ def relu(input: Any, inplace: bool = False) -> Any:
     >>> nn.relu([-1.0, 2.0])
     array([0., 2.])
     """
-    return ag.relu(input)
+    return (_relu if len(getattr(input, "shape", ())) > 2 else ag.relu)(input)
+
+
+@ag.heavy(lambda x: x.size / 4 if isinstance(x, ag.Value) else 0)
+def _relu(x: Any) -> Any:
+    """For images and sequences, beside other heavy layers."""
+    return ag.relu(x)
 
 
 def tanh(input: Any, inplace: bool = False) -> Any:
@@ -61,7 +67,12 @@ def gelu(input: Any, approximate: str = "none") -> Any:
     >>> nn.gelu([0.0, 100.0])
     array([  0., 100.])
     """
-    return ag.gelu(input, approximate)
+    return _gelu(ag.asarray(input), approximate)
+
+
+@ag.heavy(lambda x, _: 8 * x.size)
+def _gelu(x: Any, approximate: str) -> Any:
+    return ag.gelu(x, approximate)
 
 
 def leaky_relu(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:

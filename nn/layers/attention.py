@@ -43,6 +43,15 @@ def _weights(query: Any, key: Any, offsets: Any, is_causal: bool, scale: float |
     return ag.softmax(np.where(shown, scores + offsets, -np.inf)) * np.any(shown, axis=-1, keepdims=True)
 
 
+@ag.heavy(lambda query, key, *_: 8 * math.prod(query.shape[:-1]) * key.shape[-2])
+def _attention(
+    query: Any, key: Any, value: Any, offsets: Any, is_causal: bool, scale: Any, p: float, rng: Any, shows: bool
+) -> tuple[Any, Any]:
+    """The result, and if it `shows` them, the weights."""
+    weights = dropout(_weights(query, key, offsets, is_causal, scale), p, rng=rng)
+    return weights @ value, weights if shows else None
+
+
 def scaled_dot_product_attention(
     query: Any,
     key: Any,
@@ -69,7 +78,7 @@ def scaled_dot_product_attention(
             "They must be (..., queries, width), (..., keys, width) and (..., keys, any)."
         )
     offsets = None if attn_mask is None else _as_offsets("attn_mask", attn_mask, False, query.dtype)
-    return dropout(_weights(query, key, offsets, is_causal, scale), dropout_p, rng=rng) @ value
+    return _attention(query, key, value, offsets, is_causal, scale, dropout_p, rng, False)[0]
 
 
 class MultiheadAttention(Module):
@@ -146,9 +155,10 @@ class MultiheadAttention(Module):
             k, v, offsets = self._with_extra_keys(q, k, v, offsets, is_causal)
             is_causal = False
 
-        weights = dropout(_weights(q, k, offsets, is_causal, None), self.dropout, self.training, rng=self.stream)
+        p = self.dropout if self.training else 0
+        mixed, weights = _attention(q, k, v, offsets, is_causal, None, p, self.stream, need_weights)
         order = (0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)
-        output = self.out_proj((weights @ v).transpose(order).reshape(inputs[0].shape))
+        output = self.out_proj(mixed.transpose(order).reshape(inputs[0].shape))
         if not need_weights:
             return output, None
         weights = weights.sum(1) / self.num_heads if average_attn_weights else weights

@@ -34,6 +34,10 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """
     weight = ag.asarray(weight)
     x = as_floats(input, weight)
+    return (_linear if x.ndim <= 2 else _linear_on_sequences)(x, weight, bias)
+
+
+def _linear(x: Any, weight: Any, bias: Any) -> Any:
     if bias is not None:
         return ag.affine(x, weight, bias)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
@@ -44,6 +48,10 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     if x.ndim <= 2:
         return x @ weight.T
     return (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(*x.shape[:-1], len(weight))  # one product, not many
+
+
+# BLAS is as quick. But in a sequence model its threads would compete with those of the other heavy layers.
+_linear_on_sequences = ag.heavy(lambda x, weight, _: x.size * math.prod(weight.shape[:1]) / 100, shaped_by=1)(_linear)
 
 
 class Linear(Module):
@@ -67,7 +75,8 @@ class Linear(Module):
 
     def forward(self, input: Any) -> Any:
         kind = type(input)
-        if self.bias is not None and (kind is ag.Value or (kind is np.ndarray and input.dtype.kind == "f")):
+        is_floats = kind is ag.Value or (kind is np.ndarray and input.dtype.kind == "f")
+        if is_floats and self.bias is not None and len(input.shape) <= 2:
             return ag.affine(input, self.weight, self.bias)
         return linear(input, self.weight, self.bias)
 

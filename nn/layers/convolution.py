@@ -1,4 +1,4 @@
-"""Convolution, as one matrix product of the kernels with all patches of the input."""
+"""Convolution with PyTorch's layout and options, on top of `ag.convolution`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import autograd_lite as ag
 from ..arguments import as_floats, check_choice, check_counts, per_axis
 from ..module import Module
 from .basic import uniform_parameter
-from .images import Margins, Sizes, batch_first, batch_last, padded, patches
+from .images import Margins, Sizes, batch_first, batch_last, padded
 
 _NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -47,17 +47,12 @@ def _checked(axes: int, input: Any, weight: Any, bias: Any, groups: int, transpo
     return given, weight, x
 
 
-def _correlate(x: Any, weight: Any, bias: Any, stride: Sizes, dilation: Sizes, groups: int) -> Any:
-    outputs, inputs, *size = weight.shape
-    if isinstance(weight, ag.Value) and type(x) is np.ndarray:
-        x = ag.array(x)  # a graph copies the plain arrays that it keeps, and the patches are far larger than this
-    columns = patches(x, tuple(size), stride, dilation)
-    places, depth = columns.shape[1 + len(size) :], inputs * math.prod(size)
-    stack = (groups,) if groups > 1 else ()
-    y = weight.reshape(*stack, outputs // groups, depth) @ columns.reshape(*stack, depth, math.prod(places))
-    if bias is not None:
-        y = y + ag.asarray(bias).reshape(*stack, outputs // groups, 1)
-    return y.reshape(outputs, *places)
+@ag.heavy(lambda x, weight, *_: x.size * (2 + weight.size / len(x) / 16) / 2, shaped_by=1)
+def _correlate(x: Any, weight: Any, bias: Any, groups: int, *geometry: Any, transposed_to: Any = None) -> Any:
+    x, kernels = (each.reshape(groups, len(each) // groups, *each.shape[1:]) for each in (x, weight))
+    y = ag.convolution(x, kernels, *geometry, transposed_to=transposed_to)
+    y = y.reshape(groups * y.shape[1], *y.shape[2:])
+    return y if bias is None else y + ag.asarray(bias).reshape(-1, *[1] * (y.ndim - 1))
 
 
 def _convolve(
@@ -65,8 +60,10 @@ def _convolve(
 ) -> Any:
     given, weight, x = _checked(axes, input, weight, bias, groups, transposed=False)
     stride, dilation = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
-    x = padded(x, _margins(padding, weight.shape[2:], stride, dilation), _NUMPY_MODES[mode])
-    return batch_first(_correlate(x, weight, bias, stride, dilation, groups), given)
+    margins: Margins = tuple(_margins(padding, weight.shape[2:], stride, dilation))
+    if mode != "zeros":
+        x, margins = padded(x, margins, _NUMPY_MODES[mode]), ()
+    return batch_first(_correlate(x, weight, bias, groups, stride, dilation, margins), given)
 
 
 def conv1d(
@@ -108,22 +105,16 @@ def _convolve_transposed(
     given, weight, x = _checked(axes, input, weight, bias, groups, transposed=True)
     stride, dilation = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
     padding, extra = per_axis("padding", padding, axes, least=0), per_axis("output_padding", extra, axes, least=0)
-    inputs, outputs, *size = weight.shape
+    size = weight.shape[2:]
     full = [(n - 1) * step + gap * (k - 1) + 1 for n, k, step, gap in zip(x.shape[1:], size, stride, dilation)]
     if any(more >= max(step, gap) for more, step, gap in zip(extra, stride, dilation)):
         raise ValueError(f"output_padding {extra} must be less than the stride {stride} or the dilation {dilation}.")
     if any(length + more <= 2 * cut for length, more, cut in zip(full, extra, padding)):
         raise ValueError(f"A padding of {padding} leaves nothing of an output of size {tuple(full)}.")
 
-    kernels = weight.reshape(groups, inputs // groups, outputs * math.prod(size)).mT
-    columns = kernels @ x.reshape(groups, inputs // groups, math.prod(x.shape[1:]))
-    # Adding patches into an image is the transpose of taking them from it.
-    image = np.zeros((groups * outputs, *full, x.shape[-1]), columns.dtype)
-    _, add_patches = ag.vjp(lambda image: patches(image, tuple(size), stride, dilation), image)
-    (y,) = add_patches(columns.reshape(groups * outputs, *size, *x.shape[1:]))
-    y = padded(y, [(0, more) for more in extra])
-    y = y[:, *(slice(cut, length - cut) for cut, length in zip(padding, y.shape[1:]))]
-    return batch_first(y if bias is None else y + ag.asarray(bias).reshape(-1, *[1] * (axes + 1)), given)
+    space = tuple(length + more - 2 * cut for length, more, cut in zip(full, extra, padding))
+    margins = tuple((cut, cut - more) for cut, more in zip(padding, extra))
+    return batch_first(_correlate(x, weight, bias, groups, stride, dilation, margins, transposed_to=space), given)
 
 
 def conv_transpose1d(

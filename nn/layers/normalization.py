@@ -130,6 +130,12 @@ def normalize(input: Any, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> A
     return x / divisor(x, eps / unit)
 
 
+@ag.heavy(lambda x, *_: 8 * x.size, shaped_by=1)
+def _layer_norm(x: Any, weight: Any, bias: Any, axes: Shape, eps: float, centres: bool) -> Any:
+    moments = _moments(x, axes, eps, centres)
+    return _scaled(moments.centred * moments.inverse_deviation(eps), weight, bias)
+
+
 def layer_norm(
     input: Any, normalized_shape: int | Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
@@ -139,8 +145,7 @@ def layer_norm(
     array([-1.,  1.])
     """
     x = as_floats(input, weight if hasattr(weight, "dtype") else None)
-    moments = _moments(x, _last_axes(x, normalized_shape), eps)
-    return _scaled(moments.centred * moments.inverse_deviation(eps), weight, bias)
+    return _layer_norm(x, weight, bias, _last_axes(x, normalized_shape), eps, True)
 
 
 def rms_norm(input: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
@@ -151,8 +156,7 @@ def rms_norm(input: Any, normalized_shape: int | Sequence[int], weight: Any = No
     """
     x = as_floats(input, weight if hasattr(weight, "dtype") else None)
     eps = float(np.finfo(x.dtype).eps if eps is None else eps)
-    moments = _moments(x, _last_axes(x, normalized_shape), eps, centres=False)
-    return _scaled(moments.centred * moments.inverse_deviation(eps), weight, None)
+    return _layer_norm(x, weight, None, _last_axes(x, normalized_shape), eps, False)
 
 
 def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
@@ -191,6 +195,13 @@ def _channel_norm(
     if (mean is None) != (var is None) or (mean is None and not measures):
         raise ValueError("Pass both running_mean and running_var, or neither and use the input's own statistics.")
     _check_channels(x, running_mean=mean, running_var=var, weight=weight, bias=bias)
+    return _batch_norm(x, mean, var, weight, bias, measures, momentum, eps, each)
+
+
+@ag.heavy(lambda x, *_: 8 * x.size, shaped_by=3)
+def _batch_norm(
+    x: Any, mean: Any, var: Any, weight: Any, bias: Any, measures: bool, momentum: Any, eps: float, each: bool
+) -> Any:
     if measures:
         axes = tuple(range(2, x.ndim)) if each else (0, *range(2, x.ndim))
         count = math.prod(x.shape[axis] for axis in axes)

@@ -43,7 +43,11 @@ def _with_repeats_in_front(x: Any, margins: Margins, dilation: Sizes) -> Any:
 
 
 def _max_pool(axes: int, input: Any, *settings: Any) -> Any:
-    given = as_floats(input)
+    return _max_pooling(as_floats(input), axes, *settings)
+
+
+@ag.heavy(lambda x, *_: 4 * x.size)
+def _max_pooling(given: Any, axes: int, *settings: Any) -> Any:
     x = batch_last(given, axes)
     size, stride, dilation, margins = _geometry(x.shape[1:-1], *settings)
 
@@ -60,8 +64,12 @@ def _max_pool(axes: int, input: Any, *settings: Any) -> Any:
     return batch_first(result, given)
 
 
-def _average_pool(axes: int, input: Any, count_include_pad: bool, divisor: int | None, *settings: Any) -> Any:
-    given = as_floats(input)
+def _average_pool(axes: int, input: Any, *settings: Any) -> Any:
+    return _average_pooling(as_floats(input), axes, *settings)
+
+
+@ag.heavy(lambda x, *_: 2 * x.size)
+def _average_pooling(given: Any, axes: int, count_include_pad: bool, divisor: int | None, *settings: Any) -> Any:
     x = batch_last(given, axes)
     size, stride, dilation, margins = _geometry(x.shape[1:-1], *settings)
 

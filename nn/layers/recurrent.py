@@ -200,32 +200,34 @@ class _Layers(_Recurrent):
             x = dropout(x, self.dropout, self.training, rng=self.stream) if layer else x
             outputs = []
             for direction in self._directions():
-                state = tuple(part[len(last)] for part in first)
-                output, state = self._run(x, state, running, f"_l{layer}{direction}", backwards=bool(direction))
+                state, weights = tuple(part[len(last)] for part in first), self._weights(f"_l{layer}{direction}")
+                output, state = _recurrence(x, state, running, self.nonlinearity, bool(direction), *weights)
                 outputs.append(output)
                 last.append(state)
             x = np.concatenate(outputs, -1) if self.bidirectional else outputs[0]
         state = tuple(np.stack(parts) for parts in zip(*last))
         return x.swapaxes(0, 1) if swapped else x, state if len(state) > 1 else state[0]
 
-    def _run(self, x: Any, state: State, running: Any, suffix: str, backwards: bool) -> tuple[Any, State]:
-        weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = self._weights(suffix)
-        if self.nonlinearity != "gru" and self.bias:  # only in a GRU does a gate come between the two biases
-            bias_ih, bias_hh = bias_ih + bias_hh, None
-        from_inputs, update = linear(x, weight_ih, bias_ih), _UPDATES[self.nonlinearity]
-        recurrence = weight_hh.T.copy()  # BLAS is quicker on a small matrix that is not transposed
 
-        def step(state: State, now: tuple[Any, Any]) -> tuple[State, Any]:
-            from_input, goes_on = now
-            from_hidden = state[0] @ recurrence
-            new = update(from_input, from_hidden if bias_hh is None else from_hidden + bias_hh, state)
-            if weight_hr is not None:
-                new = linear(new[0], weight_hr), new[1]
-            state = new if goes_on is None else tuple(np.where(goes_on, *pair) for pair in zip(new, state))
-            return state, state[0]
+@ag.heavy(lambda x, state, *_: len(x) * (2000 + 30 * state[0].size), shaped_by=5)
+def _recurrence(x: Any, state: State, running: Any, kind: str, backwards: bool, *weights: Any) -> tuple[Any, State]:
+    weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = weights
+    if kind != "gru" and bias_ih is not None:  # only in a GRU does a gate come between the two biases
+        bias_ih, bias_hh = bias_ih + bias_hh, None
+    from_inputs, update = linear(x, weight_ih, bias_ih), _UPDATES[kind]
+    recurrence = weight_hh.T.copy()  # BLAS is quicker on a small matrix that is not transposed
 
-        state, output = ag.scan(step, state, (from_inputs, running), reverse=backwards)
-        return output if running is None else np.where(running, output, 0.0), state
+    def step(state: State, now: tuple[Any, Any]) -> tuple[State, Any]:
+        from_input, goes_on = now
+        from_hidden = state[0] @ recurrence
+        new = update(from_input, from_hidden if bias_hh is None else from_hidden + bias_hh, state)
+        if weight_hr is not None:
+            new = linear(new[0], weight_hr), new[1]
+        state = new if goes_on is None else tuple(np.where(goes_on, *pair) for pair in zip(new, state))
+        return state, state[0]
+
+    state, output = ag.scan(step, state, (from_inputs, running), reverse=backwards)
+    return output if running is None else np.where(running, output, 0.0), state
 
 
 def _running(lengths: Any, shape: tuple[int, ...]) -> Any:

@@ -5,9 +5,10 @@ Ops without machine code cut the kernels into stages: native kernels, a NumPy ca
 
 from __future__ import annotations
 
+import math
 from _thread import interrupt_main
 from collections import Counter
-from ctypes import CFUNCTYPE, c_int32, c_int64, c_void_p, cast, py_object
+from ctypes import CFUNCTYPE, addressof, c_char, c_int32, c_int64, c_void_p, cast, py_object
 from operator import getitem
 from typing import Any
 
@@ -36,6 +37,7 @@ Workspace = list[np.ndarray]
 """An array for each allocation of the schedule, and then the scratch block."""
 
 _CALL_BACK = CFUNCTYPE(c_int32, py_object, c_int64)
+_WORTH_ALIGNING = 16 << 10
 _LONGEST_OPTIMISED_TEXT = 100_000  # optimising long straight code takes seconds, and gains almost nothing
 
 
@@ -94,7 +96,7 @@ class Executable:
 
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray] | None:
         """The outputs in new memory, or None if it stopped. This is for a single call; see `Replay` for many."""
-        workspace = self.new_workspaces()[0]
+        workspace = self.new_workspaces(1)[0]
         if self.start(*inputs, *workspace) or (self.numpy_calls and self.finish(tuple(inputs), workspace)):
             return None
         return [
@@ -112,11 +114,11 @@ class Executable:
             f"native kernels: {len(kernels) - calls.total()} ({threaded} threaded), NumPy calls: {in_numpy}"
         )
 
-    def new_workspaces(self) -> list[Workspace]:
+    def new_workspaces(self, count: int) -> list[Workspace]:
         if self.is_threaded:
             pool().start()
         scratch = _aligned((self.schedule.scratch_bytes,), BYTE)
-        return [[*(_aligned(*each) for each in self.schedule.allocations), scratch] for _ in range(2)]
+        return [[*(_aligned(*each) for each in self.schedule.allocations), scratch] for _ in range(count)]
 
     def start_again(self, status: int, inputs: Inputs, workspace: Workspace) -> Inputs | None:
         """After `start` has stopped for an argument's strides, or for a result that is still in use, mend that.
@@ -132,14 +134,15 @@ class Executable:
         allocations = self.schedule.allocations
         for _ in allocations:
             if status >= IN_USE:
-                workspace[status - IN_USE] = np.empty(*allocations[status - IN_USE])
+                is_large = workspace[status - IN_USE].nbytes >= _WORTH_ALIGNING
+                workspace[status - IN_USE] = (_aligned if is_large else np.empty)(*allocations[status - IN_USE])
                 status = self.start(*inputs, *workspace)
         return None if status else inputs
 
 
 def _aligned(shape: Shape, dtype: Dtype) -> np.ndarray:
-    block = np.empty(np.prod(shape, dtype=int) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
+    block = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, block, -addressof(c_char.from_buffer(block.data)) % ALIGNMENT)
 
 
 def _array(view: View, objects: list[Any]) -> np.ndarray:

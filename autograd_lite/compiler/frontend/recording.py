@@ -21,7 +21,8 @@ from ...engine.internal.rows import Expanded, expanded, form_of, map_arrays
 from ...engine.internal.storage import snapshot
 from ...engine.modes import Reading, new_level, observing, running_levels
 from ...engine.value import Value, from_node
-from ...ops.op import Box, Op, current, innermost, shape_of
+from ...ops.memory import memory_order
+from ...ops.op import Box, Op, Shape, current, innermost, shape_of
 from ...ops.shapes import reshape
 from ...support.frames import not_watching
 from ...support.trees import Opens, fields_of, no_dataclass, tree_flatten, tree_map, tree_unflatten
@@ -91,6 +92,7 @@ class Trace(Recorder):
         self.needs_originals = False  # the function has changed a copy, or asked which object it is
         self._opens: Opens = no_dataclass
         self.odd_strides: dict[Variable, tuple[int, ...]] = {}  # of the inputs that are not in C order
+        self.odd_orders: dict[Variable, Shape] = {}
         self._compiled = compiled
         self._vmaps = running_vmaps()
         self._levels: set[float] = {0, math.inf}  # of the boxes that a replay can make
@@ -109,6 +111,8 @@ class Trace(Recorder):
         self._inputs[tracer.variable] = tracer
         if type(concrete) is np.ndarray and not concrete.flags.c_contiguous:
             self.odd_strides[tracer.variable] = concrete.strides
+            if all(concrete.strides):  # if it has gaps, a replay copies it, which is quickest in this order too
+                self.odd_orders[tracer.variable] = memory_order(concrete)
         may_change = type(concrete) is np.ndarray and concrete.flags.writeable
         self._at_start[tracer.variable] = concrete, concrete.copy() if may_change else concrete
         return tracer

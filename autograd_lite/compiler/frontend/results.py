@@ -20,7 +20,8 @@ from ...engine.internal.storage import Results
 from ...engine.internal.subgraph import condense
 from ...engine.value import Value
 from ...ops.indexing import gather, subscript
-from ...ops.op import Array, Box, Params, current
+from ...ops.memory import memory_order
+from ...ops.op import Array, Box, Params, Shape, current
 from ..derivative import Compiler, Derivative
 from ..ir import Variable
 from .boxes import PARTS, parts_of
@@ -32,6 +33,7 @@ _MOST_LOOKUPS = 100  # more come from a loop, which could not be rolled up if ea
 
 class Plain(NamedTuple):
     data: Variable
+    order: Shape  # of its axes in memory, which a replay keeps, since the code that follows may be quicker for it
 
 
 class Untracked(NamedTuple):
@@ -120,7 +122,7 @@ class Describer:
 
     def _describe(self, x: Any) -> Any:
         if type(x) is Tracer or is_real(x):
-            return Plain(self._recorder.variable_of(x))
+            return Plain(self._recorder.variable_of(x), memory_order(x))
         if type(x) is Results:
             return list(map(self.array, x.items))
         if not isinstance(x, Box):
@@ -134,7 +136,7 @@ class Describer:
 
     def _describe_value(self, value: Value) -> Any:
         contents, grad_node, node = contents_of(value), grad_node_of(value), node_of(value)
-        data = self.array(contents) if isinstance(contents, Box) else Plain(self._recorder.variable_of(contents))
+        data = self.array(contents) if isinstance(contents, Box) else Plain(self._recorder.variable_of(contents), ())
         if node is None:
             return Untracked(data)
         tracked = Tracked(level_of(value), data, value.label, source=self._source_of(node))
@@ -158,8 +160,10 @@ class Describer:
             nodes = topological_order(waiting, stop_at=self._is_source)[::-1]
             lookups = self._lookups(nodes, waiting)
             groups = self._generations(nodes, waiting)
+            is_few = len(groups) <= _MOST_COMPILED_JOINTS
+            compiler = self._compiled if is_few else self._compiled._replace(compile=lambda function: function)
             for outputs in reversed(groups):
-                joints.append(self._joint(outputs, self._compiled if len(groups) <= _MOST_COMPILED_JOINTS else None))
+                joints.append(self._joint(outputs, compiler))
                 for index, node in enumerate(outputs):
                     for tracked in waiting[node]:
                         tracked.joint, tracked.index = joints[-1], index
@@ -202,7 +206,7 @@ class Describer:
             groups[generation[node]].append(node)
         return [groups[number] for number in sorted(groups) if number < np.inf]
 
-    def _joint(self, outputs: Sequence[Node], compiled: Compiler | None) -> Joint:
+    def _joint(self, outputs: Sequence[Node], compiler: Compiler) -> Joint:
         subgraph, inputs, graph = condense(
             outputs, lambda node: self._is_source(node) or node in self._returned, self._is_fixed
         )
@@ -213,7 +217,7 @@ class Describer:
         def is_known(place: int) -> bool:
             return type(data := data_of(graph[place])) is Results or not is_shape_only(data)
 
-        derivative = Derivative(subgraph, is_known, compiled)
+        derivative = Derivative(subgraph, is_known, compiler)
         joint = Joint(derivative.nodes, [self._described[id(node)][0] for node in outputs])
         joint.args += map(self._argument, inputs)
         joint.residuals += [self.array(graph[place].data) for place in derivative.saved]

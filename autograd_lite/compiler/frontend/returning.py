@@ -7,6 +7,7 @@ from typing import Any
 
 from ...engine.graph import RELEASED, Node
 from ...engine.value import constant, from_node
+from ...ops.op import Shape
 from ...support.trees import with_fields
 from ..ir import Variable
 from .results import Boxed, Joint, Link, Plain, Tracked, Untracked
@@ -24,7 +25,7 @@ class ResultWriter:
     def __init__(
         self,
         known: Callable[[Any], str],
-        output: Callable[[Variable], str],
+        output: Callable[[Variable, Shape], str],
         given: Callable[[Any], str | None],
         levels: dict[float, str],
     ) -> None:
@@ -67,7 +68,7 @@ class ResultWriter:
     def _new(self, leaf: Plain | Untracked | Boxed | Tracked) -> str:
         known = self._known
         if isinstance(leaf, Plain):
-            return self._output(leaf.data)
+            return self._output(leaf.data, leaf.order)
         if isinstance(leaf, Untracked):
             return f"{known(constant)}({self.leaf(leaf.data)})"
         level = [self._levels[leaf.level]] if leaf.level in self._levels else []
@@ -87,7 +88,7 @@ class ResultWriter:
 
     def _grad(self, grad: Variable | None) -> str:
         if grad is None or grad.constant is None or grad.shape:
-            return "None" if grad is None else self._output(grad)
+            return "None" if grad is None else self._output(grad, ())
         return self._known(grad.kind(grad.constant))  # a loss's own gradient is always 1
 
     def joint(self, joint: Joint) -> str:

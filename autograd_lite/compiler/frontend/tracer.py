@@ -42,6 +42,7 @@ from ...support.numpy_callers import for_a_sparse_product
 from ...support.numpy_errors import numpy_raises
 from ...support.trees import tree_flatten, tree_map, tree_unflatten
 from ..ir import GUARD, Program, Variable, constant
+from ..passes import convolutions
 from . import reasons
 from .formulas import Formulas, is_number
 from .length import Forecast
@@ -277,7 +278,8 @@ class Tracer(ArrayLike):
             return quick
         if recorder is not None and op is stop_gradient:
             return self
-        if recorder is not None and op.composite:
+        has_kernel = op in convolutions.OPS and convolutions.has_kernel(op, args, **params)
+        if recorder is not None and op.composite and not has_kernel:
             return op.forward(*args, **params)
         inputs = [concrete(arg) for arg in args]
         if op.elementwise and op is not astype and all(type(each) in PYTHON_NUMBERS for each in inputs):

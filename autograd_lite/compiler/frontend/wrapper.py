@@ -20,6 +20,9 @@ from ...engine.internal.randomness import running_vmaps
 from ...engine.internal.rows import OF_A_TABLE, Expanded, RowGradient, form_of
 from ...engine.modes import current_mode, is_grad_enabled
 from ...engine.value import Value
+from ...ops.memory import inverse, memory_order
+from ...ops.op import Shape
+from ...ops.shapes import transpose
 from ...support.trees import fields_of
 from ..ir import Variable
 from ..policy import Costs
@@ -42,8 +45,8 @@ _CONDITIONS_IN_A_LINE = 200
 class Replay:
     """`call(args, kwargs, no_grad)` gives the function's result, or MISS or GUARD_FAILED."""
 
-    def __init__(self, trace: Trace, guards: Guards) -> None:
-        self._trace, self._known = trace, guards.namespace.name
+    def __init__(self, trace: Trace, guards: Guards, keeps_memory: bool) -> None:
+        self._trace, self._known, self._keeps_memory = trace, guards.namespace.name, keeps_memory
         self._conditions: list[Condition] = []
         self._subject = "no_grad"  # what the next conditions are about, for messages
         self._inputs: dict[Variable, str] = {}
@@ -81,11 +84,14 @@ class Replay:
         self._conditions[argument_checks:argument_checks] = trace.formulas.conditions.values()  # the likeliest to fail
 
         # Whatever the caller gives may have any strides. Other inputs are taken to keep theirs.
-        given = {state.data for state in trace.states.values() if id(state.value) in self._value_names}
+        given = {x.data for x in trace.states.values() if id(x.value) in self._value_names or id(x) in self._nodes}
         array_arguments |= {each for each in given | trace.odd_strides.keys() if each.shape}
         self._in_c_order = self._check_strides(array_arguments)
         changed = {id(state.value) for state in trace.states.values() if trace.changes_data(state)}
-        self.changed_values, self.changes_a_value_argument = changed, bool(writes or changed & self._value_names.keys())
+        self.changed_values, changed = changed, changed | set(map(id, trace.written_boxes))
+        self.changed_arguments = {place for place, leaf in enumerate(trace.arguments) if id(leaf) in changed}
+
+        self._take_transposed(array_arguments)
 
         from ..cpu.executable import Executable  # loading LLVM takes time, and it may not be installed
 
@@ -239,18 +245,40 @@ class Replay:
         trace = self._trace
         if not trace.strides_matter:
             return []
+        of_values = {state.data: self._name(state) for state in trace.states.values()}
+        for variable in filter(arrays.__contains__, of_values):  # a Value's views go by its order alone
+            order = trace.odd_orders.get(variable) or tuple(range(variable.ndim))
+            self._require(f"{self._known(memory_order)}({of_values[variable]}) == {order}")
         for variable, strides in trace.odd_strides.items():
-            self._require(f"{self._inputs[variable]}.strides == {strides}")
-        return [self._inputs[each] for each in arrays if each.shape and each not in trace.odd_strides]
+            if variable not in of_values:
+                self._require(f"{self._inputs[variable]}.strides == {strides}")
+        return [self._inputs[each] for each in arrays - of_values.keys() - trace.odd_strides.keys() if each.shape]
 
     def _name(self, state: State) -> str:
         return self._value_names.get(id(state.value)) or self._known(state.value)
 
-    def _output(self, variable: Variable) -> str:
+    def _output(self, variable: Variable, order: Shape = ()) -> str:
+        """Machine code writes in C order. So for another order it gives a transposition, and the replay undoes that."""
+        program = self._trace.program
         if variable in self._trace.formulas.names:
             return self._trace.formulas.names[variable]
-        self._trace.program.outputs.append(variable)
-        return f"r{len(self._trace.program.outputs) - 1}"
+        if order == tuple(sorted(order)):
+            program.outputs.append(variable)
+            return f"r{len(program.outputs) - 1}"
+        shape = tuple([variable.shape[axis] for axis in order])
+        program.steps.append(Variable(shape, variable.dtype, transpose, (variable,), {"axes": order}))
+        return f"{self._output(program.steps[-1])}.transpose({inverse(order)})"
+
+    def _take_transposed(self, arguments: set[Variable]) -> None:
+        """The same for inputs, which saves copying those that lie as they did in the recording."""
+        program = self._trace.program
+        for place, given in enumerate(program.inputs):
+            if (order := self._trace.odd_orders.get(given)) and given not in program.updates:
+                program.inputs[place] = new = Variable(tuple([given.shape[axis] for axis in order]), given.dtype)
+                given.op, given.args, given.params = transpose, (new,), {"axes": inverse(order)}
+                program.steps.insert(0, given)
+                self._inputs[new] = f"{self._inputs[given]}.transpose({order})"
+                arguments.add(new)
 
     def _follow(self, state: State) -> list[str]:
         """Feed a Value to the program. Returns the lines that store what became of it."""
@@ -272,7 +300,9 @@ class Replay:
         elif state.value.requires_grad:
             self._require(f"({grad_node}.metadata is None or not {grad_node}.metadata.hooks)")
 
-        self._inputs.setdefault(state.data, Source.data(value) if state.data.shape else Source.numbers(value))
+        is_only_read = id(state.value) in self._value_names and state.data not in self._trace.program.updates
+        numbers = Source.numbers(value) if is_only_read or not state.data.shape else Source.data(value)
+        self._inputs.setdefault(state.data, numbers)
         if state.grad_read:
             self._require(f"{grad_node}.gradient() is {'not None' if state.had_grad else 'None'}")
         if state.grad is not None:
@@ -315,8 +345,7 @@ class Replay:
         """The program then reads the node's numbers, which never change."""
         self._nodes[id(state)] = node = f"n{len(self._before)}"
         self._before.append(f"{node} = {Source.node(self._name(state))}")
-        data = f"{node}.data"
-        self._inputs[state.data] = f"{self._known(np.asarray)}({data}, None, 'C')" if state.data.shape else data
+        self._inputs[state.data] = f"{node}.data"
         return node
 
     def _source(self, commits: list[str], result: str) -> str:
@@ -337,7 +366,7 @@ class Replay:
 
     def _call(self) -> list[str]:
         known, executable = self._known, self.executable
-        spare = known(executable.spare_workspaces)
+        spare = known(executable.spare_workspaces) if self._keeps_memory else "[]"
         again = f"(inputs := {known(executable)}.start_again(status, inputs, workspace)) is None"
         again = " or ".join([*(f"not {array}.flags.c_contiguous" for array in self._in_c_order), again])
         fails = f"(status := {known(executable.start)}(*inputs + tuple(workspace))) and ({again})"
@@ -347,10 +376,10 @@ class Replay:
         if executable.is_threaded:
             clock = known(perf_counter)
             call = [f"began = {clock}()", *call, f"{known(executable.pacer)}.note({clock}() - began)"]
+        new = f"workspaces = {known(executable)}.new_workspaces({1 + self._keeps_memory})"
         return [
             f"inputs = ({''.join(f'{self._inputs[each]}, ' for each in executable.schedule.program.inputs)})",
-            f"try: workspaces = {spare}.pop()",
-            f"except IndexError: workspaces = {known(executable)}.new_workspaces()",
+            *([f"try: workspaces = {spare}.pop()", f"except IndexError: {new}"] if self._keeps_memory else [new]),
             "workspace = workspaces[0]",
             *call,
         ]
@@ -369,4 +398,5 @@ class Replay:
             elif index is not None and output.kind is np.ndarray:
                 read = f"{known(np.array)}({read})"
             lines.append(f"r{number} = {read}")
-        return [*lines, "workspaces.reverse()", f"{known(self.executable.spare_workspaces)}.append(workspaces)"]
+        hand_back = ["workspaces.reverse()", f"{known(self.executable.spare_workspaces)}.append(workspaces)"]
+        return [*lines, *hand_back] if self._keeps_memory else lines

@@ -31,7 +31,7 @@ from ..ir import (
     Variable,
 )
 from ..target import C_FUNCTIONS, DIVISIONS, INT32, INT64, Dtype, Machine
-from . import linalg
+from . import convolutions, linalg
 from .regions import region_of, shape_of, slab, whole
 from .rewrites import Rewriter
 from .slices import push_slices
@@ -105,6 +105,8 @@ class _Lowering(Rewriter):
             return self._reduction(op, step, args[0])
         if linalg.has_kernel(step, self.machine):
             return linalg.lower(self, step, args, self.factored)
+        if op in convolutions.OPS:
+            return convolutions.lower(self, step, *args)
         match op.name:
             case "guard":
                 return self._guard("equal", args[0], step.params["value"])

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 
 from ...ops.products import matmul
-from ..ir import Variable
+from ..ir import CONTRACTION, Variable
 from ..target import Machine, cost_of
 from .buffers import Buffer, View, contiguous
 from .kernels import Call, Kernel, Loop, Parallel, Repeat, Store
@@ -36,6 +36,8 @@ def partition(kernels: list[Kernel], machine: Machine, in_loop: bool = False) ->
             parts = _partition_loop(kernel, machine, least_cycles)
         elif isinstance(kernel, Call) and kernel.op is matmul:
             parts = [_partition_product(kernel, machine, least_cycles)]
+        elif isinstance(kernel, Call) and kernel.op is CONTRACTION:
+            parts = [_partition_contraction(kernel, machine, least_cycles)]
         if in_loop and isinstance(parts[0], Parallel) and parts[0].count < _FEWEST_PIECES_IN_A_LOOP:
             parts = [kernel]
         if isinstance(parts[0], Parallel):
@@ -86,6 +88,17 @@ def _partition_product(call: Call, machine: Machine, least_cycles: int) -> Kerne
         return call
     strides = [size * view.strides[axis] if cut else 0 for view, cut in zip(views, is_cut)]
     return _in_pieces(call.with_views(views), axis, size, is_cut, strides)
+
+
+def _partition_contraction(call: Call, machine: Machine, least_cycles: int) -> Kernel:
+    shape, dtype = call.result.shape, call.result.dtype
+    units = [*[1] * (len(shape) - 2), machine.tile_rows(shape[-2], shape[-1], dtype), machine.tile_columns(dtype)]
+    counts = [length // unit if stride else 0 for length, unit, stride in zip(shape, units, call.result.strides)]
+    axis = next((axis for axis, count in enumerate(counts) if count >= 8), counts.index(max(counts)))
+    cycles = math.prod(shape[:-1]) * machine.vectors(shape[-1], dtype) / 2
+    size = _piece_length(shape[axis], units[axis], max(cycles, least_cycles)) if counts[axis] else shape[axis]
+    strides = [size * view.strides[axis] for view in call.views()]
+    return call if size == shape[axis] else _in_pieces(call, axis, size, [True] * 3, strides)
 
 
 def _piece_length(length: int, unit: int, cycles: float) -> int:

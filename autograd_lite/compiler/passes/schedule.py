@@ -34,6 +34,7 @@ from ..ir import (
 )
 from ..target import BYTE, Machine
 from .buffers import Buffer, View, contiguous, pack_temporaries
+from .convolutions import CONVOLVE, MATCH, add_contraction
 from .donation import donate_inputs, place_outputs
 from .fuse import PUT, Group, fuse
 from .kernels import Call, Loop, Scalars, Schedule, Store, in_time_order
@@ -90,6 +91,8 @@ class _Scheduler:
         elif op is matmul:
             wanted, uses = self.wanted_order.get(step), [self.product_uses[arg] for arg in step.args]
             self.layout.views[step] = add_product(self.layout, self.machine, args[0], args[1], step.shape, wanted, uses)
+        elif op is CONVOLVE or op is MATCH:
+            add_contraction(self.layout, step, *args)
         elif op is OVERLAY:
             whole = self._zeroed(step)
             for part, region in zip(args, step.params["regions"]):

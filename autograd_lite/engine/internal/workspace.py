@@ -31,6 +31,7 @@ def keep_memory_for(nodes: Sequence[Node]) -> None:
     if next(_passes) % _PASSES_BETWEEN_LOOKS != 1:
         return
     arrays = [x for node in nodes if type(node.data) is not float and type(x := innermost(node.data)) is ndarray]
+    arrays += [x for node in nodes if node.params for x in node.params.get("residuals", ()) if type(x) is ndarray]
     largest = max([x.nbytes for x in arrays], default=0)
     kept = sum([x.nbytes for x in arrays if not is_shape_only(x)])
     if (needed := min(MOST_BYTES, 2 * kept + _TEMPORARIES * largest)) > _reserved_bytes:  # twice, for the cotangents

@@ -8,13 +8,13 @@ from ....ops import cumulative, indexing
 from ....ops.op import Op
 from ....ops.products import matmul
 from ....ops.sparse import sparse_product
-from ...ir import INDEXED_WRITES
+from ...ir import CONTRACTION, INDEXED_WRITES
 from ...passes.buffers import Axis
 from ...passes.kernels import Call
 from . import linalg
 from .builder import Code, PointerTo, Vector
 from .lookups import emit_lookup, emit_sparse_product
-from .matrices import emit_matmul
+from .matrices import emit_contraction, emit_matmul
 
 
 def _emit_cumulative(code: Code, call: Call, pointer_to: PointerTo) -> None:
@@ -38,6 +38,7 @@ def _emit_cumulative(code: Code, call: Call, pointer_to: PointerTo) -> None:
 
 EMITTERS: dict[Op, Callable[[Code, Call, PointerTo], None]] = {
     matmul: emit_matmul,
+    CONTRACTION: emit_contraction,
     **dict.fromkeys((indexing.gather, indexing.scatter, *INDEXED_WRITES), emit_lookup),
     sparse_product: emit_sparse_product,
     **dict.fromkeys((cumulative.cumsum, cumulative.cumprod), _emit_cumulative),

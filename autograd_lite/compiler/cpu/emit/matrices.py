@@ -11,13 +11,27 @@ from .builder import Code, PointerTo, Vector
 
 
 def emit_matmul(code: Code, call: Call, pointer_to: PointerTo) -> None:
-    """Each step of the inner loop adds one column of the left operand times one row of the right to the tile."""
-    a, b, c = (view.broadcast(call.result.shape[:-2] + view.shape[-2:]) for view in call.views())
-    dtype, width = c.dtype, code.machine.lanes(c.dtype)
+    a, b, c = views = [view.broadcast(call.result.shape[:-2] + view.shape[-2:]) for view in call.views()]
     rows = Axis(c.shape[-2], (a.strides[-2], 0, c.strides[-2]))
-    columns = Axis(c.shape[-1], (0, b.strides[-1], dtype.itemsize))
+    columns = Axis(c.shape[-1], (0, b.strides[-1], c.dtype.itemsize))
     inner = Axis(a.shape[-1], (a.strides[-1], b.strides[-2], 0))
-    height = code.machine.tile_rows(rows.length, columns.length, dtype)
+    batch = merged_axes(c.shape[:-2], [view.strides[:-2] for view in views])
+    _emit_tiles(code, list(map(pointer_to, views)), c.dtype, batch, rows, columns, [inner])
+
+
+def emit_contraction(code: Code, call: Call, pointer_to: PointerTo) -> None:
+    views = call.views()
+    *outer, rows, columns = map(Axis, call.result.shape, zip(*(view.strides for view in views)))
+    batch, inner = ([axis for axis in outer if bool(axis.strides[-1]) is kept] for kept in (True, False))
+    _emit_tiles(code, list(map(pointer_to, views)), call.result.dtype, batch, rows, columns, inner)
+
+
+def _emit_tiles(
+    code: Code, pointers: list[str], dtype: Dtype, batch: list[Axis], rows: Axis, columns: Axis, inner: list[Axis]
+) -> None:
+    """Each step of the inner loop adds one column of the left operand times one row of the right to the tile."""
+    width, height = code.machine.lanes(dtype), code.machine.tile_rows(rows.length, columns.length, dtype)
+    (down_left, _, down_result), across_right = rows.strides, columns.strides[1]
 
     def tile(pointers: list[str], tile_rows: int, tile_columns: int) -> None:
         pieces = [(start, min(width, tile_columns - start)) for start in range(0, tile_columns, width)]
@@ -25,26 +39,24 @@ def emit_matmul(code: Code, call: Call, pointer_to: PointerTo) -> None:
 
         def step(at: list[str], sums: list[Vector]) -> list[Vector]:
             right = [
-                code.load(code.offset(at[1], start * b.strides[-1]), dtype, count, b.strides[-1]).resize(lanes)
+                code.load(code.offset(at[1], start * across_right), dtype, count, across_right).resize(lanes)
                 for start, count in pieces
             ]
             updated: list[Vector] = []
             for row in range(tile_rows):
-                left = code.load(code.offset(at[0], row * a.strides[-2]), dtype, lanes, stride=0)
+                left = code.load(code.offset(at[0], row * down_left), dtype, lanes, stride=0)
                 updated += [left.multiply_add(each, sums[len(updated) + i]) for i, each in enumerate(right)]
             return updated
 
-        sums = iter(code.loop([inner], pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
+        sums = iter(code.loop(inner, pointers, step, [code.constant(0, dtype, lanes)] * (tile_rows * len(pieces))))
         for row in range(tile_rows):
             for start, count in pieces:
-                target = code.offset(pointers[2], row * c.strides[-2] + start * dtype.itemsize)
+                target = code.offset(pointers[2], row * down_result + start * dtype.itemsize)
                 code.store(target, next(sums).resize(count))
 
     def panel(pointers: list[str], tile_columns: int) -> None:
         code.blocks(rows, height, pointers, lambda at, tile_rows: tile(at, tile_rows, tile_columns))
 
-    batch = merged_axes(c.shape[:-2], [view.strides[:-2] for view in (a, b, c)])
-    pointers = [pointer_to(view) for view in (a, b, c)]
     code.each(batch, pointers, lambda at: code.blocks(columns, code.machine.tile_columns(dtype), at, panel))
 
 
