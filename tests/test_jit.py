@@ -622,7 +622,7 @@ import hashlib, os, sys, numpy as np, autograd_lite as ag
 from concurrent.futures import ThreadPoolExecutor
 x = np.random.default_rng(0).normal(size=(301, 299)).astype(np.float32)
 f = ag.jit(ag.grad(lambda w, x: np.sum(np.tanh(x @ w.T).mean(0) * w.sum(1))))
-digest = lambda _: hashlib.md5(f(x, x)).hexdigest()
+digest = lambda _: hashlib.md5(f(x, x).tobytes()).hexdigest()
 before = len(os.listdir("/proc/self/task"))
 first = digest(0)
 helpers = len(os.listdir("/proc/self/task")) - before

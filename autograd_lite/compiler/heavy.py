@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..engine.internal.access import contents_of
+from ..engine.internal.access import contents_of, is_view, unaliased
 from ..engine.modes import current_mode
 from ..engine.value import Value
 from ..ops.op import Box
@@ -25,7 +25,9 @@ _MOST_LAYERS = 256  # kinds of call, for each function
 def heavy(work: Callable[..., float], shaped_by: int | None = None) -> Callable[[Function], Function]:
     """A decorator: a call is compiled, its derivative too, if `work` of its positional arguments is 30,000 or more.
 
-    Count one for each element that NumPy would read or write. The function must use nothing but its arguments.
+    Count one for each element that NumPy would read or write. The function must use nothing but its arguments, and write
+    into none that is tracked.
+
     Calls that agree in their settings, and in the shape of the weight at `shaped_by`, count as one layer, of which the
     first two shapes are compiled at once. The inspection tools show the ops inside, as if it were not compiled.
 
@@ -49,7 +51,8 @@ def heavy(work: Callable[..., float], shaped_by: int | None = None) -> Callable[
             if mode.observers or mode.scopes or work(*args) < LEAST_WORK or any(map(_is_nested, args)):
                 return function(*args, **kwargs)
             shape = None if shaped_by is None else getattr(args[shaped_by], "shape", None)
-            return compiled(shape, bool(mode.lowest_tracked_level), *map(_kind, args))(*args, **kwargs)
+            layer = compiled(shape, bool(mode.lowest_tracked_level), *map(_kind, args))
+            return layer(*[unaliased(x) if is_view(x) and x.requires_grad else x for x in args], **kwargs)
 
         return call
 

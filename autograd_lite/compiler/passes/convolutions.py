@@ -149,9 +149,14 @@ def add_contraction(layout: Layout, step: Variable, image: View, other: View) ->
         summed_shape, nowhere = (stretch, *other.shape[3:]), [0] * len(places)
         axes = [(target.shape[0], group, other.strides[0], target.strides[0])]
         axes += [(count, stretch * places[0], stretch * other.strides[2], target.strides[1])]
-        axes += [*zip(geometry.size, taps, nowhere, target.strides[2:])]
-        axes += _merged(summed_shape, places, other.strides[2:], nowhere)
-        axes += [(target.shape[-2], channel, 0, target.strides[-2])]
+        # A tile's rows are the channels, or if those are fewer, the taps along the last axis.
+        *others, rows = [
+            *zip(geometry.size, taps, nowhere, target.strides[2:]),
+            (target.shape[-2], channel, 0, target.strides[-2]),
+        ]
+        if rows[0] < others[-1][0]:
+            rows, others[-1] = others[-1], rows
+        axes += [*others, *_merged(summed_shape, places, other.strides[2:], nowhere), rows]
         axes += [(target.shape[-1], 0, other.strides[1], target.strides[-1])]
     shape, *strides = zip(*axes)
     left, right, result = (view._replace(shape=shape, strides=each) for view, each in zip(views, strides))

@@ -45,6 +45,7 @@ from .repeats import add_repeat
 from .reroll import CELL
 
 _SHORTEST_WORTH_TRANSPOSING = 8
+_WORTH_ZEROING_IN_PARTS = 1 << 15
 _LONG_SCALAR_RUN = 200
 
 
@@ -74,6 +75,17 @@ class _Scheduler:
 
     def _zeroed(self, variable: Variable) -> View:
         return self.layout.copy(self.layout.view(constant(np.zeros((), variable.dtype))), self.layout.new(variable))
+
+    def _zeroed_around(self, whole: Variable) -> View:
+        """For an ASSEMBLE. If it only pads a large array, just the margins need zeros."""
+        inner, *others = whole.params["regions"]
+        if others or whole.size < _WORTH_ZEROING_IN_PARTS or any(each.step != 1 for each in inner):
+            return self._zeroed(whole)
+        view, zero = self.layout.new(whole), self.layout.view(constant(np.zeros((), whole.dtype)))
+        for axis, (kept, length) in enumerate(zip(inner, whole.shape)):
+            for margin in filter(None, (range(kept.start), range(kept.stop, length))):
+                self.layout.copy(zero, view.sliced((*inner[:axis], margin, *map(range, whole.shape[axis + 1 :]))))
+        return view
 
     def _add_call(self, group: Group) -> None:
         (step,) = group.steps
@@ -156,7 +168,7 @@ class _Scheduler:
         whole = put.params["whole"]
         if whole not in self.layout.views:
             is_covered = sum(part.size for part in whole.args) == whole.size
-            self.layout.views[whole] = self.layout.new(whole) if is_covered else self._zeroed(whole)
+            self.layout.views[whole] = self.layout.new(whole) if is_covered else self._zeroed_around(whole)
         target = self.layout.views[whole].sliced(whole.params["regions"][put.params["place"]]).reshaped(put.shape)
         assert target is not None  # only axes of length 1 differ
         return target
