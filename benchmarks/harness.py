@@ -109,3 +109,8 @@ def forms(build, *args, **choices):
     """One form of a peer for each value of its one option."""
     ((option, values),) = choices.items()
     return [partial(build, *args, **{option: value}) for value in values]
+
+
+def in_new_process(function, *args):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)

@@ -5,7 +5,6 @@ Run `python -m benchmarks.whole_runs`.
 """
 
 import math
-import multiprocessing
 import sys
 import time
 import warnings
@@ -16,6 +15,9 @@ import numpy as np
 
 import autograd_lite as ag
 import nn
+from autograd_lite.compiler import heavy
+
+from .harness import in_new_process
 
 STEPS = 10_000
 WEIGHT = 0.0
@@ -120,6 +122,20 @@ def handwritten_adam(wrap):
     return [step(x[:32], y[:32]).item() for _ in range(STEPS)]
 
 
+def heavy_layers(wrap, steps=300):
+    """Nothing is decorated. It is set beside the same run with NumPy alone."""
+    heavy.LEAST_WORK = heavy.LEAST_WORK if wrap is ag.jit else math.inf
+    rng, layers = (
+        np.random.default_rng(0),
+        [nn.TransformerEncoderLayer(96, 4, 256, 0, batch_first=True, rng=n) for n in (0, 1)],
+    )
+    model = nn.Sequential(*layers).to(np.float32)
+    step = training_step(model, lambda x: np.mean(model(x)[..., 0] ** 2))
+    return [step(rng.standard_normal((16, length, 96), np.float32)).item() for length in rng.integers(20, 150, steps)][
+        :20
+    ]
+
+
 RUNS = {
     "batches of 8 to 200 rows": partial(batch_sizes, sizes=range(8, 201)),
     "batches of 12 sizes": partial(batch_sizes, sizes=range(16, 200, 16)),
@@ -130,19 +146,15 @@ RUNS = {
     "an annealed weight, as an attribute": partial(annealed, kept_as="attribute"),
     "an annealed weight, as a global": partial(annealed, kept_as="global"),
     "a handwritten Adam, which counts its steps": handwritten_adam,
+    "heavy layers: a transformer on 20 to 149 tokens": heavy_layers,
 }
 
 
 def measure(name, compiled):
     warnings.simplefilter("ignore", ag.JitWarning)
-    start = time.process_time()
+    start = time.perf_counter()
     losses = RUNS[name](ag.jit if compiled else lambda f: f)
-    return time.process_time() - start, losses[:200]
-
-
-def in_new_process(*args):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(measure, args)
+    return time.perf_counter() - start, losses[:200]
 
 
 if __name__ == "__main__":
@@ -150,7 +162,7 @@ if __name__ == "__main__":
     print("| Run | Plain | With `ag.jit` | Ratio |\n| --- | --- | --- | --- |")
     for name in RUNS:
         (plain, expected), (compiled, losses) = (
-            min(in_new_process(name, wrapped) for _ in range(repeats)) for wrapped in (False, True)
+            min(in_new_process(measure, name, wrapped) for _ in range(repeats)) for wrapped in (False, True)
         )
         np.testing.assert_allclose(losses, expected, 1e-3)
         print(f"| {name} | {plain:.1f} s | {compiled:.1f} s | {compiled / plain:.2f} |", flush=True)

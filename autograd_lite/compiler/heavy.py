@@ -25,11 +25,11 @@ _MOST_LAYERS = 256  # kinds of call, for each function
 def heavy(work: Callable[..., float], shaped_by: int | None = None) -> Callable[[Function], Function]:
     """A decorator: a call is compiled, its derivative too, if `work` of its positional arguments is 30,000 or more.
 
-    Count one for each element that NumPy would read or write. The function must use nothing but its arguments, and write
-    into none that is tracked.
+    Count one for each element that NumPy would read or write. The function must use nothing but its arguments, and
+    write into none that is tracked. The inspection tools show the ops inside, as if it were not compiled.
 
     Calls that agree in their settings, and in the shape of the weight at `shaped_by`, count as one layer, of which the
-    first two shapes are compiled at once. The inspection tools show the ops inside, as if it were not compiled.
+    first two shapes are compiled at once.
 
     >>> @ag.heavy(lambda x: 3 * x.size)
     ... def swish(x):

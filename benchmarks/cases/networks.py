@@ -1,10 +1,11 @@
 """One float32 training step of larger models, as people write them in PyTorch. The same code makes ours."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .training import case
+from .training import case, ours
 
 
 def _images(rng, batch, channels, side):
@@ -150,4 +151,13 @@ MODELS = {
     "LSTM, 2 layers of width 64, 200 steps": DeepLSTM(64, 200, 32),
     "MLP with BatchNorm and LayerNorm": Tabular(64, 128),
 }
-CASES = [case(name, model, compiled=2, plain=0.7) for name, model in MODELS.items()]
+
+
+def _case(name, model):
+    """Besides, `ag.jit(model)` in a plain step is set beside the whole step compiled."""
+    usual = case(name, model, compiled=2, plain=0.7)
+    mine = usual.ours | {"model compiled": partial(ours, model, False, only_the_model=True)}
+    return usual._replace(ours=mine, ratios=[*usual.ratios, ("model compiled", "compiled")])
+
+
+CASES = [_case(name, model) for name, model in MODELS.items()]

@@ -24,12 +24,13 @@ def loss_of_output(functional, output, y):
     return (functional.mse_loss if y.ndim > 1 else functional.cross_entropy)(output, y)
 
 
-def ours(problem, compiled):
+def ours(problem, compiled, only_the_model=False):
     import autograd_lite as ag
     import nn
 
     model, x, y = start(problem)
     optimizer = nn.Adam(model.parameters(), lr=RATE)
+    model = ag.jit(model) if only_the_model else model
 
     def step(x, y):
         optimizer.zero_grad()
