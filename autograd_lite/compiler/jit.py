@@ -7,34 +7,35 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, update_wrapper, wraps
+from functools import cached_property, update_wrapper
 from operator import attrgetter
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..engine.internal.access import base_of, is_current, is_view, is_whole, unaliased
+from ..engine.internal.access import is_current
 from ..engine.internal.blocks import Block
-from ..engine.internal.storage import snapshot
 from ..engine.modes import current_mode, running_levels
-from ..ops.op import Box, current, innermost
+from ..ops.op import Box
 from ..support.bytecode import is_readable
 from ..support.cpython import without_collecting
 from ..support.frames import can_watch, stacklevel_beyond
 from ..support.numpy_errors import numpy_raises
 from ..support.object_layout import layout_is_as_expected
-from ..support.trees import Opens, tree_flatten, tree_map
+from ..support.trees import tree_flatten
 from ..support.user_code import is_machinery
 from . import policy
 from .derivative import Compiler
 from .frontend.attempt import Attempt
 from .frontend.boxes import can_be_opened, is_transformed
+from .frontend.call import Call
 from .frontend.changing import RECORDING_LOCK, Changing, arguments_by_path, changed
 from .frontend.guards import Guards
 from .frontend.opening import Opening
 from .frontend.recording import Trace
 from .frontend.wrapper import GUARD_FAILED, MISS, Replay
+from .model import CompiledModel
 
 MAX_RECORDINGS = 32
 _PLAIN_CALLS_BEFORE_WARNING = 200
@@ -53,48 +54,6 @@ class JitWarning(UserWarning):
     >>> issubclass(ag.JitWarning, UserWarning)
     True
     """
-
-
-class _Call(NamedTuple):
-    """The arguments of a call, with a plain array for each memory map, and a copy of each Value that is a view.
-
-    So one recording serves `step(data[i : i + n])` for every i, as long as it changes neither `data` nor the copy.
-    """
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    views: list[tuple[Any, Any]]  # each with its copy
-    is_transformed: bool
-    given: list[Any]  # the leaves as the caller has them
-
-    @classmethod
-    def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> _Call:
-        given = tree_flatten((args, kwargs), opens)[0]
-        leaves = {id(leaf): leaf for leaf in given}
-        boxes = list(filter(is_transformed, leaves.values()))
-        views = [(leaf, unaliased(leaf)) for leaf in leaves.values() if is_view(leaf) and not is_transformed(leaf)]
-        views += [(box, snapshot(box)) for box in boxes if not (is_current(current(box)) and is_whole(box))]
-        new = {id(view): copy for view, copy in views}
-        new |= {key: np.asarray(leaf) for key, leaf in leaves.items() if type(leaf) is np.memmap}
-        if new:
-            args, kwargs = tree_map(lambda leaf: new.get(id(leaf), leaf), (args, kwargs), opens)
-        return cls(args, kwargs, views, bool(boxes or running_levels), given)
-
-    def may_use(self, replay: Replay) -> bool:
-        bases = {id(base_of(view)) for view, _ in self.views}
-        changed = [x for place, x in enumerate(self.given) if place in replay.changed_arguments and isinstance(x, Box)]
-        return bases.isdisjoint(replay.changed_values) and bases.isdisjoint(id(base_of(x)) for x in changed)
-
-    def pass_writes_on(self, changed: set[int]) -> None:
-        """For a call that cannot be taken back. `changed` has the ids of copies that it has written into."""
-        for view, copy in self.views:
-            if id(copy) in changed:
-                view[...] = copy
-        if not all(np.array_equal(innermost(a), innermost(b), equal_nan=True) for a, b in self.views):
-            raise RuntimeError(
-                "A compiled function changed a Value of which an argument is a view, and that did not reach the other. "
-                "Pass the whole Value and take the view inside, or leave out ag.jit."
-            )
 
 
 class Compiled:
@@ -145,7 +104,7 @@ class Compiled:
         if self._policy.is_losing(replay.costs) and self._fallback_reason is None:
             self._fall_back(f"its branches go too many ways; compile the parts between them ({self._where})")
 
-    def _fall_back(self, reason: str, call: _Call | None = None) -> None:
+    def _fall_back(self, reason: str, call: Call | None = None) -> None:
         if call is not None and call.is_transformed:
             self._reason_under_transforms, self._mishap = reason, None
             self._warn(reason, " under a transform")
@@ -153,8 +112,8 @@ class Compiled:
             self._fallback_reason, self._replays = reason, []
             self._warn(reason)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        return _Call.of(args, kwargs, self._opening.opens)
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return Call.of(args, kwargs, self._opening.opens)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay], is_new_path: bool) -> Any:
         if self._reason_under_transforms and (running_levels or any(map(is_transformed, args))):
@@ -202,7 +161,7 @@ class Compiled:
             self._warn(f"{self._difference} keeps changing; a variant is compiled once it has come often enough to pay")
         return is_due
 
-    def _replay(self, call: _Call, replays: list[Replay]) -> Any:
+    def _replay(self, call: Call, replays: list[Replay]) -> Any:
         for replay in filter(call.may_use, replays):
             result = replay.call(call.args, call.kwargs, current_mode().lowest_tracked_level)
             if result is not MISS and result is not GUARD_FAILED:
@@ -211,7 +170,7 @@ class Compiled:
                 return result
         return MISS
 
-    def _record(self, call: _Call) -> Any:
+    def _record(self, call: Call) -> Any:
         """Run the function, and compile what it did. MISS means that nothing has changed, and it is to run plain."""
         copies = [copy for _, copy in call.views]
         attempt = Attempt(
@@ -258,7 +217,7 @@ class Compiled:
         trace.release()
         return result
 
-    def _compile(self, trace: Trace, guards: Guards, call: _Call) -> Any:
+    def _compile(self, trace: Trace, guards: Guards, call: Call) -> Any:
         try:
             replay = Replay(trace, guards, self._keeps_memory)
         except ImportError as error:  # the machine code could not be linked
@@ -354,55 +313,6 @@ class Quiet(Compiled):
         pass
 
 
-class CompiledModel:
-    """What `ag.jit` returns for a Block, or another object that can be called. It has that object's attributes.
-
-    It holds a `Compiled` and is not one, since `__getattr__` and `__setattr__` would slow each of its calls.
-    """
-
-    __slots__ = ("__call__", "__dict__", "__weakref__")
-    __wrapped__: Any
-    __call__: MethodType
-
-    def __init__(self, model: Any, at_once: int) -> None:
-        object.__setattr__(self, "__call__", Compiled(model, at_once).__call__)
-        update_wrapper(self, model, updated=())
-
-    def report(self) -> str:
-        """What was compiled, what was not, and why."""
-        return str(self.__call__.__self__.report())  # type: ignore[attr-defined]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        model = self.__wrapped__
-        found = getattr(model, name)
-        if name == "forward" or not (type(found) is MethodType and found.__self__ is model):
-            return found
-
-        @wraps(found)
-        def method(*args: Any, **kwargs: Any) -> Any:
-            result = found(*args, **kwargs)
-            return self if result is model else result  # so that `model = model.eval()` stays compiled
-
-        return method
-
-    def __setattr__(self, name: str, item: Any) -> None:
-        object.__setattr__(self, name, item) if name.startswith("__") else setattr(self.__wrapped__, name, item)
-
-    def __delattr__(self, name: str) -> None:
-        delattr(self.__wrapped__, name)
-
-    def __dir__(self) -> list[str]:
-        return [*dir(self.__wrapped__), "report"]
-
-    def __repr__(self) -> str:
-        return f"ag.jit({self.__wrapped__!r})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledModel, (self.__wrapped__, self.__call__.__self__._policy.at_once)  # type: ignore[attr-defined]
-
-
 class Layer(Quiet):
     """For `ag.heavy`. A model has many of these, which take turns with the same memory as NumPy's arrays do."""
 
@@ -457,4 +367,5 @@ def jit(function: Callable[..., Any], *, at_once: int | None = None) -> Compiled
     """
     function = function.__wrapped__ if isinstance(function, CompiledModel) else function
     is_model = isinstance(function, Block) or not is_machinery(type(function))
-    return (CompiledModel if is_model else Compiled)(function, policy.AT_ONCE if at_once is None else at_once)
+    compiled = Compiled(function, policy.AT_ONCE if at_once is None else at_once)
+    return CompiledModel(function, compiled) if is_model else compiled
