@@ -1,6 +1,8 @@
 """The compiler serves the heavy layers of plain code, and nothing but the time and the rounding shows it."""
 
+import copy
 import math
+import pickle
 import random
 import re
 import subprocess
@@ -64,6 +66,25 @@ def test_numbers_pictures_and_reports_are_as_without_it(make, shape, monkeypatch
 def words_and_leading_digits(text):
     """But for gradients that are only rounding, as that of a bias before BatchNorm."""
     return re.sub(r"<[^<>]*>|^.*->.*$|^ *\w+ \[|[-\d.]+e-1\d|#[0-9a-f]{6}", "", text, flags=re.MULTILINE).split()
+
+
+def test_a_graph_can_be_copied_and_half_precision_runs_plain(monkeypatch):
+    monkeypatch.setattr(heavy, "LEAST_WORK", 1)
+    rnn, x = nn.RNN(2, 3, rng=0), Value(np.ones((9, 1, 2)))
+    output = rnn(x)[0]
+    twins = copy.deepcopy((x, output)), pickle.loads(pickle.dumps((x, output)))
+    for _, result in (*twins, (x, output)):
+        result.sum().backward()
+    assert_close([each.grad for each, _ in twins], [x.grad, x.grad])
+    assert_close(rnn(np.ones((9, 1, 2), np.float16))[0], output)
+
+
+@pytest.mark.parametrize("layer", [nn.Conv2d, nn.ConvTranspose2d])
+def test_gradient_flow_finds_the_layers_of_a_convolutional_network(layer):
+    model = nn.Sequential(layer(2, 4, 3, rng=0), nn.ReLU(), layer(4, 4, 3, rng=0))
+    model[0].bias.data[:] = -99
+    report = ag.gradient_flow(model(np.random.default_rng(0).normal(size=(5, 2, 7, 7))).sum())
+    assert [each.dead == 1 for each in report.layers] == [True, False]
 
 
 def test_higher_derivatives(monkeypatch):

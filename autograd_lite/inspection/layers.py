@@ -103,7 +103,7 @@ class _Network:
         """Whether it is a matrix product with weights, or one term `w * x` of a scalar neuron."""
         listing, name = self.listing, self.listing.op_name(entry)
         factors = listing.operands[entry][:2]
-        if name in ("matmul", "affine"):
+        if name in ("matmul", "affine", "convolution", "transposed_convolution"):
             return factors[0] != factors[1] and any(each is None or not self.depths[each] for each in factors)
         if name != "multiply" or listing.shape(entry) or factors[0] == factors[1]:
             return False

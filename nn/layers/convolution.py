@@ -51,8 +51,9 @@ def _checked(axes: int, input: Any, weight: Any, bias: Any, groups: int, transpo
 def _correlate(x: Any, weight: Any, bias: Any, groups: int, *geometry: Any, transposed_to: Any = None) -> Any:
     x, kernels = (each.reshape(groups, len(each) // groups, *each.shape[1:]) for each in (x, weight))
     y = ag.convolution(x, kernels, *geometry, transposed_to=transposed_to)
-    y = y.reshape(groups * y.shape[1], *y.shape[2:])
-    return y if bias is None else y + ag.asarray(bias).reshape(-1, *[1] * (y.ndim - 1))
+    if bias is not None:
+        y = y + ag.asarray(bias).reshape(*y.shape[:2], *[1] * (y.ndim - 2))
+    return y.reshape(groups * y.shape[1], *y.shape[2:])
 
 
 def _convolve(

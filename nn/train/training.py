@@ -211,7 +211,8 @@ class _Loop:
             try:
                 score = stepper.train_on(batch) if train else stepper.evaluate(batch)
             except NotFinite as error:
-                raise stepper.explain(str(error), f"in epoch {epoch}, batch {number}", batch) from None
+                where = f"in epoch {epoch}, {'batch' if train else 'after its steps, in validation batch'} {number}"
+                raise stepper.explain(str(error), where, batch) from None
             except (ValueError, IndexError) as error:  # as for a NaN where a class's number should be
                 for fault in batch.faults():
                     error.add_note(fault)

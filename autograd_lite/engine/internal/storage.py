@@ -168,6 +168,9 @@ class Results(Box):
     def _apply(self, op: Op, args: Sequence[Array], params: Params) -> Array:
         return op.forward(*args, **params)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Results, (self.items,)
+
 
 def is_shape_only(x: Array) -> bool:
     return x.base is _NANS if type(x) is ndarray else type(x) is Results
@@ -182,4 +185,4 @@ class _PickledShape(NamedTuple):
 
 
 def picklable(x: Array) -> Any:
-    return _PickledShape(x.shape, x.dtype) if is_shape_only(x) else x
+    return _PickledShape(x.shape, x.dtype) if type(x) is ndarray and is_shape_only(x) else x

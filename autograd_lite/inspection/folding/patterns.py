@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from ..listing import Listing, grouped
 from .parts import Fold, Part, Wiring, signature
 
-_PRODUCTS = ("multiply", "matmul", "affine")
+_PRODUCTS = ("multiply", "matmul", "affine", "convolution", "transposed_convolution")
 
 
 def fold_neurons(listing: Listing, parts: list[Part]) -> list[Part]:

@@ -27,6 +27,8 @@ LoopBody = Callable[[list[str], list["Vector"]], list["Vector"]]
 
 @cache
 def type_name(dtype: Dtype, lanes: int = 1) -> str:
+    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
+        raise NotImplementedError(f"machine code cannot hold {dtype}; convert it to float32 or float64 outside")
     scalar = {4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{_bits(dtype)}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
