@@ -1,5 +1,6 @@
 """Fixtures for the tests, and for the examples in docstrings and docs."""
 
+import gc
 import os
 import threading
 from collections import Counter
@@ -21,6 +22,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     fast_paths.switch(ag.Value, on=not config.getoption("--no-fast-paths"))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or each search for cycles, as after a compiled call that leaks, would walk all of pytest's items
 
 
 @pytest.fixture(params=["fast", "plain"])

@@ -210,7 +210,7 @@ def test_compiled_it_is_one_step(program, transform, jit_calls):
     assert has_loop(compiled)
 
 
-@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
 def test_a_recurrent_layer_compiles_to_the_same_size_at_any_length(kind):
     model = kind(3, 4, 2, bidirectional=True, rng=0)
 

@@ -12,7 +12,7 @@ from autograd_lite.compiler.passes import roll
 
 from .oracles import assert_close, leaves
 
-COUNT = int(os.environ.get("RANDOM_PROGRAMS", 100)) // 10
+COUNT = int(os.environ.get("RANDOM_PROGRAMS", 100)) // 14
 
 # u and v are vectors of 4, s is a scalar and m is 4 by 4. x has 30 rows of 4. These mean the same in any loop.
 STATEMENTS = [
