@@ -17,7 +17,7 @@ import numpy as np
 from ..engine.internal.access import is_current
 from ..engine.internal.blocks import Block
 from ..engine.modes import current_mode, running_levels
-from ..ops.op import Box
+from ..ops.op import PLAIN, Box
 from ..support.bytecode import is_readable
 from ..support.cpython import without_collecting
 from ..support.frames import can_watch, stacklevel_beyond
@@ -118,13 +118,15 @@ class Compiled:
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Replay], is_new_path: bool) -> Any:
         if self._reason_under_transforms and (running_levels or any(map(is_transformed, args))):
             return self.__wrapped__(*args, **kwargs)
-        self._opening.meet(tree_flatten((args, kwargs), self._opening.opens)[0])
         leaves, _ = tree_flatten((args, kwargs), self._opening.opens)
-        if not all(map(can_be_opened, filter(is_transformed, leaves))):
-            return self.__wrapped__(*args, **kwargs)
-        is_ready = all(is_current(leaf) if isinstance(leaf, Box) else type(leaf) is not np.memmap for leaf in leaves)
-        if not is_ready and (result := self._replay(self._call(args, kwargs), self._replays)) is not MISS:
-            return result
+        if not PLAIN.issuperset(map(type, leaves)):
+            if self._opening.meet(leaves):
+                leaves, _ = tree_flatten((args, kwargs), self._opening.opens)
+            if not all(map(can_be_opened, filter(is_transformed, leaves))):
+                return self.__wrapped__(*args, **kwargs)
+            is_ready = all(is_current(x) if isinstance(x, Box) else type(x) is not np.memmap for x in leaves)
+            if not is_ready and (result := self._replay(self._call(args, kwargs), self._replays)) is not MISS:
+                return result
         if tried and not self._is_worth_recording(args, kwargs, leaves, tried, is_new_path):
             return self.__wrapped__(*args, **kwargs)
         with RECORDING_LOCK:

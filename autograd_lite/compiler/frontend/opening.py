@@ -38,12 +38,15 @@ class Opening:
         may_be_a_key = not (options.eq or options.frozen)  # it hashes by identity, which a copy would not have
         return is_data and (is_replaced or (has_array and not may_be_a_key)) and type(item) not in self.lasting
 
-    def meet(self, leaves: Iterable[Any]) -> None:
-        """Note the dataclasses that are leaves of a call which no recording serves."""
+    def meet(self, leaves: Iterable[Any]) -> bool:
+        """Note the dataclasses that are leaves of a call which no recording serves. Returns whether any is new."""
+        is_new = False
         for leaf in leaves:
             met = self._met[type(leaf)] if fields_of(leaf) is not None else None
             if met is not None and len(met) <= _MOST_THAT_LAST and id(leaf) not in map(id, met):
                 met.append(leaf)
+                is_new = True
+        return is_new
 
 
 def classes_in(structure: Any) -> Iterator[type]:

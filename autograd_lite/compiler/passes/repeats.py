@@ -56,8 +56,10 @@ class _Plan:
         self.counter = self.use(contiguous((), INT64))
         body, count = scan.body, scan.carries
         ys = body.outputs[count:]
+        given = body.inputs[:count]  # a carry that only takes over another's numbers leaves the stacking to that one
         is_stacked = [
-            scan.gate is None and (old in ys or new in ys) for old, new in zip(body.inputs[:count], body.outputs)
+            scan.gate is None and (old in ys or (new in ys and new not in given))
+            for old, new in zip(given, body.outputs)
         ]
 
         inner = self.inner = _Body(outer, self)
