@@ -43,6 +43,8 @@ def roll(program: Program) -> Program:
     updates = {target: roller.find(final) for target, final in program.updates.items()}
     for loop in roller.loops:
         loop.finish()
+    roller.became.clear()  # these make cycles, and Python's collector would take long over so many objects
+    roller.loops.clear()
     return Program(program.inputs, roller.steps, outputs, updates)
 
 
@@ -87,7 +89,13 @@ def _setting(x: Any) -> Any:
         return tuple(map(_setting, x))
     if type(x) is np.ndarray:
         return x.shape, x.dtype, x.tobytes()
-    return repr(x) if isinstance(x, (int, float, str, slice, range, np.generic, np.dtype)) else id(x)
+    return (
+        x
+        if type(x) is int
+        else repr(x)
+        if isinstance(x, (int, float, str, slice, range, np.generic, np.dtype))
+        else id(x)
+    )
 
 
 class _Irregular(Exception):
@@ -157,7 +165,7 @@ class _Loop:
         for place in range(period):
             self.made.append(self._step(steps[place::period]))
         if self._peel.front or self._peel.back or 4 * self._gathered > period:
-            raise self._peel
+            raise _Irregular(self._peel.front, self._peel.back)
 
         self.step = Variable((), FLOAT64, SCAN)
         if not self.hoisted.issuperset(self.made):  # else all passes compute the same
@@ -252,7 +260,7 @@ class _Loop:
         back = max([len(fits) - index for index in range(half, len(fits)) if not fits[index]], default=0)
         self._peel = _Irregular(max(front, self._peel.front), max(back, self._peel.back))
         if max(front, back) > _MOST_PEELED:
-            raise self._peel
+            raise _Irregular(self._peel.front, self._peel.back)
         return Variable(column[half].shape, column[half].dtype)
 
     def _at_moving_index(self, column: list[Variable], operands: list[Variable]) -> Variable:
