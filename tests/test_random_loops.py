@@ -142,3 +142,27 @@ def test_a_python_loop_compiles_to_the_same_size_at_any_length(f):
         assert_close(compiled(*given), g(*given), 1e-8)
         sizes.append(compiled.report())
     assert sizes[0] == sizes[1]
+
+
+def test_a_network_of_single_neurons_is_one_recording_and_few_kernels(monkeypatch):
+    """Its forward pass would be rolled, and its longer backward pass would not."""
+    monkeypatch.setattr(roll, "_LONGEST_SCALAR_BODY", 30)
+    rng = np.random.default_rng(0)
+    layers, samples = rng.normal(size=(6, 2)).tolist(), rng.normal(size=30).tolist()
+    layers = [list(map(ag.Value, layer)) for layer in layers]
+
+    @ag.jit
+    def step():
+        loss = 0.0
+        for x in samples:
+            for layer in layers:
+                x = layer[0] * x + layer[1]
+                x = x if layer is layers[-1] else x.relu()
+            loss = loss + x
+        loss.backward()
+
+    for _ in range(3):
+        layers[0][0].data *= -1
+        step()
+    assert "recording 3" not in step.report()  # the first had no gradients to add to
+    assert len(step._replays[0].executable.schedule.kernels) < 20

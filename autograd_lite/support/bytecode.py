@@ -120,6 +120,8 @@ def _note_tests(instructions: list[dis.Instruction], lines: dict[int, Line]) -> 
             stack[-1] = None if (place.lineno, operand) in rebound else (*right, operand)
         elif kind.startswith(("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF")):
             stack += [None if (place.lineno, name) in rebound else (name,) for name in names]
+        elif kind in ("BINARY_SUBSCR", "BINARY_OP") and len(stack) >= 2:
+            stack[-2:] = [None]
         else:
             stack = []
 

@@ -17,10 +17,12 @@ def data(problem):
 
 def ours(problem):
     import nn
+    from autograd_lite.compiler.cpu import cache
 
     x, y = data(problem)
 
     def fit():
+        cache._recent.clear()  # so that each run compiles, as the peers' do
         model = training.start(problem)[0]
         history = nn.fit(model, x, y, epochs=EPOCHS, batch_size=problem.batch, shuffle=False, progress=False)
         return history["loss"][-1]

@@ -20,8 +20,8 @@ def start(problem):
     return model, *problem.data(rng)
 
 
-def loss_of_output(functional, output, y):
-    return (functional.mse_loss if y.ndim > 1 else functional.cross_entropy)(output, y)
+def criterion(functional, y):
+    return functional.mse_loss if y.ndim > 1 else functional.cross_entropy
 
 
 def ours(problem, compiled, only_the_model=False):
@@ -30,11 +30,11 @@ def ours(problem, compiled, only_the_model=False):
 
     model, x, y = start(problem)
     optimizer = nn.Adam(model.parameters(), lr=RATE)
-    model = ag.jit(model) if only_the_model else model
+    model, loss_function = ag.jit(model) if only_the_model else model, criterion(nn, y)
 
     def step(x, y):
         optimizer.zero_grad()
-        loss = loss_of_output(nn, model(x), y)
+        loss = loss_function(model(x), y)
         loss.backward()
         optimizer.step()
         return loss
@@ -48,14 +48,15 @@ def pytorch_step(problem, compiled, threads):
 
     torch.set_num_threads(threads)
     torch.compiler.reset()
-    our_model = start(problem)[0]
+    our_model, _, labels = start(problem)
+    loss_function = criterion(torch.nn.functional, labels)
     model = problem.module(torch.nn)
     model.load_state_dict({name: torch.tensor(p.data) for name, p in our_model.named_parameters()}, strict=False)
     model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), lr=RATE, fused=True)
 
     def loss_of(x, y):
-        return loss_of_output(torch.nn.functional, model(x), y)
+        return loss_function(model(x), y)
 
     loss_of = torch.compile(loss_of) if compiled else loss_of
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -200,10 +200,18 @@ class Trace(Recorder):
         state.old_grad = state.grad_node.grad = map_arrays(self.new_input, gradient)
         state.grad = map_arrays(self.variable_of, state.old_grad)
 
-    def during_backward(self, nodes: Sequence[Node]) -> AbstractContextManager[None]:
-        """Built-in rules run none of the user's code, and watching for that would triple their time."""
-        is_built_in = all(op.is_builtin or type(op) is Marker for op in {node.op for node in nodes})
-        return not_watching() if is_built_in else nullcontext()
+    @contextmanager
+    def during_backward(self, nodes: Sequence[Node]) -> Iterator[None]:
+        """Built-in rules run none of the user's code, so nothing needs watching, and no `is` sees their booleans."""
+        if not all(op.is_builtin or type(op) is Marker for op in {node.op for node in nodes}):
+            yield
+            return
+        before, self.decides_booleans = self.decides_booleans, False
+        try:
+            with not_watching():
+                yield
+        finally:
+            self.decides_booleans = before
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], opens: Opens) -> Any:
         """Call the function. Whatever happens, it leaves behind what a plain call would."""

@@ -35,8 +35,11 @@ _WITH_KEYS = (indexing.subscript, indexing.replace)
 def roll(program: Program) -> Program:
     """The same program, with a Scan for each loop that is worth it. The variables of `program` are left as they are."""
     steps, roller = _without_trials(program), _Roller()
-    done = 0
-    for run in _runs(steps) if len(steps) >= _FEWEST_STEPS else ():
+    runs, done = _runs(steps) if len(steps) >= _FEWEST_STEPS else [], 0
+    on_scalars = [run for run in runs if not any(step.shape for step in steps[run.start : run.start + run.period])]
+    if any(run.period > _LONGEST_SCALAR_BODY for run in on_scalars):  # stacks would cut its run of scalars apart
+        runs = sorted(set(runs) - set(on_scalars))
+    for run in runs:
         done = roller.add_run(steps, done, run)
     roller.add_steps(steps[done:])
     outputs = list(map(roller.find, program.outputs))
@@ -121,8 +124,6 @@ class _Roller(Builder):
     def add_run(self, steps: list[Variable], done: int, run: Run) -> int:
         """Add the steps from `done` on, up to the end of the run if it can be rolled. Returns how far that is."""
         start, stop, period = run
-        if period > _LONGEST_SCALAR_BODY and not any(step.shape for step in steps[start : start + period]):
-            return done
         for _ in range(2 * _MOST_PEELED):
             self.add_steps(steps[done:start])
             done = start
