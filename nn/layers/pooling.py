@@ -52,9 +52,7 @@ def _max_pooling(given: Any, axes: int, *settings: Any) -> Any:
     size, stride, dilation, margins = _geometry(x.shape[1:-1], *settings)
 
     def maxima(image: Any) -> Any:
-        windows = patches(image, size, stride, dilation)
-        # NumPy is so much quicker on contiguous arrays that this copy more than pays for itself.
-        return ag.first_max(windows.reshape(len(x), math.prod(size), *windows.shape[1 + axes :]), 1)
+        return ag.first_max(patches(image, size, stride, dilation), tuple(range(1, 1 + axes)))
 
     image = padded(x, margins, constant_values=-np.inf)
     result = maxima(image)
