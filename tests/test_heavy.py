@@ -106,6 +106,11 @@ def test_shapes_that_keep_changing_are_not_compiled(monkeypatch):
     assert len(compiled) == 4  # two shapes, forward and backward
 
 
+def test_a_dense_layer_is_served_only_after_a_heavy_one():
+    dense, x = nn.Linear(256, 40), Value(np.sin(np.arange(64 * 256)).reshape(64, 256))
+    assert [dense(each).op for each in (x, np.tanh(nn.layer_norm(x, 256)))] == ["affine", "linear"]
+
+
 def test_a_small_model_never_loads_the_compiler():
     script = """
         import sys, numpy as np, nn

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..engine.internal.access import contents_of, is_view, unaliased
+from ..engine.graph import Node
+from ..engine.internal.access import contents_of, is_view, node_of, unaliased
+from ..engine.internal.subgraph import subgraph_of
 from ..engine.modes import current_mode
 from ..engine.value import Value
-from ..ops.op import Box
+from ..ops.op import Box, Op
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,17 +21,21 @@ LEAST_WORK = 30_000
 """A call with less work takes about a tenth of a millisecond, and never loads LLVM."""
 
 _SHAPES_AT_ONCE = 2  # a full batch and a last one; any other waits until compiling it pays
+_FARTHEST_BACK = 9
 _MOST_LAYERS = 256  # kinds of call, for each function
 
 
-def heavy(work: Callable[..., float], shaped_by: int | None = None) -> Callable[[Function], Function]:
+def heavy(
+    work: Callable[..., float], shaped_by: int | None = None, *, only_after_heavy: bool = False
+) -> Callable[[Function], Function]:
     """A decorator: a call is compiled, its derivative too, if `work` of its positional arguments is 30,000 or more.
 
     Count one for each element that NumPy would read or write. The function must use nothing but its arguments, and
     write into none that is tracked. The inspection tools show the ops inside, as if it were not compiled.
 
     Calls that agree in their settings, and in the shape of the weight at `shaped_by`, count as one layer, of which the
-    first two shapes are compiled at once.
+    first two shapes are compiled at once. With `only_after_heavy`, the first argument must come from another such
+    call, by at most 8 ops.
 
     >>> @ag.heavy(lambda x: 3 * x.size)
     ... def swish(x):
@@ -50,6 +56,8 @@ def heavy(work: Callable[..., float], shaped_by: int | None = None) -> Callable[
             mode = current_mode()
             if mode.observers or mode.scopes or work(*args) < LEAST_WORK or any(map(_is_nested, args)):
                 return function(*args, **kwargs)
+            if only_after_heavy and not _follows_heavy(args[0]):
+                return function(*args, **kwargs)
             shape = None if shaped_by is None else getattr(args[shaped_by], "shape", None)
             layer = compiled(shape, bool(mode.lowest_tracked_level), *map(_kind, args))
             return layer(*[unaliased(x) if is_view(x) and x.requires_grad else x for x in args], **kwargs)
@@ -57,6 +65,20 @@ def heavy(work: Callable[..., float], shaped_by: int | None = None) -> Callable[
         return call
 
     return decorate
+
+
+def is_heavy(op: Op) -> bool:
+    """Whether a node with this op stands for such a call."""
+    return subgraph_of(op) is not None and op.name not in ("jit", "checkpoint")
+
+
+def _follows_heavy(x: Any) -> bool:
+    node = node_of(x) if isinstance(x, Value) else None
+    for _ in range(_FARTHEST_BACK):
+        if node is None or is_heavy(node.op):
+            return node is not None
+        node = next((arg for arg in node.args if type(arg) is Node), None)
+    return False
 
 
 def _is_nested(x: Any) -> bool:

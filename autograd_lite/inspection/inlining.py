@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.heavy import is_heavy
 from ..engine.backward import cotangents
 from ..engine.graph import Node, next_order, topological_order
 from ..engine.internal.access import node_of
@@ -51,8 +52,9 @@ class _Inliner:
 
     def add(self, node: Node, order: int) -> None:
         args, is_joint = self._args_of(node), type(node.op) is JointOp
-        is_heavy = subgraph_of(node.op) is not None and node.op.name not in ("jit", "checkpoint")
-        if is_heavy or ((self.opens or order != node.order) and (is_joint or subgraph_of(node.op) is not None)):
+        if is_heavy(node.op) or (
+            (self.opens or order != node.order) and (is_joint or subgraph_of(node.op) is not None)
+        ):
             inside, outputs = _contents(node, args, stand_ins := self._picks[node] if is_joint else {0: node})
             for index, old in stand_ins.items():
                 new = outputs[index]

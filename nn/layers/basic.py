@@ -34,7 +34,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """
     weight = ag.asarray(weight)
     x = as_floats(input, weight)
-    return (_linear if x.ndim <= 2 else _linear_on_sequences)(x, weight, bias)
+    return (_linear_on_rows if x.ndim <= 2 else _linear_on_sequences)(x, weight, bias)
 
 
 def _linear(x: Any, weight: Any, bias: Any) -> Any:
@@ -50,8 +50,12 @@ def _linear(x: Any, weight: Any, bias: Any) -> Any:
     return (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(*x.shape[:-1], len(weight))  # one product, not many
 
 
-# BLAS is as quick. But in a sequence model its threads would compete with those of the other heavy layers.
+# BLAS is as quick. But its threads go on spinning after a product, and would hold the cores that heavy layers need.
 _linear_on_sequences = ag.heavy(lambda x, weight, _: x.size * math.prod(weight.shape[:1]) / 100, shaped_by=1)(_linear)
+_linear_on_rows = ag.heavy(
+    lambda x, weight, _: x.size * math.prod(weight.shape[:1]) / 20, shaped_by=1, only_after_heavy=True
+)(_linear)
+_FEWEST_PRODUCTS = 600_000  # for either; BLAS computes fewer on one thread
 
 
 class Linear(Module):
@@ -76,7 +80,7 @@ class Linear(Module):
     def forward(self, input: Any) -> Any:
         kind = type(input)
         is_floats = kind is ag.Value or (kind is np.ndarray and input.dtype.kind == "f")
-        if is_floats and self.bias is not None and len(input.shape) <= 2:
+        if is_floats and self.bias is not None and math.prod(input.shape) * self.out_features < _FEWEST_PRODUCTS:
             return ag.affine(input, self.weight, self.bias)
         return linear(input, self.weight, self.bias)
 
