@@ -135,6 +135,18 @@ def test_it_gives_the_weights_of_one_process(client, name):
     assert "is compiled" in history.compilation or name in RUN_PLAIN
 
 
+def test_workers_keep_their_compiled_code_when_dask_drops_spare_copies(client):
+    counts = []
+
+    def drop_spares(model, history):
+        counts.extend(len(holders) for key, holders in client.who_has().items() if str(key).startswith("Workshop"))
+        client.amm.run_once()
+
+    _, history = trained(network, client=client, epochs=3, batch_size=45, compile=True, callback=drop_spares)
+    assert counts.count(1) >= 6  # for two workers, after three epochs
+    assert "is compiled" in history.compilation
+
+
 def test_a_loss_with_a_parameter_of_its_own_and_parts_of_the_model(client):
     found = []
     for each in (client, None):

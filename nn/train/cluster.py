@@ -53,17 +53,24 @@ class Team:
     def __init__(self, client: Any, blueprint: Blueprint, compile: bool, at_once: int | None) -> None:
         self.client, self.blueprint = client, blueprint
         self.batches: Counter[bool] = Counter()  # how many it has had, by whether they were large enough to split
-        # As a task, and not as scattered data, so that the scheduler can make it again.
-        self._workshop = self._submit(Workshop, blueprint.text, compile, at_once)
+        self._settings = blueprint.text, compile, at_once
+        self._workshops: dict[str | None, Any] = {}
 
     @property
     def streams(self) -> list[ag.RandomStream]:
         return [each for each in self.blueprint.moving if isinstance(each, ag.RandomStream)]
 
-    def _submit(self, *call: Any, **options: Any) -> Any:
+    def _submit(self, worker: str | None, *call: Any) -> Any:
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(*call, pure=False, **options)
+            return self.client.submit(*call, pure=False, **where)
+
+    def _workshop(self, worker: str | None) -> Any:
+        """One each: Dask drops the spare copies of a shared result, and their compiled code would go with them."""
+        if worker not in self._workshops:  # as a task, not as scattered data, so that the scheduler can make it again
+            self._workshops[worker] = self._submit(worker, Workshop, *self._settings)
+        return self._workshops[worker]
 
     def numbers(self) -> list[Any]:
         """The present weights, and the positions of the random streams."""
@@ -91,8 +98,7 @@ class Team:
             batch = self._part(selection, place, len(workers), windows, is_trial)
             own_seeds = [None if each is None else each[start:stop] for each in seeds]
             job = Job(task, numbers, batch, (start, stop, selection.size), own_seeds, not is_trial)
-            where = {"workers": [worker], "allow_other_workers": True} if worker else {}
-            futures.append(self._submit(Workshop.gradients, self._workshop, Parcel(job), *windows, **where))
+            futures.append(self._submit(worker, Workshop.gradients, self._workshop(worker), Parcel(job), *windows))
         answers: list[Answer] = self.client.gather(futures)
         if task != "backward" and not is_trial:  # that repeats the draws of "forward"
             for stream, position in zip(self.streams, answers[0].positions):
