@@ -458,6 +458,7 @@ def match_an_iterable(a, b):
         (lambda a, b: a is np.nan, "np.isnan"),
         (lambda a, b: a in {np.nan}, "plain numbers"),
         (lambda a, b: a is b, "==|np.isnan"),
+        (lambda *args: args[0] is args[1], "==|np.isnan"),
         (lambda a, b: max(a, 1.0) is a, "==|np.isnan"),
         (match_an_iterable, "isinstance"),
     ],

@@ -66,7 +66,8 @@ def _prepare_for_is(operands: list[Any], line: Line, frame: FrameType, recorder:
         return
     guards.tests_identity = True
     remedy = "use np.isnan" if may_be_numbers and any(each != each for each in known) else "compare with =="
-    if may_be_numbers and (recorder.numbers.traced or (traced and traced + unknown == 2)):
+    may_be_two_traced = traced + unknown == 2 and (traced or recorder.has_a_number_twice)
+    if may_be_numbers and (recorder.numbers.traced or may_be_two_traced):
         recorder.give_up(f"it tests a number with `is`; {remedy}")
     elif may_be_arrays and recorder.numbers.arrays:
         recorder.give_up("it indexes an outside array by the data, and tests with `is`; pass that array as an argument")

@@ -255,6 +255,7 @@ class Trace(Recorder):
             return self.open(leaf).holder
         if not (type(leaf) is float or is_real(leaf)) or type(leaf) is np.bool_:
             return leaf
+        self.has_a_number_twice |= type(leaf) is not np.ndarray and id(leaf) in self.traced_arguments
         self.traced_arguments.add(id(leaf))
         tracer = self._tracers_of_arrays[id(leaf)] if id(leaf) in self._tracers_of_arrays else self.new_input(leaf)
         if type(leaf) is np.ndarray:

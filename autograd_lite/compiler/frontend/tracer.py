@@ -65,6 +65,7 @@ class Recorder(Observer):
         self.formulas = Formulas()
         self.alive = 0
         self.traced_arguments: set[int] = set()  # their ids
+        self.has_a_number_twice = False  # as two arguments, whose Tracers are then two objects
         self.indexed: set[str | int] = set()  # the names and ids on the lines where a Tracer indexes something plain
         self.plain_indexing: str | None = None  # a fallback reason, unless the array so indexed can become an input
         self.decides_booleans = False  # whether a comparison of scalars gives a real bool, as a branch would

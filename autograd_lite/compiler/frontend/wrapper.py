@@ -214,9 +214,11 @@ class Replay:
             if isinstance(leaf, Value) and id(leaf) in guards.values:
                 self._require(f"{self._value_names.pop(id(leaf), self._known(leaf))} is {self._known(leaf)}")
         if guards.tests_identity and self._inputs:
-            arrays = [name for each, name in self._inputs.items() if each.kind is np.ndarray]
-            self._require(f"len({{*map(id, [{', '.join(arrays)}])}}) == {len(arrays)}")
-            given = ", ".join(name for each, name in self._inputs.items() if each.kind is not int)
+            names = [name for each, name in self._inputs.items() if each.kind is not int]
+            given = ", ".join(names)
+            if self._trace.has_a_number_twice:  # which none of its tests could see, or it would have been given up
+                names = [name for each, name in self._inputs.items() if each.kind is np.ndarray]
+            self._require(f"len({{*map(id, [{', '.join(names)}])}}) == {len(names)}")
             self._require(f"{self._known(set(guards.reached))}.isdisjoint(map(id, [{given}]))")
         written = [name for each, name in self._inputs.items() if each in self._trace.program.updates]
         for state in self._trace.states.values():
